@@ -1,0 +1,27 @@
+"""Calibrated classifiers on frozen vision backbones."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Exported lazily, because every job pays for what this file imports.
+_EXPORTS = {
+    "InputError": "storage.errors",
+    "Logits": "training.logits",
+    "ece": "analysis.public",
+    "fit_temperature": "analysis.public",
+    "load_model": "serving.model",
+    "objective": "training.registry",
+}
+__all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'frozencal' has no attribute {name!r}")
+    return getattr(import_module(f"frozencal.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*globals(), *_EXPORTS])

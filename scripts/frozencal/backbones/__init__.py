@@ -1,0 +1,1 @@
+"""Frozen networks: loading, encoding, and training the same-domain CNNs."""

@@ -1,0 +1,1 @@
+"""Datasets: readers, splits and checks, all ending in a manifest."""

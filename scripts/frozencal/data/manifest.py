@@ -1,0 +1,68 @@
+"""The manifest: the one table that every source of data becomes."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from frozencal.storage.features import Examples
+from frozencal.storage.files import PathLike
+from frozencal.storage.tables import read_table, write_table
+
+SPLITS = ("train", "val", "test")
+
+# What a reader may leave out. `id`, `image` and `label` are always its to give.
+_UNSET = {"row": -1, "hash": "", "split": "", "group": "", "domain": "", "fold": -1}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """A dataset, one row an example.
+
+    | Column | Content |
+    |---|---|
+    | id | unique and stable, such as `cat/001.jpg` |
+    | image, row | an image file and -1, or a packed store and the row in it |
+    | hash | of the image's content |
+    | label | index into `classes` |
+    | split | train, val or test |
+    | group, domain | "" where there is none |
+    | fold | cross-validation fold of a train or val row, else -1 |
+    """
+
+    rows: pd.DataFrame
+    classes: list[str]  # stable ids, unique: folder names, labels as written, WordNet ids
+    class_names: list[str]  # readable, for prompts; two may be the same
+    template: str = "a photo of a {}."
+    warnings: list[str] = field(default_factory=list)
+    made_splits: list[str] = field(default_factory=list)  # splits that the source did not give
+
+    def __post_init__(self) -> None:
+        missing = {name: value for name, value in _UNSET.items() if name not in self.rows}
+        object.__setattr__(self, "rows", self.rows.assign(**missing).reset_index(drop=True))
+
+    def with_rows(self, rows: pd.DataFrame, *warnings: str) -> "Manifest":
+        return replace(self, rows=rows, warnings=[*self.warnings, *warnings])
+
+    def examples(self) -> Examples:
+        rows = self.rows
+        groups = np.where(rows["group"] == "", "id:" + rows["id"], "group:" + rows["group"])
+        return Examples(
+            ids=rows["id"].tolist(),
+            labels=rows["label"].to_numpy(np.int64),
+            groups=pd.factorize(groups)[0].astype(np.int64),
+            folds=rows["fold"].to_numpy(np.int64),
+            classes=self.classes,
+        )
+
+
+def write_manifest(path: PathLike, manifest: Manifest) -> None:
+    metadata = {name: value for name, value in vars(manifest).items() if name != "rows"}
+    table = pa.Table.from_pandas(manifest.rows, preserve_index=False)
+    write_table(path, "manifest", table, metadata)
+
+
+def read_manifest(path: PathLike) -> Manifest:
+    table, metadata = read_table(path, "manifest")
+    return Manifest(table.to_pandas(), **metadata)

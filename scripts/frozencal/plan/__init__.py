@@ -1,0 +1,1 @@
+"""From a configuration to jobs, with every path known before one runs."""

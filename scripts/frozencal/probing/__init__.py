@@ -1,0 +1,1 @@
+"""Linear probes, trained a whole grid at a time."""

@@ -1,0 +1,1 @@
+"""CoOp and CalShift on a frozen CLIP text tower."""

@@ -1,0 +1,1 @@
+"""Keys, atomic files, stored formats and errors."""

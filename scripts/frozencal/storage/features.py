@@ -1,0 +1,97 @@
+"""The features of one set of images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from frozencal.storage.arrays import (
+    Array,
+    Streamed,
+    pack_texts,
+    read_arrays,
+    unpack_texts,
+    write_arrays,
+)
+from frozencal.storage.files import PathLike
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Which examples a set holds, in order."""
+
+    ids: Sequence[str]
+    labels: Array  # [rows] int64, indexing `classes`
+    groups: Array  # [rows] int64; an example without a group is alone in one
+    folds: Array  # [rows] int64, the cross-validation fold; -1 for test rows
+    classes: Sequence[str]  # every class of the dataset by stable id, present here or not
+
+    def take(self, rows: Array) -> "Examples":
+        ids = [self.ids[row] for row in rows]
+        return Examples(ids, self.labels[rows], self.groups[rows], self.folds[rows], self.classes)
+
+    def to_arrays(self, prefix: str = "") -> dict[str, Array]:
+        arrays = {
+            "ids": pack_texts(self.ids),
+            "labels": np.asarray(self.labels, np.int64),
+            "groups": np.asarray(self.groups, np.int64),
+            "folds": np.asarray(self.folds, np.int64),
+            "classes": pack_texts(self.classes),
+        }
+        return {prefix + name: array for name, array in arrays.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, Array], prefix: str = "") -> "Examples":
+        return cls(
+            unpack_texts(arrays[prefix + "ids"]),
+            arrays[prefix + "labels"],
+            arrays[prefix + "groups"],
+            arrays[prefix + "folds"],
+            unpack_texts(arrays[prefix + "classes"]),
+        )
+
+
+@dataclass(frozen=True)
+class FeatureSet:
+    values: Array  # float32 [rows, width], or [views, rows, width] when augmented
+    final_width: int  # columns before this are the final features, the rest the middle ones
+    examples: Examples
+    class_names: Sequence[str]  # readable, for prompts
+    template: str
+    head: tuple[Array, Array] | None  # the backbone's own [classes, final_width] weight and bias
+    warnings: Sequence[str]
+
+    def variant(self, name: str) -> Array:
+        """The columns that LP-1L or LP-2L sees, as a view."""
+        return self.values[..., : self.final_width] if name == "1L" else self.values
+
+
+def write_features(
+    path: PathLike,
+    values: Array | Streamed,
+    final_width: int,
+    examples: Examples,
+    *,
+    class_names: Sequence[str] | None = None,
+    template: str = "a photo of a {}.",
+    head: tuple[Array, Array] | None = None,
+    warnings: Sequence[str] = (),
+) -> None:
+    arrays = {"values": values, **examples.to_arrays()}
+    if head is not None:
+        arrays |= {"head_weight": head[0], "head_bias": head[1]}
+    metadata = {
+        "final_width": int(final_width),
+        "class_names": list(class_names or examples.classes),
+        "template": template,
+        "warnings": list(warnings),
+    }
+    write_arrays(path, "features", arrays, metadata)
+
+
+def read_features(path: PathLike) -> FeatureSet:
+    arrays, metadata = read_arrays(path, "features")
+    head = (arrays["head_weight"], arrays["head_bias"]) if "head_weight" in arrays else None
+    return FeatureSet(
+        values=arrays["values"], examples=Examples.from_arrays(arrays), head=head, **metadata
+    )

@@ -1,0 +1,1 @@
+"""What probes and prompts share: devices, objectives and validation scores."""

@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real images, features and predictions with known answers."""
+    folder = os.environ.get("FROZENCAL_TEST_DATA")
+    if not folder:
+        pytest.skip("set FROZENCAL_TEST_DATA to run the checks on real data")
+    return Path(folder).resolve()
