@@ -1,0 +1,18 @@
+"""Other looks for the embedded digits, so that the demo has a shift to adapt to."""
+
+from collections.abc import Callable
+
+from frozencal.storage.arrays import Array
+from frozencal.storage.errors import InputError, did_you_mean
+
+STYLES: dict[str, Callable[[Array], Array]] = {"inverted": lambda images: 255 - images}
+
+
+def restyle(images: Array, style: str) -> Array:
+    """Redraw uint8 [N, 8, 8] digits."""
+    if style not in STYLES:
+        raise InputError(
+            f'The digits have no style "{style}"{did_you_mean(style, STYLES)}. '
+            f"Set `style` to one of: {', '.join(STYLES)}."
+        )
+    return STYLES[style](images)
