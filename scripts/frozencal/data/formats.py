@@ -1,0 +1,54 @@
+"""Which files count as images, told without decoding them."""
+
+import os
+
+from frozencal.storage.files import PathLike
+
+# Pillow's names. Left to itself it also opens formats that start other programs, such as EPS.
+DECODED_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+
+_SUFFIXES = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp",
+    ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif",
+}  # fmt: skip
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+
+_DICOM = "DICOM is not supported: export it as PNG, with the window that you read it in"
+_HEIC = "HEIC is not supported: export it as JPEG"
+_REFUSED_SUFFIXES = {".dcm": _DICOM, ".dicom": _DICOM, ".heic": _HEIC, ".heif": _HEIC}
+
+
+def is_image(path: PathLike) -> bool:
+    """Refused formats count as images, so that they are reported and not passed over."""
+    return _suffix(path) in _SUFFIXES or _head(path).startswith(_SIGNATURES) or bool(refusal(path))
+
+
+def refusal(path: PathLike) -> str:
+    """Why a file of a known but unsupported format is refused; "" for any other."""
+    head = _head(path)
+    if head[128:132] == b"DICM":
+        return _DICOM
+    if head[4:11] == b"ftyphei":
+        return _HEIC
+    return "" if head.startswith(_SIGNATURES) else _REFUSED_SUFFIXES.get(_suffix(path), "")
+
+
+def obstacle(path: PathLike) -> str:
+    """What is sure to keep a listed image from opening, or "". Opens only oddly named files."""
+    if not os.path.isfile(path):
+        return "a broken link"
+    if not os.access(path, os.R_OK):
+        return "no permission to read it"
+    return "" if _suffix(path) in _SUFFIXES else refusal(path)
+
+
+def _suffix(path: PathLike) -> str:
+    return os.path.splitext(path)[1].lower()
+
+
+def _head(path: PathLike) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(132)
+    except OSError:
+        return b""

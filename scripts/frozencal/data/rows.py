@@ -1,0 +1,62 @@
+"""Selecting a manifest's rows: splits, domains, base classes and shots."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from frozencal.data.manifest import Manifest
+from frozencal.storage.arrays import Array
+from frozencal.storage.errors import InputError
+
+_NAMED_CLASSES = 10
+
+
+def lottery(keys: Iterable[str], seed: object) -> Array:
+    """A random number for each key that depends on that key and the seed alone."""
+    digests = (hashlib.blake2b(f"{seed}:{key}".encode(), digest_size=8).digest() for key in keys)
+    return np.frombuffer(b"".join(digests), "<u8")
+
+
+def select_rows(
+    manifest: Manifest,
+    *,
+    splits: Sequence[str],
+    domains: Sequence[str] | None = None,
+    exclude_domains: Sequence[str] | None = None,
+    base_classes: bool = False,
+    shots: int | None = None,
+    seed: int | None = None,
+) -> Manifest:
+    """Keep the matching rows, in order. With one seed, fewer shots are a subset of more."""
+    rows = manifest.rows
+    classes = manifest.classes
+    if base_classes:
+        classes = classes[: math.ceil(len(classes) / 2)]
+    keep = rows["split"].isin(splits) & (rows["label"] < len(classes))
+    if domains is not None:
+        keep &= rows["domain"].isin(domains)
+    rows = rows[keep & ~rows["domain"].isin(exclude_domains or [])]
+
+    warnings = []
+    if shots is not None:
+        shuffled = rows.iloc[np.argsort(lottery(rows["id"], f"shots{seed}"))]
+        rows = shuffled.groupby("label").head(shots).sort_index()
+        counts = np.bincount(rows["label"], minlength=len(classes))
+        short = [f"{name} ({n})" for name, n in zip(classes, counts, strict=True) if n < shots]
+        if short:
+            more = len(short) - _NAMED_CLASSES
+            warnings.append(
+                f"Classes with fewer than {shots} {'+'.join(splits)} images give all they have: "
+                + ", ".join(short[:_NAMED_CLASSES])
+                + (f" and {more} more." if more > 0 else ".")
+            )
+    if rows.empty:
+        where = f" in {', '.join(domains)}" if domains else ""
+        where += f" outside {', '.join(exclude_domains)}" if exclude_domains else ""
+        raise InputError(
+            f"The dataset has no {' or '.join(splits)} images{where}"
+            f"{' of the base classes' if base_classes else ''}. Check its splits, domains and limit."
+        )
+    return manifest.with_rows(rows, *warnings)
