@@ -1,0 +1,125 @@
+"""Declaring objectives, finding them by name, and calling them with checks."""
+
+import inspect
+import runpy
+import traceback
+from collections.abc import Callable, Mapping
+from functools import update_wrapper
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.storage.files import PathLike
+from frozencal.training.devices import is_out_of_memory
+from frozencal.training.logits import Batch, Logits
+
+
+class Objective:
+    """A loss function, with the names of its grid parameters and its options."""
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        update_wrapper(self, function)
+        self.function = function
+        self.name = function.__name__
+        self.file = function.__code__.co_filename
+        arguments = inspect.signature(function).parameters.values()
+        swept = [each.name for each in arguments if each.kind is each.POSITIONAL_OR_KEYWORD]
+        self.options = [each.name for each in arguments if each.kind is each.KEYWORD_ONLY]
+        if not swept or len(swept) + len(self.options) < len(arguments):
+            raise self._error(
+                "must take the logits and then plain named parameters, "
+                f"as in: def {self.name}(logits, gamma)"
+            )
+        # By config key: a key that Python reserves, such as lambda, is spelt lambda_ in code.
+        self.parameters = {name.removesuffix("_"): name for name in swept[1:]}
+
+    def __call__(self, *arguments: Any, **named: Any) -> Tensor:
+        """Call the bare function, so that one objective can build on another."""
+        return self.function(*arguments, **named)
+
+    def losses(
+        self, logits: Logits, params: Mapping[str, Tensor], recipe: Mapping[str, Any]
+    ) -> Tensor:
+        """Every sample's loss, [heads, batch]. `params` holds a [heads, 1] column per key."""
+        if params.keys() != self.parameters.keys():
+            raise self._error(
+                f"takes the parameters {sorted(self.parameters)}, but its grid gives "
+                f"{sorted(params)}. Make the two agree"
+            )
+        named = {self.parameters[key]: column for key, column in params.items()}
+        named |= {option: recipe[option] for option in self.options if option in recipe}
+        try:
+            losses = self.function(logits, **named)
+        except Exception as error:
+            if isinstance(error, InputError) or is_out_of_memory(error):
+                raise
+            raise _failure(self.file, f"objective {self.name} failed", error) from error
+        expected = (len(logits.values), len(logits.labels))
+        found = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
+        if found != expected:
+            raise self._error(
+                f"must return one loss per head and sample, shape {expected}, but returned "
+                f"{found}. Do not average over the batch; classes are dimension 1 of the logits"
+            )
+        if logits.values.requires_grad and not losses.requires_grad:
+            raise self._error("returned a loss without a gradient. Build it from the logits")
+        return losses
+
+    def mean_loss(
+        self,
+        values: Tensor,
+        labels: Tensor,
+        params: Mapping[str, float],
+        recipe: Mapping[str, Any],
+        *,
+        seed: int = 0,
+        step: int = 0,
+    ) -> Tensor:
+        """The scalar loss of one model's [batch, classes] logits, as a prompt needs it.
+
+        `recipe` may hold `detach_weights` and `cmp_form`. Seed and step fix mixup's draws.
+        """
+        batch = Batch(labels, seed, step, recipe.get("detach_weights", False))
+        columns = {key: values.new_full((1, 1), value) for key, value in params.items()}
+        return torch.mean(self.losses(Logits(values.T.unsqueeze(0), batch), columns, recipe))
+
+    def _error(self, problem: str) -> InputError:
+        line = self.function.__code__.co_firstlineno
+        return InputError(f"{self.file}, line {line}: objective {self.name} {problem}.")
+
+
+def objective(function: Callable[..., Tensor]) -> Objective:
+    """Declare `function(logits, <parameters>)`, which returns losses as [heads, batch]."""
+    return Objective(function)
+
+
+def load_objective(name: str, file: PathLike | None = None) -> Objective:
+    """Find a built-in objective, or one in a user's file."""
+    members = _run(file) if file else vars(import_module("frozencal.training.objectives"))
+    found = {key: value for key, value in members.items() if isinstance(value, Objective)}
+    if name not in found:
+        raise InputError(
+            f'{file or "frozencal"} has no objective "{name}"{did_you_mean(name, found)}. '
+            "An objective is a top-level function marked with @objective."
+        )
+    return found[name]
+
+
+def _run(file: PathLike) -> dict[str, Any]:
+    try:
+        return runpy.run_path(str(file), run_name=Path(file).stem + "_objectives")
+    except InputError:
+        raise
+    except Exception as error:
+        raise _failure(str(file), "cannot be imported", error) from error
+
+
+def _failure(file: str, what: str, error: Exception) -> InputError:
+    """Name the last line of `file` that ran, in place of a traceback."""
+    lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file]
+    place = f"{file}, line {lines[-1]}" if lines else file
+    return InputError(f"{place}: {what}. {type(error).__name__}: {error}")

@@ -1,0 +1,43 @@
+"""Side-by-side timing and the Markdown table that every benchmark prints."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+
+def seconds(task: Callable[[], object]) -> float:
+    """Wall-clock time of one call, including whatever it queued on a GPU."""
+    _synchronise()
+    start = time.perf_counter()
+    task()
+    _synchronise()
+    return time.perf_counter() - start
+
+
+def interleaved(
+    tasks: Mapping[str, Callable[[], object]], repeats: int = 3, warm_up: bool = True
+) -> dict[str, float]:
+    """Median seconds of each task. They take turns, so a busy spell slows them all alike."""
+    if warm_up:
+        for task in tasks.values():
+            task()
+    rounds = [{name: seconds(task) for name, task in tasks.items()} for _ in range(repeats)]
+    return {name: statistics.median(times[name] for times in rounds) for name in tasks}
+
+
+def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"\n### {title}\n")
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |", flush=True)
+
+
+def run(main: Callable[[bool], None]) -> None:
+    """Call a benchmark's `main` from the command line, which may say --quick."""
+    main("--quick" in sys.argv[1:])
+
+
+def _synchronise() -> None:
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_available():
+        torch.cuda.synchronize()
