@@ -1,0 +1,1 @@
+"""One module per model library, each with `fetch` and `build`."""

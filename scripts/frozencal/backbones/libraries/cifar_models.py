@@ -1,0 +1,33 @@
+"""Backbones from the CIFAR networks, trained by the workflow or by the user."""
+
+from pathlib import Path
+
+from frozencal.backbones.checkpoints import (
+    checked_state,
+    pop_head,
+    read_checkpoint,
+    strip_prefix,
+    to_tensors,
+)
+from frozencal.backbones.cifar_networks import PREPROCESSING, cifar_network
+from frozencal.backbones.stored import Weights
+from frozencal.backbones.tower import Tower, stage_taps
+from frozencal.storage.errors import InputError
+from frozencal.storage.files import Record
+
+
+def fetch(spec: Record, checkpoint: Path | None) -> Weights:
+    model = spec["model"]
+    network = cifar_network(model)
+    if checkpoint is None:
+        raise InputError(f"{model} has no published weights. Give it `train` or `checkpoint`.")
+    state = strip_prefix(read_checkpoint(checkpoint), network)
+    head = pop_head(state, "linear") or pop_head(state, "fc")
+    arrays = checked_state(network, state, checkpoint, model)
+    return Weights("cifar", model, {}, PREPROCESSING, arrays, head)
+
+
+def build(weights: Weights, size: int) -> Tower:
+    network = cifar_network(weights.model)
+    network.load_state_dict(to_tensors(weights.state))
+    return Tower(network, network, stage_taps([network.layer1, network.layer2, network.layer3]))
