@@ -1,0 +1,150 @@
+"""Training a CIFAR network. It resumes after any epoch to the result of an unbroken run."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from tqdm import tqdm
+
+from frozencal.backbones.checkpoints import to_arrays, to_tensors
+from frozencal.backbones.cifar_networks import PREPROCESSING, cifar_network
+from frozencal.backbones.prefetch import prefetched
+from frozencal.data.images import open_image
+from frozencal.data.manifest import Manifest, read_manifest
+from frozencal.data.rows import select_rows
+from frozencal.storage.arrays import Array, read_arrays, write_arrays
+from frozencal.storage.errors import DamagedFileError, InputError
+from frozencal.storage.files import PathLike, Record
+from frozencal.training.devices import pick_device
+
+_MOMENTUM = 0.9
+_PADDING = 4
+
+
+def train_cnn(
+    manifest: PathLike,
+    output: PathLike,
+    *,
+    model: str,
+    recipe: Record,
+    state_dir: PathLike,
+    seed: int = 0,
+    device: str = "auto",
+    threads: int = 1,
+) -> None:
+    """Train on the manifest's training rows, and write a checkpoint for library cifar."""
+    train = select_rows(read_manifest(manifest), splits=["train"])
+    where = pick_device(device)
+    torch.manual_seed(seed)
+    network = cifar_network(model, len(train.classes))
+    network.to(where).to(memory_format=torch.channels_last)
+    optimiser = torch.optim.SGD(
+        network.parameters(),
+        recipe["learning_rate"],
+        _MOMENTUM,
+        weight_decay=recipe["weight_decay"],
+        nesterov=recipe["nesterov"],
+    )
+    state_file = Path(state_dir) / f"{_fingerprint(train, model, recipe, seed)}.safetensors"
+    done = _resume(state_file, network, optimiser)
+    pixels = torch.from_numpy(_decode(train, threads)).to(where)
+    labels = torch.tensor(train.rows["label"].to_numpy(np.int64), device=where)
+
+    epochs = recipe["epochs"]
+    for epoch in tqdm(range(done, epochs), model, epochs, initial=done, unit="epoch", disable=None):
+        optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch)
+        random = np.random.default_rng([seed, epoch])  # so that no generator has to be saved
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+            loss = _train_epoch(network, optimiser, pixels, labels, recipe["batch_size"], random)
+        if not np.isfinite(loss):
+            raise InputError(f"{model} diverged in epoch {epoch + 1}. Lower its `learning_rate`.")
+        _save(state_file, network, optimiser, epoch + 1)
+        print(f"epoch {epoch + 1} of {epochs}: loss {loss:.4f}", flush=True)
+    write_arrays(output, "checkpoint", to_arrays(network.state_dict()), {"model": model})
+
+
+def learning_rate(recipe: Record, epoch: int) -> float:
+    passed = sum(epoch >= milestone for milestone in recipe["milestones"])
+    return recipe["learning_rate"] * recipe["decay"] ** passed
+
+
+def crop_and_flip(pixels: Tensor, draws: Tensor) -> Tensor:
+    """Crop padded [batch, side, side, 3] images. `draws` [batch, 3] holds top, left and flip."""
+    steps = torch.arange(pixels.shape[1], device=pixels.device)
+    top, left, flip = draws.split(1, dim=1)
+    rows, columns = top + steps, left + torch.where(flip == 1, steps.flip(0), steps)
+    padded = F.pad(pixels, (0, 0, *[_PADDING] * 4))
+    each = torch.arange(len(pixels), device=pixels.device)
+    return padded[each[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+def _train_epoch(
+    network: nn.Module,
+    optimiser: torch.optim.SGD,
+    pixels: Tensor,
+    labels: Tensor,
+    batch_size: int,
+    random: np.random.Generator,
+) -> float:
+    """Return the mean loss. Nothing waits for the device until then."""
+    device, offsets = pixels.device, 2 * _PADDING + 1
+    order = torch.from_numpy(random.permutation(len(labels))).to(device)
+    draws = torch.from_numpy(random.integers([offsets, offsets, 2], size=(len(labels), 3)))
+    draws = draws.to(device)
+    mean, std = 255 * torch.tensor([PREPROCESSING.mean, PREPROCESSING.std], device=device)
+    total = torch.zeros((), device=device)
+    for batch in order.split(batch_size):
+        images = (crop_and_flip(pixels[batch], draws[batch]) - mean) / std
+        loss = F.cross_entropy(network(images.permute(0, 3, 1, 2)), labels[batch])
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        total += loss.detach() * len(batch)
+    return total.item() / len(labels)
+
+
+def _decode(train: Manifest, threads: int) -> Array:
+    def fitted(source: tuple[str, int]) -> Array:
+        return np.asarray(PREPROCESSING.fit(open_image(*source)))
+
+    sources = zip(train.rows["image"], train.rows["row"], strict=True)
+    return np.stack(list(prefetched(fitted, sources, threads)))
+
+
+def _fingerprint(train: Manifest, model: str, recipe: Record, seed: int) -> str:
+    """Keep a run from resuming the state of one with other data or settings."""
+    examples = [train.rows["hash"].tolist(), train.rows["label"].tolist(), train.classes]
+    text = json.dumps([examples, model, recipe, seed], sort_keys=True)
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _save(path: Path, network: nn.Module, optimiser: torch.optim.SGD, epochs: int) -> None:
+    momenta = {
+        f"momentum/{name}": optimiser.state[parameter]["momentum_buffer"]
+        for name, parameter in network.named_parameters()
+    }
+    write_arrays(
+        path, "training state", to_arrays(network.state_dict() | momenta), {"done": epochs}
+    )
+
+
+def _resume(path: Path, network: nn.Module, optimiser: torch.optim.SGD) -> int:
+    """Restore the saved state, if there is one, and return the number of finished epochs."""
+    try:
+        arrays, metadata = read_arrays(path, "training state")
+    except FileNotFoundError:
+        return 0
+    except DamagedFileError:
+        print(f"{path} is damaged; training starts again")
+        return 0
+    state = to_tensors(arrays)
+    for name, parameter in network.named_parameters():
+        momentum = torch.empty_like(parameter).copy_(state.pop(f"momentum/{name}"))
+        optimiser.state[parameter]["momentum_buffer"] = momentum
+    network.load_state_dict(state)
+    print(f"resuming after epoch {metadata['done']}")
+    return metadata["done"]

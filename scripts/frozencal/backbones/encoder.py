@@ -1,0 +1,109 @@
+"""A frozen backbone on a device, from images to features."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+import torch
+from PIL import Image
+
+from frozencal.backbones.libraries.lookup import load_library
+from frozencal.backbones.preprocessing import Preprocessing
+from frozencal.backbones.stored import read_weights
+from frozencal.backbones.tower import Tower
+from frozencal.storage.arrays import Array
+from frozencal.storage.errors import InputError
+from frozencal.storage.files import PathLike, Record
+from frozencal.training.devices import is_out_of_memory, pick_device
+
+# Pixels in a batch. A CPU is quickest while activations fit its cache; a GPU needs filling.
+_BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
+
+
+class Encoder:
+    def __init__(
+        self, tower: Tower, preprocessing: Preprocessing, options: Record, device: torch.device
+    ) -> None:
+        self.preprocessing: Record = asdict(preprocessing)
+        self.fit = preprocessing.fit
+        self.tower, self.device = tower, device
+        self.batch_size = min(max(_BATCH_PIXELS[device.type] // preprocessing.size**2, 1), 256)
+        self._middle = options.get("middle")
+        self._dtype = getattr(torch, options.get("precision") or "float32")
+        self._mean, self._std = (
+            255 * torch.tensor(values, device=device).view(3, 1, 1)
+            for values in (preprocessing.mean, preprocessing.std)
+        )
+        tower.network.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
+        self.final_width = self._try_size(preprocessing.size)
+
+    def encode(self, images: Sequence[Image.Image]) -> Array:
+        """Return float32 [images, final + middle]."""
+        return self.encode_pixels(np.stack([self.fit(image.convert("RGB")) for image in images]))
+
+    def encode_pixels(self, pixels: Array, *, pad: bool = False) -> Array:
+        """Encode uint8 [images, size, size, 3], halving the batch whenever memory runs out.
+
+        Kernels round differently for each batch size. With `pad` all batches have one size, so an
+        image's features do not depend on which others came with it.
+        """
+        done = []
+        while len(pixels):
+            batch = pixels[: self.batch_size]
+            count = len(batch)
+            if pad and count < self.batch_size:
+                batch = np.resize(batch, (self.batch_size, *batch.shape[1:]))
+            try:
+                done.append(torch.cat(self._forward(batch), 1)[:count].cpu().numpy())
+                pixels = pixels[count:]
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or len(batch) == 1:
+                    raise
+                self.batch_size = len(batch) // 2
+                print(f"out of memory: going on with batches of {self.batch_size}")
+        features = np.concatenate(done)
+        if not np.isfinite(features).all():
+            raise InputError(
+                f"The backbone gives features that are not finite in {self._dtype}. "
+                "Use `precision: float32` or bfloat16, and check the weights."
+            )
+        return features
+
+    @torch.inference_mode()
+    def _forward(self, pixels: Array) -> tuple[torch.Tensor, torch.Tensor]:
+        # Bytes travel to the device, and are already laid out as channels_last.
+        batch = torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2)
+        batch = batch.float().sub_(self._mean).div_(self._std)
+        mixed = self._dtype != torch.float32
+        with (
+            torch.autocast(self.device.type, self._dtype if mixed else None, enabled=mixed),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+        ):
+            final, middle = self.tower.features(batch, self._middle)
+        return final.float(), middle.float()
+
+    def _try_size(self, size: int) -> int:
+        """Return the final width, from a trial pass that also shows whether `size` works."""
+        try:
+            final, _ = self._forward(np.zeros((1, size, size, 3), np.uint8))
+        except (RuntimeError, AssertionError) as error:
+            if is_out_of_memory(error):
+                raise
+            raise _wrong_size(size, error) from error
+        return final.shape[1]
+
+
+def load_encoder(weights: PathLike, options: Record, device: str = "auto") -> Encoder:
+    """`options` may hold image_size, resize, mean, std, middle and precision."""
+    stored = read_weights(weights)
+    preprocessing = stored.preprocessing.with_options(options)
+    try:
+        tower = load_library(stored.library).build(stored, preprocessing.size)
+    except AssertionError as error:  # how timm and torchvision refuse a size
+        raise _wrong_size(preprocessing.size, error) from error
+    return Encoder(tower, preprocessing, options, pick_device(device))
+
+
+def _wrong_size(size: int, error: Exception) -> InputError:
+    cause = str(error).partition("\n")[0]
+    return InputError(f"The backbone cannot run at {size} px ({cause}). Change `image_size`.")

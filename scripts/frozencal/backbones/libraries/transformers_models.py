@@ -1,0 +1,129 @@
+"""Backbones from transformers."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from PIL import Image
+from torch import Tensor
+
+from frozencal.backbones.checkpoints import (
+    State,
+    pop_head,
+    read_checkpoint,
+    read_config,
+    to_arrays,
+    to_tensors,
+    wrong_checkpoint,
+)
+from frozencal.backbones.downloads import hub_folder
+from frozencal.backbones.preprocessing import Preprocessing
+from frozencal.backbones.stored import Weights
+from frozencal.backbones.tower import Tower, block_taps, stage_taps
+from frozencal.storage.errors import InputError
+from frozencal.storage.files import Record
+
+# Listed, because what `pooler_output` means differs by model: a ViT's may be an untrained layer.
+_CLASSES = {
+    "clip": "CLIPVisionModelWithProjection",
+    "clip_vision_model": "CLIPVisionModelWithProjection",
+    "convnext": "ConvNextModel",
+    "convnextv2": "ConvNextV2Model",
+    "deit": "DeiTModel",
+    "dinov2": "Dinov2Model",
+    "dinov2_with_registers": "Dinov2WithRegistersModel",
+    "regnet": "RegNetModel",
+    "resnet": "ResNetModel",
+    "vit": "ViTModel",
+}
+
+
+def fetch(spec: Record, checkpoint: Path | None) -> Weights:
+    model, revision = spec["model"], spec.get("revision")
+    source = checkpoint or hub_folder(model, revision)
+
+    def settings(name: str) -> Record:
+        beside = (source if source.is_dir() else source.parent) / name
+        found = beside.is_file() or checkpoint is None
+        return read_config(beside if found else hub_folder(model, revision, weights=False) / name)
+
+    state = read_checkpoint(source)
+    if all(name.startswith("model.") for name in state):
+        state = {name.removeprefix("model."): tensor for name, tensor in state.items()}
+    config = settings("config.json")
+    if config.get("model_type") not in _CLASSES:
+        raise InputError(
+            f'{model} is of type "{config.get("model_type")}". From transformers, frozencal runs '
+            f"{', '.join(_CLASSES)}. Most other vision models are in timm."
+        )
+    head = pop_head(dict(state), "classifier.1") or pop_head(dict(state), "classifier")
+    _load(config, dict(state), checkpoint or model, model)
+    preprocessing = _preprocessing(settings("preprocessor_config.json"))
+    # The checkpoint's own names are kept: every release reads those, but renames its modules.
+    return Weights("transformers", model, config, preprocessing, to_arrays(state), head)
+
+
+def build(weights: Weights, size: int) -> Tower:
+    network = _load(weights.architecture, to_tensors(weights.state), "Its file", weights.model)
+    kind = network.config.model_type
+    if stages := getattr(getattr(network, "encoder", None), "stages", None):
+        return Tower(network, lambda x: network(x).pooler_output.flatten(1), stage_taps(stages))
+
+    # DINOv2 always interpolates its positions; the others must be asked.
+    asked = {} if kind.startswith("dinov2") else {"interpolate_pos_encoding": True}
+    is_clip = kind == "clip_vision_model"
+
+    def pooled(pixels: Tensor) -> Tensor:
+        output = network(pixels, **asked)
+        return output.image_embeds if is_clip else output.last_hidden_state[:, 0]
+
+    blocks = next(part for part in network.modules() if isinstance(part, torch.nn.ModuleList))
+    norm = network.vision_model.post_layernorm if is_clip else network.layernorm
+    return Tower(network, pooled, block_taps(blocks, norm, class_token_only=True))
+
+
+def _load(config: Record, state: State, source: object, model: str) -> Any:
+    kind = config["model_type"]
+    if kind == "clip":
+        config = config["vision_config"] | {"projection_dim": config.get("projection_dim", 512)}
+    network_class = getattr(transformers, _CLASSES[kind])
+    transformers.logging.set_verbosity_error()  # unused heads are expected
+    transformers.logging.disable_progress_bar()
+    network, report = network_class.from_pretrained(
+        None,
+        config=network_class.config_class.from_dict(dict(config)),
+        state_dict=state,
+        dtype=torch.float32,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        **({"add_pooling_layer": False} if kind in ("vit", "deit") else {}),
+    )
+    unfilled = {*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])}
+    if unfilled := {name for name in unfilled if not name.endswith("num_batches_tracked")}:
+        raise wrong_checkpoint(source, model, f"nothing in it fits {min(unfilled)}")
+    return network
+
+
+def _preprocessing(published: Record) -> Preprocessing:
+    def side(size: int | Record) -> int:
+        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+
+    given = published.get("size", 224)
+    size = scale_to = side(given)
+    keeps_aspect = isinstance(given, dict) and "shortest_edge" in given
+    if "crop_pct" in published:  # ConvNeXt's and ResNet's processor, which crops below 384 px
+        keeps_aspect = size < 384
+        scale_to = int(size / (published["crop_pct"] or 0.875)) if keeps_aspect else size
+    elif published.get("do_center_crop"):
+        size = side(published["crop_size"])
+        keeps_aspect |= "CLIP" in published.get("feature_extractor_type", "")  # an older spelling
+    normalises = published.get("do_normalize", True)
+    return Preprocessing(
+        size,
+        scale_to,
+        Image.Resampling(published.get("resample", Image.Resampling.BILINEAR)).name.lower(),
+        published.get("image_mean", [0.5] * 3) if normalises else [0.0] * 3,
+        published.get("image_std", [0.5] * 3) if normalises else [1.0] * 3,
+        "crop" if keeps_aspect else "squash",
+    )
