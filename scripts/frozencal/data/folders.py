@@ -29,11 +29,20 @@ def list_files(folder: PathLike) -> list[Parts]:
     if not os.path.isdir(folder):
         if os.path.exists(folder):
             raise InputError(f"{folder} is a file, not a folder. If it is an archive, unpack it.")
-        raise InputError(f'There is no folder "{folder}"{nearest_path(folder)}. Check the path.')
+        raise InputError(f'There is no folder "{folder}"{_nearest(folder)}. Check the path.')
     return sorted(_walk(str(folder), (), frozenset()))
 
 
-def nearest_path(path: PathLike) -> str:
+def require_file(path: PathLike) -> None:
+    if os.path.isdir(path):
+        raise InputError(f"{path} is a folder, not a file. Name class folders with `folder:`.")
+    if not os.path.isfile(path):
+        raise InputError(f'There is no file "{path}"{_nearest(path)}. Check the path.')
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path} cannot be read. Check its permissions.")
+
+
+def _nearest(path: PathLike) -> str:
     siblings = Path(path).parent.glob("*")
     return did_you_mean(Path(path).name, [sibling.name for sibling in siblings])
 
@@ -127,7 +136,8 @@ def _holds_splits(folders: Sequence[Parts], level: int, depth: int) -> bool:
     """Whether the names at `level` are splits. A class may well be called `train`."""
     named = [(split_named(parts[level]), parts) for parts in folders if len(parts) > level]
     splits = {split for split, _ in named if split}
-    return any(split and len(parts) > depth for split, parts in named) and len(splits) > 1
+    holds_classes = any(split and len(parts) > depth for split, parts in named)
+    return holds_classes and (len(splits) > 1 or all(split for split, _ in named))
 
 
 def _note_nesting(labels: set[str], folders: Sequence[Parts], problems: Problems) -> None:

@@ -55,8 +55,9 @@ def select_rows(
     if rows.empty:
         where = f" in {', '.join(domains)}" if domains else ""
         where += f" outside {', '.join(exclude_domains)}" if exclude_domains else ""
+        where += " of the base classes" if base_classes else ""
         raise InputError(
-            f"The dataset has no {' or '.join(splits)} images{where}"
-            f"{' of the base classes' if base_classes else ''}. Check its splits, domains and limit."
+            f"The dataset has no {' or '.join(splits)} images{where}. "
+            "Check its splits, domains and limit."
         )
     return manifest.with_rows(rows, *warnings)
