@@ -1,0 +1,231 @@
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from torch.nn import functional
+
+import frozencal
+from frozencal.prompting.cell import run_prompt_cell
+from frozencal.prompting.prompts import initial_context
+from frozencal.prompting.tower import TextTower
+from frozencal.storage.errors import InputError
+from frozencal.storage.features import Examples, write_features
+from frozencal.storage.heads import read_heads
+from frozencal.training import objectives
+from frozencal.training.registry import Objective
+from tests.unit.prompting.plain import PlainPrompts
+
+NAMES = ["cat", "great white shark", "pickup truck", "owl", "annual crop land"]
+RECIPE = {
+    "context_length": 4, "context_words": None, "class_specific": False, "name_position": "end",
+    "loss": "cross_entropy", "epochs": 4, "batch_size": 4, "learning_rate": 0.002,
+    "detach_weights": False, "cmp_form": "published", "fisher_scale": "mean",
+}  # fmt: skip
+LABELS = np.arange(10) % 5
+VIEWS = np.random.default_rng(0).normal(size=(3, 10, 12)).astype(np.float32)
+
+
+@pytest.fixture
+def cell(tiny, tmp_path):
+    def run(
+        method="coop", params=None, *, names=NAMES, labels=LABELS, views=VIEWS, job=(), **recipe
+    ):
+        rows = np.arange(len(labels))
+        classes = [f"n{index}" for index in range(len(names))]
+        examples = Examples([str(row) for row in rows], labels, rows, rows, classes)
+        with_middle = np.concatenate([views, views], axis=2)
+        write_features(
+            tmp_path / "train", with_middle, 12, examples,
+            class_names=names, template="a {} texture.", warnings=["owl has one image"],
+        )  # fmt: skip
+        arguments = {"seed": 1, "shots": 2, "base_classes": False, "device": "cpu"} | dict(job)
+        run_prompt_cell(
+            tmp_path / "train", tiny.path, tmp_path / "heads",
+            method=method, params=params or {}, recipe=RECIPE | recipe, **arguments,
+        )  # fmt: skip
+        return read_heads(tmp_path / "heads")
+
+    return run
+
+
+def context_of(trained):
+    return np.array(trained.heads[0].extras["context"])
+
+
+def test_zero_shot_gives_clips_logits_and_keeps_classes_of_one_name_apart(cell, tiny):
+    names = ["missile", "cat", "missile"]
+    trained = cell("zero_shot", names=names, job={"shots": 0})
+    texts = tiny.model.encode_text(open_clip.tokenize([f"a {n} texture." for n in names]), True)
+    images = functional.normalize(torch.from_numpy(VIEWS[0]))
+    (head,) = trained.heads
+    expected = tiny.model.logit_scale.exp() * images @ texts.T
+    np.testing.assert_allclose(head.logits(VIEWS[0]), expected, atol=1e-4)
+    assert head.run == {"method": "zero_shot", "seed": 1, "shots": 0, "params": {}, "epoch": 0}
+    assert (trained.classes, trained.warnings) == (["n0", "n1", "n2"], ["owl has one image"])
+
+
+@pytest.mark.parametrize("class_specific", [False, True])
+def test_coop_equals_a_plain_loop_with_torchs_optimiser(cell, tiny, class_specific):
+    (head,) = cell(class_specific=class_specific, learning_rate=0.01).heads
+
+    start = initial_context(tiny.tower, 5 if class_specific else None, 4, None, seed=1)
+    context, plain = start.clone().requires_grad_(), PlainPrompts(tiny.model, NAMES, 4)
+    optimiser = torch.optim.SGD([context], momentum=0.9, weight_decay=5e-4)
+    views, labels, random = torch.tensor(VIEWS), torch.tensor(LABELS), np.random.default_rng(1)
+    losses = []
+    for epoch, rate in enumerate([1e-5, 0.01, 0.005 * (1 + math.sqrt(0.5)), 0.005]):
+        optimiser.param_groups[0]["lr"] = rate
+        for rows in random.permutation(10)[:8].reshape(2, 4):
+            logits = plain.logits(views[epoch % 3, rows], context)
+            loss = functional.cross_entropy(logits, labels[rows])
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            losses.append(loss.item())
+    context = context.detach()
+    assert (context - start).abs().max() > 0.01
+    np.testing.assert_allclose(head.extras["context"], context, atol=1e-5)
+    np.testing.assert_allclose(head.extras["loss"], np.reshape(losses, (4, 2)).mean(1), rtol=1e-4)
+    np.testing.assert_allclose(head.logits(VIEWS[0]), plain.logits(views[0], context), atol=1e-3)
+
+
+def test_calshift_without_penalties_is_coop_exactly(cell):
+    coop = context_of(cell())
+    assert np.array_equal(context_of(cell("calshift", {"lambda1": 0, "lambda2": 0})), coop)
+    for method, params in [("coop_fim", {"lambda1": 0.4}), ("coop_cmp", {"lambda2": 0.4})]:
+        assert not np.allclose(context_of(cell(method, params)), coop)
+    assert not np.allclose(context_of(cell(loss="symmetric")), coop)
+
+
+def test_the_fisher_term_lowers_the_exact_trace(cell, tiny):
+    def exact_trace(trained):
+        context = torch.from_numpy(context_of(trained)).requires_grad_()
+        logits = PlainPrompts(tiny.model, NAMES, 4).logits(torch.from_numpy(VIEWS[0]), context)
+        return sum(
+            log_p.exp() * torch.autograd.grad(log_p, context, retain_graph=True)[0].square().sum()
+            for log_p in logits.log_softmax(1).flatten()
+        )
+
+    penalised = cell("coop_fim", {"lambda1": 0.4}, epochs=10)
+    assert exact_trace(penalised) < 0.8 * exact_trace(cell(epochs=10))
+
+
+def test_each_term_is_logged_for_each_epoch_and_runs_repeat(cell, capsys, tmp_path):
+    def run(seed):
+        trained = cell("calshift", {"lambda1": 0.4, "lambda2": 0.2}, job={"seed": seed})
+        return trained.heads[0].extras, (tmp_path / "heads").read_bytes()
+
+    terms, stored = run(1)
+    expected = terms["cross_entropy"] + 0.4 * terms["fisher"] + 0.2 * terms["cmp"]
+    assert expected.shape == (4,)
+    np.testing.assert_allclose(terms["loss"], expected, rtol=1e-5)
+    assert capsys.readouterr().out.count("fisher") == 4
+    assert run(1)[1] == stored
+    assert not np.allclose(run(2)[0]["context"], terms["context"])
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, value in vars(objectives).items() if isinstance(value, Objective)]
+)
+def test_every_probing_objective_trains_a_prompt(cell, name):
+    params = dict.fromkeys(getattr(objectives, name).parameters, 0.5)
+    assert np.allclose(context_of(cell(name, params)), context_of(cell())) == (name == "ce")
+
+
+def test_a_users_objective_trains_a_prompt(cell, tmp_path):
+    file = tmp_path / "mine.py"
+    file.write_text(
+        "from frozencal.training.registry import objective\n"
+        "@objective\n"
+        "def scaled(logits, factor):\n"
+        "    return factor * logits.cross_entropy\n"
+    )
+    mine = context_of(cell("scaled", {"factor": 1}, job={"objective_file": file}))
+    np.testing.assert_allclose(mine, context_of(cell()), atol=1e-5)
+
+
+def test_one_shot_of_ten_classes_trains_with_batch_32(cell):
+    names = open_clip.IMAGENET_CLASSNAMES[:10]
+    trained = cell(names=names, labels=np.arange(10), views=VIEWS[:1], batch_size=32, epochs=20)
+    losses = trained.heads[0].extras["loss"]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+@pytest.mark.parametrize("class_specific", [False, True])
+def test_new_classes_play_no_part_in_training_but_get_a_row(cell, class_specific):
+    options = {"labels": LABELS % 3, "class_specific": class_specific}
+    trained = cell(job={"base_classes": True}, **options)
+    weight = np.array(trained.heads[0].weight)
+    assert weight.shape == (5, 12)
+    assert any("new class" in warning for warning in trained.warnings) == class_specific
+    renamed = cell(names=[*NAMES[:3], "dog", "tram"], job={"base_classes": True}, **options)
+    np.testing.assert_allclose(renamed.heads[0].weight[:3], weight[:3], atol=1e-5)
+
+
+def test_a_long_name_among_the_new_classes_stops_the_job_before_training(cell, capsys):
+    with pytest.raises(InputError, match='class "dog dog'):
+        cell(names=[*NAMES[:4], "dog " * 80], labels=LABELS % 3, job={"base_classes": True})
+    assert "epoch" not in capsys.readouterr().out
+
+
+def test_half_precision_input_trains_in_float32(cell):
+    (head,) = cell(views=VIEWS.astype(np.float16)).heads
+    assert head.extras["context"].dtype == np.float32
+
+
+@pytest.mark.parametrize("epochs", [2, 6])
+def test_divergence_is_a_warning_and_no_head(cell, epochs):
+    trained = cell(learning_rate=1e38, epochs=epochs, batch_size=10)
+    assert trained.heads == []
+    assert "coop with 2 shots and seed 1 has no result" in trained.warnings[-1]
+
+
+@pytest.mark.parametrize("room", [12, 0])
+def test_running_out_of_memory_shrinks_the_chunks(cell, monkeypatch, room):
+    def run():
+        return context_of(cell("calshift", {"lambda1": 0.4, "lambda2": 0.4}, epochs=2))
+
+    expected, encode = run(), TextTower.encode
+
+    def cramped(tower, tree, context):
+        if len(tree.symbols) > room:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return encode(tower, tree, context)
+
+    monkeypatch.setattr(TextTower, "encode", cramped)
+    if room:
+        np.testing.assert_allclose(run(), expected, atol=1e-5)
+    else:
+        with pytest.raises(torch.OutOfMemoryError):
+            run()
+
+
+def test_values_are_read_back_once_an_epoch(cell):
+    def scalar_reads(batch_size):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            cell("calshift", {"lambda1": 0.4, "lambda2": 0.4}, epochs=1, batch_size=batch_size)
+        reads = [
+            event for event in profile.events() if event.name in ("aten::item", "aten::nonzero")
+        ]
+        return sum(event.cpu_parent is None for event in reads)
+
+    assert scalar_reads(batch_size=5) == scalar_reads(batch_size=10)
+
+
+def test_a_cell_imports_nothing_slow(cell, tiny, tmp_path):
+    cell()
+    script = f"""
+import sys
+sys.path.insert(0, {str(Path(frozencal.__file__).parents[1])!r})
+from frozencal.prompting.cell import run_prompt_cell
+run_prompt_cell("train", {str(tiny.path)!r}, "again", method="calshift", seed=1, shots=2,
+                params=dict(lambda1=1, lambda2=1), recipe={RECIPE!r}, base_classes=False)
+slow = {{"open_clip", "timm", "torchvision", "transformers", "pandas", "torch._dynamo", "sympy"}}
+sys.exit(", ".join(slow & set(sys.modules)) or 0)
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
