@@ -576,7 +576,7 @@ imagenet_v2:
   layout:
     reader: wordnet
     copies: [imagenetv2]
-    images: ["imagenetv2-matched-frequency*/0"]
+    images: ["imagenetv2-matched-frequency*/[0-9]*"]
     fallback:
       - name: imagenetv2.zip
         urls:
