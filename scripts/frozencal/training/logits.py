@@ -153,7 +153,7 @@ class Logits:
     # The sweep replaces the next two with faster ones; these are their plain definitions.
 
     def _log_odds_at(self, tau: Tensor | float) -> Tensor:
-        return self._rivals(self._gaps / over_classes(tau)).logsumexp(1)
+        return self._rivals(self._gaps / _over_classes(tau)).logsumexp(1)
 
     def _lead_over(self, weaker_only: bool) -> Tensor:
         gaps = self._rivals(self._gaps)
@@ -173,7 +173,7 @@ class _Tempered(Logits):
 
     @cached_property
     def values(self) -> Tensor:
-        return self.base.values / over_classes(self.tau)
+        return self.base.values / _over_classes(self.tau)
 
     def _log_odds_at(self, tau: Tensor | float) -> Tensor:
         return self.base._log_odds_at(tau * self.tau)
@@ -182,7 +182,7 @@ class _Tempered(Logits):
         return self.base._lead_over(weaker_only) / self.tau
 
 
-def over_classes(number: Tensor | float) -> Tensor | float:
+def _over_classes(number: Tensor | float) -> Tensor | float:
     """Let a per-head or per-sample number broadcast against [heads, classes, batch]."""
     return number.unsqueeze(-2) if isinstance(number, Tensor) and number.ndim else number
 

@@ -1,0 +1,157 @@
+"""The data, starting head and resolved recipe that all the heads of a sweep share."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from frozencal.storage.arrays import Array
+from frozencal.storage.errors import InputError
+from frozencal.storage.features import FeatureSet, read_features
+from frozencal.storage.files import PathLike
+from frozencal.training.devices import is_out_of_memory
+from frozencal.training.scores import balancing_weights
+
+LARGEST_AUTO_BATCH = 2048
+FEWEST_AUTO_STEPS = 20
+FEWEST_EXAMPLES_FOR_ECE = 500
+_ROWS_AT_ONCE = 2048  # for prototypes and validation, where the size changes no result
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some rows of a feature matrix. The matrix is never copied, so folds share it."""
+
+    features: Tensor  # [all rows, width]
+    labels: Tensor  # [all rows], on the device that trains
+    rows: Array  # sorted indices of this part's rows
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def batches(self, rows: Array, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield inputs [batch, width + 1], whose last column is 1 for the bias, and labels."""
+        device, index = self.labels.device, torch.from_numpy(rows)
+        labels = self.labels[index.to(device, non_blocking=True)].split(size)
+        index = index.to(self.features.device, non_blocking=True)
+        for chosen, batch_labels in zip(index.split(size), labels, strict=True):
+            inputs = self.features.new_empty(len(chosen), self.features.shape[1] + 1)
+            torch.index_select(self.features, 0, chosen, out=inputs[:, :-1])
+            inputs[:, -1] = 1
+            yield inputs.to(device, non_blocking=True), batch_labels
+
+
+@dataclass(frozen=True)
+class Problem:
+    train: Part
+    val: Part
+    start: Tensor  # [classes, width + 1]: weights, then the bias
+    recipe: Mapping[str, Any]  # with no "auto" left
+    seed: int
+
+    def training_batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
+        size = self.recipe["batch_size"]
+        return self.train.batches(epoch_order(self.train.rows, size, self.seed, epoch), size)
+
+    def validation_batches(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield inputs, labels and the examples' weights in balanced accuracy."""
+        batches = self.val.batches(self.val.rows, _ROWS_AT_ONCE)
+        for batch, balance in zip(batches, self._balance.split(_ROWS_AT_ONCE), strict=True):
+            yield *batch, balance
+
+    @property
+    def largest_batch(self) -> int:
+        training = min(self.recipe["batch_size"], len(self.train))
+        return int(max(training, min(_ROWS_AT_ONCE, len(self.val))))
+
+    @cached_property
+    def val_labels(self) -> Tensor:
+        return self.val.labels.cpu()[self.val.rows]
+
+    @cached_property
+    def _balance(self) -> Tensor:
+        dtype = torch.float32 if self.start.is_mps else torch.float64
+        return balancing_weights(self.val_labels).to(dtype).to(self.start.device)
+
+
+def epoch_order(rows: Array, batch_size: int, seed: int, epoch: int) -> Array:
+    """Shuffle the rows, then sort each batch: one batch an epoch is then alike for all seeds."""
+    order = np.random.default_rng([seed, epoch]).permutation(rows)
+    for start in range(0, len(order), batch_size):
+        order[start : start + batch_size].sort()
+    return order
+
+
+def load_problem(
+    train: PathLike,
+    val: PathLike,
+    *,
+    variant: str,
+    seed: int,
+    recipe: Mapping[str, Any],
+    fold: int | None,
+    device: torch.device,
+) -> Problem:
+    """With a `fold`, `train` is a pool whose rows of that fold validate, and `val` is not read."""
+    source = read_features(train)
+    features, labels = _place(source, variant, device)
+    if fold is None:
+        held_out = read_features(val)
+        training = Part(features, labels, np.arange(len(labels)))
+        validation = Part(*_place(held_out, variant, device), np.arange(len(held_out.values)))
+        train_size, val_size = len(training), len(validation)
+    else:
+        folds = source.examples.folds
+        training = Part(features, labels, np.flatnonzero(folds != fold))
+        validation = Part(features, labels, np.flatnonzero(folds == fold))
+        # Sizes that are the same for every fold, so that all resolve the recipe alike.
+        train_size = len(folds) - int(np.unique(folds, return_counts=True)[1].max())
+        val_size = len(folds)
+    if not len(training) or not len(validation):
+        raise InputError(
+            f"{train} gives {len(training)} training and {len(validation)} validation examples, "
+            "and a probe needs some of each. Add images, or use fewer folds."
+        )
+    start = torch.from_numpy(starting_head(source, variant, training.rows)).to(features.dtype)
+    resolved = resolve_recipe(recipe, train_size, val_size)
+    return Problem(training, validation, start.to(device), resolved, seed)
+
+
+def resolve_recipe(recipe: Mapping[str, Any], train_size: int, val_size: int) -> dict[str, Any]:
+    automatic = {
+        "batch_size": max(1, min(LARGEST_AUTO_BATCH, train_size // FEWEST_AUTO_STEPS)),
+        "select_on": "ece" if val_size >= FEWEST_EXAMPLES_FOR_ECE else "nll",
+    }
+    return {**recipe, **{key: value for key, value in automatic.items() if recipe[key] == "auto"}}
+
+
+def starting_head(source: FeatureSet, variant: str, rows: Array) -> Array:
+    """The backbone's own classifier padded with zeros, or else unit-length class means."""
+    values = source.variant(variant)
+    head = np.zeros((len(source.examples.classes), values.shape[1] + 1))
+    if source.head is not None:
+        head[:, : source.final_width], head[:, -1] = source.head
+        return head
+    sums, labels = head[:, :-1], source.examples.labels[rows]
+    for label in np.unique(labels):
+        members = rows[labels == label]
+        for start in range(0, len(members), _ROWS_AT_ONCE):
+            sums[label] += values[members[start : start + _ROWS_AT_ONCE]].sum(0, dtype=np.float64)
+    sums /= np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)  # an absent class stays at 0
+    return head
+
+
+def _place(source: FeatureSet, variant: str, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Features and labels on the device. On the CPU the features stay a map of their file."""
+    features = torch.from_numpy(source.variant(variant))
+    try:
+        features = features.to(device)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        print(f"the features do not fit on {device}, so each batch is copied there")
+    return features, torch.from_numpy(source.examples.labels).to(device)

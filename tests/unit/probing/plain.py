@@ -1,0 +1,92 @@
+"""Small problems, and the loop that the sweep must equal: one configuration, torch.optim.Adam."""
+
+import numpy as np
+import torch
+
+from frozencal.probing.cell import grid_points
+from frozencal.probing.problem import epoch_order, load_problem
+from frozencal.probing.stack import Configuration
+from frozencal.storage.features import Examples, write_features
+from frozencal.training.registry import load_objective
+from tests.unit.training.formulas import EXAMPLE_GRIDS, plain_loss
+
+RECIPE = {
+    "epochs": 8,
+    "batch_size": 40,
+    "patience": 2,
+    "weight_decay": 1e-4,
+    "select_on": "ece",
+    "precision": "float32",
+}
+CPU = torch.device("cpu")
+
+
+def write_set(path, values, labels, classes, final_width=None, head=None):
+    rows = np.arange(len(labels))
+    names = [f"class {label}" for label in range(classes)]
+    examples = Examples([str(row) for row in rows], labels, rows, rows % 3, names)
+    write_features(path, values, final_width or values.shape[1], examples, head=head)
+    return path
+
+
+def write_blobs(folder, rows=(100, 60), width=6, classes=4, dtype=np.float64, **options):
+    """Training and validation files of overlapping Gaussian classes."""
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(classes, width)) * 2 / width**0.5
+    paths = []
+    for name, count in zip(("train", "val"), rows, strict=True):
+        labels = random.integers(classes, size=count)
+        values = (centres[labels] + random.normal(size=(count, width))).astype(dtype)
+        paths.append(write_set(folder / f"{name}.safetensors", values, labels, classes, **options))
+    return paths
+
+
+def problem_of(files, seed=7, variant="2L", fold=None, device=CPU, **changes):
+    recipe = RECIPE | changes
+    return load_problem(*files, variant=variant, seed=seed, recipe=recipe, fold=fold, device=device)
+
+
+def configurations_of(method, rates=(0.01, 0.2)):
+    objective = load_objective(method)
+    points = grid_points({"lr": rates, **EXAMPLE_GRIDS[method]})
+    return [Configuration(objective, params) for params in points]
+
+
+def plain_scores(logits, labels):
+    p = logits.double().softmax(1).numpy()
+    labels = labels.numpy()
+    confidence, correct = p.max(1), p.argmax(1) == labels
+    bins = [(confidence > k / 15) & (confidence <= (k + 1) / 15) for k in range(15)]
+    return {
+        "accuracy": correct.mean(),
+        "balanced_accuracy": np.mean([correct[labels == c].mean() for c in np.unique(labels)]),
+        "ece": sum(
+            b.mean() * abs(confidence[b].mean() - correct[b].mean()) for b in bins if b.any()
+        ),
+        "nll": -np.log(p[np.arange(len(p)), labels]).mean(),
+        "brier": ((p - np.eye(p.shape[1])[labels]) ** 2).sum(1).mean(),
+    }
+
+
+def plain_run(problem, configuration):
+    """The best epoch, the epochs run, and the scores and [classes, width + 1] head at the best."""
+    recipe, train, val, params = problem.recipe, problem.train, problem.val, configuration.params
+    model = torch.nn.Linear(1, 1)
+    model.weight.data, model.bias.data = problem.start[:, :-1].clone(), problem.start[:, -1].clone()
+    adam = torch.optim.Adam(model.parameters(), params["lr"], weight_decay=recipe["weight_decay"])
+    name, best, best_epoch, step = configuration.objective.name, None, 0, 0
+    for epoch in range(1, recipe["epochs"] + 1):
+        order = epoch_order(train.rows, recipe["batch_size"], problem.seed, epoch)
+        for rows in torch.from_numpy(order).split(recipe["batch_size"]):
+            step += 1
+            adam.zero_grad()
+            x, y = train.features[rows], train.labels[rows]
+            plain_loss(name, model, x, y, params, recipe, problem.seed, step).backward()
+            adam.step()
+        scores = plain_scores(model(val.features[val.rows]).detach(), val.labels[val.rows])
+        if best is None or scores[recipe["select_on"]] < best[recipe["select_on"]]:
+            best, best_epoch = scores, epoch
+            head = torch.column_stack([model.weight, model.bias]).detach().numpy()
+        if epoch - best_epoch >= recipe["patience"]:
+            break
+    return best_epoch, epoch, best, head
