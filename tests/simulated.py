@@ -1,0 +1,278 @@
+"""Made-up cells and predictions, put through the real analysis. No number here means anything."""
+
+import json
+import zlib
+from dataclasses import dataclass, field
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import yaml
+
+from frozencal.analysis.scoring import score_study
+from frozencal.analysis.selection import select
+from frozencal.analysis.significance import compare_study
+from frozencal.analysis.tables import write_tables
+from frozencal.storage.arrays import Streamed
+from frozencal.storage.features import Examples
+from frozencal.storage.files import read_json
+from frozencal.storage.predictions import Block, write_predictions
+from frozencal.storage.tables import write_table
+
+DEFAULTS = yaml.safe_load((Path(__file__).parents[1] / "config/defaults.yaml").read_text())
+SETTINGS = DEFAULTS["analysis"] | {"guard": "balanced_accuracy", "select_on": "ece"}
+LEARNING_RATES = [float(rate) for rate in DEFAULTS["probing"]["learning_rates"]]
+FAMILIES = {
+    "clip_b16": "clip", "clip_rn50": "clip", "dinov2_b14": "dinov2", "resnet50": "transfer_cnn",
+    "resnet110": "same_domain_cnn", "wrn28_10": "same_domain_cnn",
+}  # fmt: skip
+PAPER_SIZES = {  # classes, validation rows, test rows
+    "cifar10": (10, 5000, 10000),
+    "cifar100": (100, 5000, 10000),
+    "stl10": (10, 500, 8000),
+    "tiny_imagenet": (200, 10000, 10000),
+    "ham10000": (7, 1000, 2000),
+}
+PAPER_SETTINGS = [
+    *product(["cifar10", "cifar100", "stl10", "tiny_imagenet"], ["clip_b16", "dinov2_b14"]),
+    *product(["cifar10", "cifar100"], ["resnet110", "wrn28_10"]),
+    *product(["stl10", "ham10000", "tiny_imagenet"], ["resnet50"]),
+]
+PLAIN = ("val", "test")
+CORRUPTIONS = [f"{kind}-{strength}" for kind in ("blur", "noise") for strength in (1, 4)]
+PENALTIES = {
+    "coop": [],
+    "coop_fim": ["lambda1"],
+    "coop_cmp": ["lambda2"],
+    "calshift": ["lambda1", "lambda2"],
+}
+
+
+def rng_for(*key):
+    return np.random.default_rng(zlib.crc32(repr(key).encode()))
+
+
+def make_examples(labels, classes, groups=None):
+    rows = np.arange(len(labels))
+    groups = rows if groups is None else groups
+    return Examples([str(row) for row in rows], labels, groups, np.full(len(rows), -1), classes)
+
+
+def calibrated_logits(rng, labels, classes, signal):
+    """Noisy one-hot evidence, scaled so that its softmax is the true posterior."""
+    evidence = rng.standard_normal((len(labels), classes), np.float32)
+    evidence[np.arange(len(labels)), labels] += signal
+    return evidence * np.float32(signal)
+
+
+def make_study(folder, dataset, backbone, protocol="", held_out="", **overrides):
+    name = "/".join(filter(None, [dataset, backbone, protocol, held_out]))
+    files = {"results": "results.safetensors", "significance": "significance.parquet"}
+    files |= {} if protocol else {"selection": "selection.json"}
+    return {
+        "id": name,
+        "track": "prompting" if protocol else "probing",
+        "dataset": dataset,
+        "backbone": backbone,
+        "family": FAMILIES.get(backbone, "other"),
+        "protocol": protocol,
+        "held_out": held_out,
+        "trained_on": "all",
+        "folds": False,
+        "miniature": False,
+        "deviations": [],
+        "files": {key: str(Path(folder, "cache", name, file)) for key, file in files.items()},
+    } | overrides
+
+
+def predictions_of(study):
+    return Path(study["files"]["results"]).with_name("predictions.safetensors")
+
+
+@dataclass
+class Simulation:
+    """Writes what training would leave behind for a study."""
+
+    classes: list
+    val_rows: int
+    test_rows: int
+    seeds: list
+    cells: dict = field(default_factory=dict)  # by study id
+
+    def probes(self, study, methods, shifted=()):
+        folder = predictions_of(study).parent
+        paths = self.cells[study["id"]] = []
+        for variant, method, seed in product(["1L", "2L"], methods, self.seeds):
+            paths.append(folder / f"{variant}-{method}-{seed}.parquet")
+            self._write_cell(paths[-1], study["id"], variant, method, seed)
+        select(paths, study["files"]["selection"], guard=SETTINGS["guard"])
+        runs = [
+            {name: choice[name] for name in ("variant", "method", "params")}
+            | {"seed": seed, "fold": None, "epoch": choice["epochs"][str(seed)]}
+            for choice in read_json(study["files"]["selection"], "selection")["choices"]
+            for seed in self.seeds
+        ]
+        self._write_predictions(study, runs, shifted)
+
+    def prompts(self, study, shots=(16,), shifted=()):
+        configurations = [("zero_shot", 0, {})]
+        sweep = study["protocol"] == "lambda_sweep"
+        for (method, names), count in product(PENALTIES.items(), shots):
+            values = [0.2, 0.4, 0.6, 0.8, 1.0] if sweep and len(names) == 1 else [0.4]
+            configurations += [(method, count, dict.fromkeys(names, value)) for value in values]
+        runs = [
+            {"method": method, "seed": seed, "shots": count, "params": params, "epoch": 50}
+            for method, count, params in configurations
+            for seed in self.seeds
+        ]
+        self._write_predictions(study, runs, shifted)
+
+    def _write_cell(self, path, study_id, variant, method, seed):
+        grid = {"lr": LEARNING_RATES, **DEFAULTS["probing"]["grids"].get(method, {})}
+        names = sorted(grid)
+        grid = [dict(zip(names, row, strict=True)) for row in product(*map(grid.get, names))]
+        ece = rng_for(study_id, variant, method).lognormal(-3, 0.7, len(grid))
+        ece *= rng_for(study_id, variant, method, seed).uniform(0.9, 1.1, len(grid))
+        accuracy = 0.9 - ece.clip(max=0.5)
+        table = {
+            "params": [json.dumps(params) for params in grid],
+            "epoch": [7] * len(grid),
+            "epochs_run": [12] * len(grid),
+            "diverged": [False] * len(grid),
+            "val_accuracy": accuracy,
+            "val_balanced_accuracy": accuracy,
+            "val_ece": ece,
+            "val_nll": 0.3 + ece,
+            "val_brier": 0.1 + ece,
+        }
+        classes = len(self.classes)
+        metadata = {"variant": variant, "method": method, "seed": seed, "fold": None}
+        metadata |= {"select_on": "ece", "classes": classes}
+        metadata["val_class_counts"] = [max(1, self.val_rows // classes)] * classes
+        write_table(path, "cell", pa.table(table), metadata)
+
+    def _write_predictions(self, study, runs, shifted):
+        subset = study["trained_on"]
+        sets = [(name, subset) for name in ["val", "test", *shifted]]
+        sets += [("test", "new")] if subset == "base" else []
+        blocks = [self._block(study, runs, *each) for each in sets]
+        write_predictions(predictions_of(study), blocks)
+
+    def _block(self, study, runs, eval_set, subset):
+        half = (len(self.classes) + 1) // 2
+        classes = {"all": self.classes, "base": self.classes[:half], "new": self.classes[half:]}
+        classes = classes[subset]
+        rows = self.val_rows if eval_set == "val" else self.test_rows
+        labels = np.arange(rows) % len(classes)
+        signal = np.sqrt(2 * np.log(len(classes) + 1)) + rng_for(study["id"]).uniform(0.3, 1.2)
+        strength = int(eval_set[-1]) if eval_set in CORRUPTIONS else 2 * (eval_set not in PLAIN)
+
+        def logits(run):
+            quality = signal * (1 - 0.3 / (1 + run.get("shots", 100))) * (1 - 0.08 * strength)
+            truth = calibrated_logits(rng_for(study["id"], eval_set), labels, len(classes), quality)
+            noise = rng_for(study["id"], eval_set, run).standard_normal(truth.shape, np.float32)
+            sharpness = rng_for(study["id"], run | {"seed": 0}).lognormal(0.1, 0.3)
+            return (truth + 0.3 * noise) * sharpness * signal / quality
+
+        streamed = Streamed((len(runs), rows, len(classes)), np.float32, map(logits, runs))
+        return Block(eval_set, subset, make_examples(labels, classes), runs, streamed)
+
+
+def analyse(study, settings=SETTINGS):
+    """Score and compare one study whose predictions are written."""
+    files = study["files"]
+    score_study(predictions_of(study), files["results"], study=study, settings=settings)
+    compare_study(files["results"], files["significance"], study=study, settings=settings)
+
+
+def _prompt_plans(paper):
+    """(dataset, backbone, protocol, held_out, trained_on, shots, shifted sets) of each study."""
+    if not paper:
+        return [
+            ("data0", "clip_b16", "few_shot", "", "all", (1, 4, 16), ()),
+            ("data0", "clip_b16", "base_to_new", "", "base", (16,), ()),
+            ("data0", "clip_b16", "lambda_sweep", "", "all", (16,), ()),
+            ("data0", "clip_b16", "leave_one_domain_out", "art", "all", (16,), ["domain:art"]),
+        ]
+    base_to_new = """imagenet caltech101 oxford_pets stanford_cars flowers102 food101 fgvc_aircraft
+        sun397 dtd eurosat ucf101"""
+    variants = ["imagenet_v2", "imagenet_sketch", "imagenet_a", "imagenet_r"]
+    return [
+        ("imagenet", "clip_b16", "few_shot", "", "base", (1, 2, 4, 8, 16), ()),
+        *((name, "clip_b16", "base_to_new", "", "base", (16,), ()) for name in base_to_new.split()),
+        *(
+            ("pacs", "clip_b16", "leave_one_domain_out", name, "all", (16,), [f"domain:{name}"])
+            for name in ("art_painting", "cartoon", "photo", "sketch")
+        ),
+        *(("imagenet", b, "shift", "", "all", (16,), variants) for b in ("clip_b16", "clip_rn50")),
+        *(
+            (name, "clip_b16", "lambda_sweep", "", "base", (16,), ())
+            for name in ("flowers102", "food101", "ucf101", "dtd")
+        ),
+    ]
+
+
+def simulate_experiment(
+    folder,
+    *,
+    settings=1,
+    prompts=False,
+    rows=400,
+    seeds=3,
+    class_names=None,
+    shift=True,
+    paper=False,
+):
+    """Write folder/tables/ for `settings` (0 to 15) probing studies, and return the experiment."""
+    classes = list(class_names or ["cat", "dog", "fox", "hen", "owl", "yak"])
+    simulation = Simulation(classes, rows, rows, DEFAULTS["probing"]["seeds"][:seeds])
+    renamed = {name: name if paper else f"data{index}" for index, name in enumerate(PAPER_SIZES)}
+    studies = []
+    for dataset, backbone in PAPER_SETTINGS[:settings]:
+        studies.append(make_study(folder, renamed[dataset], backbone))
+        simulation.probes(studies[-1], DEFAULTS["probing"]["methods"], CORRUPTIONS if shift else ())
+    for *where, trained_on, shots, shifted in _prompt_plans(paper) if prompts else ():
+        studies.append(make_study(folder, *where, trained_on=trained_on))
+        simulation.prompts(studies[-1], shots, shifted)
+    analysis = SETTINGS | {"resamples": 500}
+    for study in studies:
+        analyse(study, analysis)
+    write_tables(studies, Path(folder, "tables"), settings=analysis)
+    return _experiment(studies, simulation, analysis, paper)
+
+
+def _experiment(studies, simulation, analysis, paper):
+    tracks = {"probing": "probing", "prompting": "calshift"}
+    sizes = {"train": 8 * simulation.val_rows, "val": simulation.val_rows}
+    dataset = {
+        "checksum": "sha256:" + "0" * 64,
+        "sizes": sizes | {"test": simulation.test_rows},
+        "classes": len(simulation.classes),
+        "made_splits": [],
+        "warnings": [],
+        "complete": True,
+    }
+    weights = {"checksum": "sha256:" + "1" * 64, "source": "simulated"}
+    return {
+        "name": "simulated",
+        "note": "These predictions are simulated.",
+        "config": DEFAULTS | {"analysis": analysis},
+        "paper": list(dict.fromkeys(tracks[study["track"]] for study in studies if paper)),
+        "studies": studies,
+        "not_run": [],
+        "versions": {"numpy": np.__version__},
+        "datasets": {each["dataset"]: dataset | {"title": each["dataset"]} for each in studies},
+        "weights": {study["backbone"]: weights for study in studies},
+        "usage": [
+            {
+                "rule": rule,
+                "job": study["id"],
+                "seconds": seconds,
+                "peak_mb": 400.0,
+                "device": "cpu",
+            }
+            for study in studies
+            for rule, seconds in {"features": 30.0, "probe_cell": 4.0, "score": 2.0}.items()
+        ],
+    }
