@@ -60,7 +60,7 @@ def _row(cells: Iterable[object]) -> str:
 
 
 def _columns(frame: pd.DataFrame) -> str:
-    """Natural widths if they fit the line; otherwise shares of it, with headers and prose wrapped."""
+    """Natural widths if they fit the line; otherwise shares of it, in which text wraps."""
     columns = [(str(header), [str(cell) for cell in cells]) for header, cells in frame.items()]
     natural = [max(map(len, [header, *cells])) for header, cells in columns]
     if sum(natural) + _GAP_CHARACTERS * len(columns) <= _LINE_CHARACTERS:

@@ -1,0 +1,163 @@
+"""The few lines printed when a run ends."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from frozencal.report.papers.claims import claims_table
+from frozencal.report.papers.reproduction import TOLERANCES, reference_check
+from frozencal.report.papers.results import HELD_OUT, Results, where
+from frozencal.report.shown import NOT_RUN, percent
+from frozencal.storage.files import PathLike, read_json
+
+MAX_LINES, MAX_COLUMNS = 25, 100
+
+_SETTING_WIDTH, _METHOD_WIDTH = 40, 32
+_SECTION_LINES = 3
+_BASELINES = {"ce_ts": "CE+TS", "coop": "CoOp"}
+
+
+def closing_summary(tables_folder: PathLike, experiment: Mapping[str, Any]) -> str:
+    """Best rows, what really beats the baselines, the recommendations, and the papers' checks."""
+    results = Results.read(tables_folder, experiment)
+    advice = read_json(Path(tables_folder) / "recommendations.json", "recommendations")
+    findings = [
+        *_real_winners(results),
+        *_at_most(_SECTION_LINES, _recommendations(results, advice["recommendations"])),
+        *_at_most(_SECTION_LINES, _zero_shot_check(results, experiment["paper"])),
+        *_verdicts(results, experiment["paper"]),
+        *_not_run(results),
+    ]
+    lines = [*_scores(results, room=MAX_LINES - len(findings) - 1), "", *findings]
+    return "\n".join(_fit(line, MAX_COLUMNS) for line in lines).strip("\n")
+
+
+def _scores(results: Results, room: int) -> list[str]:
+    """Each study's leading rows, or only its best one where there is no room for more."""
+    studies = [
+        [_score_line(row) for row in _leading_rows(study, results).itertuples()]
+        for _, study in _on_own_test_set(results.summary).groupby("study", sort=False)
+    ]
+    if not studies:
+        return []
+    header = [
+        "Test scores in percent, chosen on validation. Floor: the ECE if perfectly calibrated.",
+        _columns("Setting", "Method", "Accuracy", "ECE", "Floor"),
+    ]
+    room -= len(header)
+    lines = [line for study in studies for line in study]
+    return header + (lines if len(lines) <= room else _at_most(room, [s[-1] for s in studies]))
+
+
+def _on_own_test_set(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows of each study's test set (its held-out domain, if any) and trained classes."""
+    own_set = table.eval_set == table.held_out.map(lambda domain: HELD_OUT if domain else "test")
+    return table[own_set & (table.classes != "new")]
+
+
+def _leading_rows(study: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """The baselines, then the objective that is best calibrated on validation."""
+    study = study.sort_values("val_ece", kind="stable")
+    if study.track.iloc[0] == "probing":
+        chosen = where(results.best, study=study.study.iloc[0], chosen_on="validation")
+        names = [*where(chosen, role="ts").candidate, *where(chosen, role="best_lp").candidate]
+        rows = [where(study, candidate=name) for name in names]
+    else:
+        plain = where(study, calibrator="")
+        trained = where(plain, shots=plain.shots.max())
+        others = trained[
+            ~trained.method.isin(["zero_shot", "coop"]) & trained.selected.astype(bool)
+        ]
+        rows = [where(plain, method="zero_shot"), where(trained, method="coop"), others.head(1)]
+    return pd.concat(rows) if any(map(len, rows)) else study.head(1)
+
+
+def _score_line(row: Any) -> str:
+    scores = map(percent, (row.accuracy, row.ece, row.ece_floor))
+    return _columns(_label(row, _SETTING_WIDTH), _fit(row.candidate, _METHOD_WIDTH), *scores)
+
+
+def _columns(setting: str, method: str, *scores: str) -> str:
+    accuracy, ece, floor = scores
+    return f"{setting:{_SETTING_WIDTH}} {method:{_METHOD_WIDTH}} {accuracy:>8} {ece:>7} {floor:>7}"
+
+
+def _real_winners(results: Results) -> list[str]:
+    tests = _on_own_test_set(where(results.significance, comparison="vs_baseline"))
+    lines = []
+    for method, baseline in _BASELINES.items():
+        compared = where(tests, method_b=method)
+        wins = compared[compared.winner == compared.a]
+        if len(wins):
+            best = wins.loc[wins.difference.abs().idxmax()]
+            lines += [
+                f"{baseline} is beaten beyond noise in {wins.study.nunique()} of "
+                f"{compared.study.nunique()} studies, by most in:",
+                f"  {_label(best, _SETTING_WIDTH)}: {_fit(best.a, _METHOD_WIDTH)}, "
+                f"{percent(abs(best.difference))} points of {best.metric.replace('ece', 'ECE')}",
+            ]
+        elif len(compared):
+            lines.append(f"Nothing beats {baseline} by more than noise.")
+    return lines
+
+
+def _recommendations(results: Results, recommendations: list[dict[str, Any]]) -> list[str]:
+    labels = {study.study: _label(study, _SETTING_WIDTH) for study in results.studies.itertuples()}
+    return [
+        f"Recommended: {labels[advice['study']]} with {advice['candidate']}"
+        for advice in recommendations
+    ]
+
+
+def _zero_shot_check(results: Results, papers: list[str]) -> list[str]:
+    """Our zero-shot accuracy beside the published one, disagreements first."""
+    if "calshift" not in papers:
+        return []
+    checks = where(reference_check(results), method="zero_shot")
+    ran = checks[checks.outcome != NOT_RUN].sort_values("outcome", ascending=False, kind="stable")
+    if ran.empty:
+        reason = next(filter(None, checks.note), "no setting has a published figure")
+        return [f"Zero-shot check: {NOT_RUN} ({reason})"]
+    tolerance = f"tolerance {percent(TOLERANCES['zero_shot'], digits=1)}"
+    return [
+        f"Zero-shot {row.dataset if row.eval_set == 'test' else row.eval_set}, {row.classes} "
+        f"classes: ours {percent(row.ours)}, published {percent(row.published)}, {row.outcome} "
+        f"({tolerance})"
+        for row in ran.itertuples()
+    ]
+
+
+def _verdicts(results: Results, papers: list[str]) -> list[str]:
+    if not papers:
+        return []
+    counts = Counter(claims_table(results, papers).values.verdict)
+    return [
+        "Claims: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+    ]
+
+
+def _not_run(results: Results) -> list[str]:
+    settings = results.not_run.setting.unique()
+    return [f"Not run ({len(settings)}): {', '.join(settings)}"] if len(settings) else []
+
+
+def _label(study: Any, width: int) -> str:
+    """A study's name within `width`. Whatever else is cut, "miniature" is not."""
+    protocol = "" if study.protocol == "few_shot" else study.protocol
+    name = f"{study.dataset}/{study.backbone} {study.held_out or protocol}".strip()
+    suffix = " (miniature)" if study.miniature else ""
+    return _fit(name, width - len(suffix)) + suffix
+
+
+def _fit(text: str, width: int) -> str:
+    text = "".join(character if character.isprintable() else " " for character in text)
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def _at_most(count: int, lines: list[str]) -> list[str]:
+    if len(lines) <= count:
+        return lines
+    return [*lines[: count - 1], f"... and {len(lines) - count + 1} more in the report"]

@@ -1,0 +1,54 @@
+import shutil
+import subprocess
+
+import pandas as pd
+import pytest
+
+from frozencal.report.latex import escape, write_latex
+from frozencal.report.paper_tables import write_paper_tables
+from frozencal.report.shown import ShownTable
+from tests.unit.report.paper_runs import probing_as_published
+
+NAMES = ["<b>50%_a&b$", r"\input{x}", "[1cm]", "*a^b~c#", "a--b|c", "two\n\nlines"]
+
+
+def test_a_name_stays_text():
+    assert escape("<b>50%_a&b$") == r"\textless{}b\textgreater{}50\%\_a\&b\$"
+    assert escape(r"\input{x}") == r"\textbackslash{}input\{x\}"
+
+
+def test_missing_cells_are_blank_and_only_wide_tables_wrap(tmp_path):
+    def latex(text):
+        frame = pd.DataFrame({"Name": [text], "Score": [float("nan")]})
+        write_latex(tmp_path / "table.tex", ShownTable("table", "Title", "Caption.", frame))
+        return (tmp_path / "table.tex").read_text()
+
+    assert "{longtable}{ll}" in latex("short")
+    assert r"short &  \\" in latex("short")
+    assert r"\linewidth" in latex("a long sentence " * 10)
+
+
+@pytest.mark.skipif(
+    not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler"
+)
+def test_every_table_compiles_and_names_print_as_themselves(tmp_path):
+    run = probing_as_published()
+    run.experiment["paper"].append("calshift")
+    scores = [{"method": method, "accuracy": 80, "ece": 3} for method in ("coop", "calshift")]
+    run.prompts("café_50%/clip_b16", scores)
+    write_paper_tables(*run.write(tmp_path))
+    names = ShownTable("names", NAMES[0], NAMES[1], pd.DataFrame({NAMES[2]: NAMES}))
+    write_latex(tmp_path / "names.tex", names)
+    tables = "".join(rf"\input{{{path.name}}}" for path in sorted(tmp_path.glob("*.tex")))
+    preamble = r"\documentclass{article}\usepackage{array,booktabs,longtable}"
+    (tmp_path / "all.tex").write_text(rf"{preamble}\begin{{document}}{tables}\end{{document}}")
+
+    def call(*command):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, errors="replace")
+        assert done.returncode == 0, done.stdout[-2000:]
+        return done.stdout
+
+    call("pdflatex", "-interaction=nonstopmode", "-halt-on-error", "all.tex")
+    text = call("pdftotext", "all.pdf", "-")
+    for printed in ["<b>50%", "a&b$", r"\input{x}", "[1cm]", "a--b|c", "two lines"]:
+        assert printed in text
