@@ -1,0 +1,148 @@
+"""The finding in plain sentences. A winner is named only where significance.csv names one."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from frozencal.report.shown import percent
+from frozencal.report.studies import Study
+
+MOST_NAMES = 3
+METRICS = {
+    "ece": ("ECE", "better calibrated", "worse calibrated"),
+    "accuracy": ("accuracy", "more accurate", "less accurate"),
+}
+BASELINES = {"ce_ts": "temperature scaling", "ce": "cross-entropy", "coop": "CoOp"}
+
+
+def headlines(studies: list[Study], alpha: float) -> list[str]:
+    """A sentence for each track. Miniature studies are never counted with the others."""
+    if not studies:
+        return ["Nothing was run, so there is no finding."]
+    groups: dict[str, list[pd.DataFrame]] = {}
+    for study in studies:
+        subject = "Probes" if study.probing else "Prompts"
+        subject += " (miniature)" if study.record["miniature"] else ""
+        groups.setdefault(subject, []).append(_main_comparisons(study))
+    return [f"{subject}: {_headline(group, alpha)}" for subject, group in groups.items()]
+
+
+def _main_comparisons(study: Study) -> pd.DataFrame:
+    rows = _comparisons(study)
+    if study.probing:
+        return rows
+    # CoOp is not calibrated post hoc, so a rival that is would win for the wrong reason.
+    calibrated = study["summary"][study["summary"]["calibrator"] != ""]["candidate"]
+    return rows[(rows["method_b"] == "coop") & ~rows["a"].isin(calibrated)]
+
+
+def _headline(comparisons: list[pd.DataFrame], alpha: float) -> str:
+    comparisons = [rows for rows in comparisons if not rows.empty]
+    if not comparisons:
+        return "no method was compared with the usual baseline, so none is called better."
+    baseline, total = BASELINES[comparisons[0]["method_b"].iloc[0]], len(comparisons)
+
+    def claim(metric: str, better: str) -> str:
+        wins = [
+            rows[(rows["metric"] == metric) & (rows["winner"] == rows["a"])] for rows in comparisons
+        ]
+        won = sum(not rows.empty for rows in wins)
+        firm = sum((rows["p_bootstrap_holm"] < alpha).any() for rows in wins)
+        if not won:
+            return f"no method is {better}" + (f" in any of {total} studies" if total > 1 else "")
+        if total > 1:
+            caveat = f" ({firm} after correcting for multiple tests)" if firm < won else ""
+            return f"some method is {better} in {won} of {total} studies{caveat}"
+        methods = list(_best_first(metric, wins[0])["method_a"].unique())
+        caveat = "" if firm else ", but not after correcting for multiple tests"
+        return f"{_listed(methods)} {_is(methods)} {better}{caveat}"
+
+    calibration = claim("ece", f"clearly better calibrated than {baseline}")
+    return f"{calibration}; {claim('accuracy', 'clearly more accurate')}."
+
+
+def verdict(study: Study, alpha: float) -> list[str]:
+    """What one study shows: a paragraph for each baseline and set of classes."""
+    comparisons = _comparisons(study)
+    if comparisons.empty:
+        return [_without_comparison(study)]
+    paragraphs = []
+    for (classes, baseline), rows in comparisons.groupby(["classes", "b"], sort=False):
+        where = f"On {classes} classes, against" if classes in ("base", "new") else "Against"
+        by_metric = {metric: rows[rows["metric"] == metric] for metric in METRICS}
+        by_metric = {metric: part for metric, part in by_metric.items() if not part.empty}
+        scores = ", ".join(
+            f"{METRICS[metric][0]} {percent(part['mean_b'].iloc[0])}%"
+            for metric, part in by_metric.items()
+        )
+        outcomes = [_outcome(metric, part, alpha) for metric, part in by_metric.items()]
+        floor = _at_noise_floor(study, str(classes), str(baseline))
+        paragraphs.append(f"{where} {baseline} ({scores}): {' '.join(outcomes)}{floor}")
+    return paragraphs
+
+
+def _comparisons(study: Study) -> pd.DataFrame:
+    """Test-set comparisons with the baseline, for prompts at the largest number of shots."""
+    rows = study.on_test("significance")
+    rows = rows[rows["comparison"] == "vs_baseline"]
+    return rows if study.probing else rows[rows["shots"] == rows["shots"].max()]
+
+
+def _outcome(metric: str, rows: pd.DataFrame, alpha: float) -> str:
+    name, better, worse = METRICS[metric]
+    rows = _best_first(metric, rows)
+    wins, losses = rows[rows["winner"] == rows["a"]], rows[rows["winner"] == rows["b"]]
+    if wins.empty and losses.empty:
+        return f"No difference in {name} is beyond noise."
+    clauses = []
+    for side, adjective in ((wins, better), (losses, worse)):
+        names = [f"{row.a} ({percent(row.mean_a)}%)" for row in side.itertuples()]
+        if names:
+            clauses.append(f"{_listed(names)} {_is(names)} {adjective}")
+    if undecided := len(rows) - len(wins) - len(losses):
+        clauses.append(f"{undecided} {'is' if undecided == 1 else 'are'} within noise")
+    sentence = "; ".join(clauses) + "."
+    if doubtful := list(wins[wins["p_bootstrap_holm"] >= alpha]["a"]):
+        sentence += (
+            f" Holm's correction for multiple tests removes the lead of {_listed(doubtful)}."
+        )
+    return sentence
+
+
+def _best_first(metric: str, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.sort_values("mean_a", ascending=metric == "ece", kind="stable")
+
+
+def _at_noise_floor(study: Study, classes: str, candidate: str) -> str:
+    rows = study.on_test("summary")
+    rows = rows[(rows["classes"] == classes) & (rows["candidate"] == candidate)]
+    if not (rows["ece"] <= rows["ece_floor_high"]).any():
+        return ""
+    row = rows.iloc[0]
+    return (
+        f" This baseline is already at the noise floor: on {row['examples']:,.0f} examples a "
+        f"perfectly calibrated model scores up to {percent(row['ece_floor_high'])}%."
+    )
+
+
+def _without_comparison(study: Study) -> str:
+    rows = study.finalists()
+    if rows.empty:
+        return "No run gave a usable model; see the warnings."
+    row = rows.loc[rows["val_ece"].astype(float).fillna(float("inf")).idxmin()]
+    return (
+        f"No baseline comparison was possible. {row['candidate']} has a test accuracy of "
+        f"{percent(row['accuracy'])}% and an ECE of {percent(row['ece'])}% "
+        f"(noise floor {percent(row['ece_floor'])}%)."
+    )
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    if len(names) > MOST_NAMES + 1:
+        names[MOST_NAMES:] = [f"{len(names) - MOST_NAMES} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def _is(names: list[str]) -> str:
+    return "is" if len(names) == 1 else "are"
