@@ -1,15 +1,20 @@
 # Recipes that every experiment starts from. This file runs nothing; README.md explains each key.
 name: experiment
+note: ""
+paper: []
+parts: {}
 data_dir: data
 skip: []
 objectives: []
 export: true
+archive_logits: false
 
 device: auto
 precision: float32
 memory_mb: 2000
 
-datasets: {} # added to datasets.yaml
+datasets: # and the catalogue in datasets.yaml
+  digits: {embedded: digits, title: Handwritten digits (scikit-learn)}
 
 backbones:
   resnet18: {library: timm, model: resnet18.a1_in1k, family: transfer_cnn}
@@ -104,6 +109,7 @@ prompting:
   loss: cross_entropy
   epochs: auto
   views: 10
+  validation_shots: auto
   batch_size: 32
   learning_rate: 0.002
   select_on: auto

@@ -1,0 +1,10 @@
+channels: [conda-forge]
+dependencies:
+  - python=3.12
+  - jinja2=3.1.6
+  - matplotlib-base=3.11.2
+  - numpy=2.5.5
+  - pandas=3.0.6
+  - pyarrow=25.0.0
+  - scikit-learn=1.9.1
+  - scipy=1.18.1

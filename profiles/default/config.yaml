@@ -1,0 +1,4 @@
+# Always applied, on top of any --profile, so it holds only what every run needs.
+rerun-triggers: [mtime] # settings and code are in the paths of cached files
+rerun-incomplete: true
+keep-going: true

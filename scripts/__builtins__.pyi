@@ -1,0 +1,3 @@
+from typing import Any
+
+snakemake: Any  # Snakemake puts it in every script

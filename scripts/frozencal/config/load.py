@@ -1,0 +1,84 @@
+"""Lay a user's configuration over the defaults and validate it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from frozencal.config.locations import CONFIGS
+from frozencal.config.messages import refuse, schema_problems
+from frozencal.config.methods import CALIBRATOR_SUFFIXES
+from frozencal.config.references import PRECOMPUTED, find_problems
+from frozencal.config.schema import SOURCE_KINDS, Config, Dataset
+from frozencal.storage.files import PathLike, Record
+
+# An entry with one of these keys defines a thing anew, where others adjust a built-in one.
+_DEFINING_KEYS = {*SOURCE_KINDS, "library"}
+
+
+def load_config(given: Mapping[str, Any], files: Sequence[PathLike] = ()) -> Config:
+    """Resolve `given`, the merged content of the user's `files` and `--config` options."""
+    given = dict(given)
+    if "images" in given:
+        given = _own_images(given)
+    elif not files and not _names_an_experiment(given):
+        given = overlay(preset("config"), given)
+    try:
+        config = Config.model_validate(overlay(defaults(), given))
+    except ValidationError as error:
+        refuse(schema_problems(error), files)
+        raise
+    for section in (config.probing, config.prompting):
+        section.methods = sorted({_trained_as(method) for method in section.methods})
+    refuse(find_problems(config), files)
+    return config
+
+
+@cache
+def preset(name: str) -> Record:
+    content: Record = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    return content
+
+
+def defaults() -> Record:
+    return overlay({"datasets": preset("datasets")}, preset("defaults"))
+
+
+def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> Record:
+    """Merge mappings and replace all else. A key left empty keeps its default."""
+    merged = dict(base)
+    for key, value in given.items():
+        below = base.get(key)
+        if isinstance(below, dict) and isinstance(value, dict) and not _DEFINING_KEYS & set(value):
+            merged[key] = overlay(below, value)
+        elif value is not None or key not in base:
+            merged[key] = value
+    return merged
+
+
+def _names_an_experiment(given: Record) -> bool:
+    sections = [given.get("probing"), given.get("prompting")]
+    return "archive" in given or any(isinstance(s, dict) and "settings" in s for s in sections)
+
+
+def _trained_as(method: str) -> str:
+    """`ce_ts` and its like have no cell of their own, but users may well list them."""
+    return method.rpartition("_")[0] if method.endswith(CALIBRATOR_SUFFIXES) else method
+
+
+def _own_images(given: Record) -> Record:
+    """Expand `images: PATH` into an experiment. Dataset keys beside it apply to those images."""
+    path = Path(str(given.pop("images"))).expanduser()
+    name = re.sub(r"[^\w.-]+", "_", path.resolve().stem).strip("._-") or "images"
+    kind = "features" if path.suffix.lower() == ".npz" else "table" if path.is_file() else "folder"
+    options = {key: given.pop(key) for key in list(given) if key in Dataset.model_fields}
+    recipe = dict(preset("own_images"))
+    recipe["probing"] = dict(recipe["probing"])
+    settings = [f"images/{PRECOMPUTED}"] if kind == "features" else recipe["probing"]["settings"]
+    recipe["probing"]["settings"] = [name + s.removeprefix("images") for s in settings]
+    recipe |= {"name": name, "datasets": {name: {kind: str(path), **options}}}
+    return overlay(recipe, given)

@@ -1,0 +1,135 @@
+"""Jobs that turn each dataset into a manifest."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from frozencal.config.schema import Config
+from frozencal.data.sources import file_sets, lacking, locate
+from frozencal.data.survey import survey
+from frozencal.plan.costs import MB
+from frozencal.plan.jobs import Cost, Job, Jobs, UserFile
+from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.storage.files import Record
+from frozencal.storage.fingerprints import Fingerprints
+from frozencal.storage.keys import digest
+
+# Catalogue fields that describe a dataset and cannot change its manifest.
+_DESCRIPTIVE = {"title", "manual", "files", "sizes", "classes", "path"}
+
+
+class UnavailableError(Exception):
+    """A dataset that this run must do without. The message says what the user can do."""
+
+
+@dataclass(frozen=True)
+class PlannedDataset:
+    name: str
+    manifest: Job
+    sizes: dict[str, int]  # rough
+    classes: int
+    domains: list[str]
+    train_domains: list[str] | None
+    has_own_validation: bool
+    width: int = 0  # of precomputed features
+    has_middle: bool = True
+
+    @property
+    def rows(self) -> int:
+        return sum(self.sizes.values())
+
+
+def plan_dataset(name: str, config: Config, jobs: Jobs, prints: Fingerprints) -> PlannedDataset:
+    if name in config.skip:
+        raise UnavailableError(f"{name} is listed under skip.")
+    source = config.datasets[name].model_dump(exclude_none=True) | {"folds": config.probing.folds}
+    if "layout" in source:
+        dataset = _catalogued(name, source, config.data_dir, jobs, prints)
+    else:
+        dataset = _users_own(name, source, jobs, prints)
+    for domain in dataset.train_domains or []:
+        if domain not in dataset.domains:
+            raise InputError(
+                f'datasets.{name}.train_domains: unknown domain "{domain}"'
+                f"{did_you_mean(domain, dataset.domains)}. "
+                f"The dataset has: {', '.join(dataset.domains) or 'none'}."
+            )
+    return dataset
+
+
+def _users_own(name: str, source: Record, jobs: Jobs, prints: Fingerprints) -> PlannedDataset:
+    found = survey(source)
+    owner = source.get("folder") or source.get("table") or source.get("features") or name
+    content = digest(prints.of_files(owner, found.files))
+    manifest = jobs.add(
+        "build_manifest",
+        name,
+        {"source": source},
+        depends_on=content,
+        cost=_checking(found.rows),
+    )
+    shares = {"train": 0.7, "val": 0.1, "test": 0.2}
+    sizes = {split: round(found.rows * share) for split, share in shares.items()}
+    return PlannedDataset(
+        name,
+        manifest,
+        sizes,
+        found.classes,
+        found.domains,
+        source.get("train_domains"),
+        has_own_validation=found.has_val or "embedded" in source,
+        width=found.width,
+        has_middle=found.has_middle,
+    )
+
+
+def _catalogued(
+    name: str, entry: Record, data_dir: str, jobs: Jobs, prints: Fingerprints
+) -> PlannedDataset:
+    location = locate(name, entry, data_dir, entry.get("path"))
+    root: Job | UserFile
+    if location.kind == "missing":
+        raise UnavailableError(location.instructions)
+    if location.kind == "copy":
+        content = prints.of_tree(location.path, quick_if_large=True)
+        root = UserFile(str(location.path), f"{location.path}:{content}")
+    else:
+        root = _download(name, entry, location.path, jobs)
+    whole = entry.get("sizes", {})
+    share = min(1, entry.get("limit", float("inf")) / max(1, sum(whole.values())))
+    manifest = jobs.add(
+        "build_manifest",
+        name,
+        {"root": root},
+        unkeyed={"source": entry},
+        depends_on={key: value for key, value in entry.items() if key not in _DESCRIPTIVE},
+        cost=_checking(sum(whole.values())),
+    )
+    sizes = {split: round(whole.get(split, 0) * share) for split in ("train", "val", "test")}
+    domains, classes = entry.get("domains", []), entry.get("classes", 10)
+    return PlannedDataset(name, manifest, sizes, classes, domains, entry.get("train_domains"), True)
+
+
+def _download(name: str, entry: Record, archives: Path, jobs: Jobs) -> Job:
+    def megabytes(files: list[Record]) -> float:
+        return float(sum(file.get("bytes") or 0 for file in files) / MB)
+
+    to_fetch = megabytes(lacking(entry["files"], archives))
+    return jobs.add(
+        "download_dataset",
+        name,
+        {"name": name},
+        unkeyed={"entry": entry, "archives_dir": str(archives)},
+        depends_on=[
+            [file["name"], file.get("checksum")] for files in file_sets(entry) for file in files
+        ],
+        cost=Cost(
+            seconds=10 + megabytes(entry["files"]) / 100,
+            disk_mb=to_fetch + megabytes(entry["files"]),
+            download_mb=to_fetch,
+        ),
+    )
+
+
+def _checking(rows: int) -> Cost:
+    threads = 1 if rows < 5000 else 4
+    return Cost(seconds=5 + rows / 500, memory_mb=1500 + rows / 200, threads=threads)

@@ -1,0 +1,51 @@
+"""How a study differs from its paper's recipe. Only a study with no deviation reproduces it."""
+
+from functools import cache
+
+from frozencal.config.load import defaults, overlay, preset
+from frozencal.config.schema import Config
+from frozencal.plan.features import Setting
+
+_PRESETS = {"probing": "probing_paper", "prompting": "calshift_paper"}
+# These pick which of the paper's rows run, and leave each row as it is.
+_ROW_CHOICES = {
+    "probing": {"settings", "methods", "grids", "folds"},
+    "prompting": {"settings", "protocols", "methods", "grids", "shots", "classes"},
+}
+
+
+@cache
+def _paper(track: str) -> Config:
+    return Config.model_validate(overlay(defaults(), preset(_PRESETS[track])))
+
+
+def deviations(config: Config, setting: Setting, track: str) -> list[str]:
+    paper = _paper(track)
+    ours, theirs = getattr(config, track).model_dump(), getattr(paper, track).model_dump()
+    changed = [key for key in ours if key not in _ROW_CHOICES[track] and ours[key] != theirs[key]]
+    if track == "probing":
+        if not set(theirs["methods"]) <= set(ours["methods"]):
+            changed.append("methods")
+        if any(ours["grids"].get(name) != theirs["grids"].get(name) for name in theirs["methods"]):
+            changed.append("grids")
+    changed = [f"{track}.{key}" for key in changed]
+    changed += [
+        f"analysis.{key}"
+        for key in ("bins", "alpha")
+        if getattr(config.analysis, key) != getattr(paper.analysis, key)
+    ]
+    found = [f"not the paper's {', '.join(changed)}"] if changed else []
+
+    name = setting.dataset.name
+    whereabouts = {"path", "files", "manual"}
+    published = (
+        paper.datasets[name].model_dump(exclude=whereabouts) if name in paper.datasets else 0
+    )
+    if config.datasets[name].model_dump(exclude=whereabouts) != published:
+        found.append(f"{name} is not a catalogue dataset as published")
+    ours_backbone = setting.backbone
+    if ours_backbone and ours_backbone.train:  # the papers' own CNNs are unpublished anyway
+        ours_backbone = ours_backbone.model_copy(update={"checkpoint": None})
+    if ours_backbone is None or ours_backbone != paper.backbones.get(setting.backbone_name):
+        found.append(f"{setting.backbone_name} is not a built-in backbone as published")
+    return found

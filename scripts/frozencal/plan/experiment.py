@@ -1,0 +1,122 @@
+"""An experiment: every study that a configuration asks for."""
+
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from frozencal.config.methods import find_objectives
+from frozencal.config.protocols import resolve_protocols
+from frozencal.config.schema import Config
+from frozencal.plan.datasets import UnavailableError
+from frozencal.plan.features import FeaturePlanner
+from frozencal.plan.jobs import Job, Jobs, UserFile
+from frozencal.plan.probing import plan_probing
+from frozencal.plan.prompting import plan_prompting
+from frozencal.plan.studies import Study
+from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.storage.files import Record
+from frozencal.storage.fingerprints import Fingerprints
+
+
+@dataclass(frozen=True)
+class Experiment:
+    config: Config
+    jobs: Jobs
+    studies: list[Study]
+    not_run: list[Record] = field(default_factory=list)
+    to_label: UserFile | None = None
+    recorded: Job | None = None  # the experiment.json of an archive
+
+    def part(self, part: str) -> "Experiment":
+        """The studies of one table or setting, as an experiment of their own."""
+        patterns = self.config.parts.get(part, [part, f"{part}/*"])
+
+        def belongs(name: str) -> bool:
+            return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+        return replace(
+            self,
+            config=self.config.model_copy(update={"name": part_name(self.config, part)}),
+            studies=[study for study in self.studies if belongs(study.description["id"])],
+            not_run=[e for e in self.not_run if belongs(e["id"]) or belongs(f"{e['id']}/")],
+            to_label=None,
+        )
+
+
+def parts_of(config: Config) -> list[str]:
+    prompted = [s for protocol in resolve_protocols(config.prompting) for s in protocol.settings]
+    return sorted({*config.parts, *config.probing.settings, *prompted})
+
+
+def part_name(config: Config, part: str) -> str:
+    return f"{config.name}.{part.replace('/', '-')}"
+
+
+def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
+    planner = FeaturePlanner(config, Jobs(), prints)
+    objectives = find_objectives(config.objectives)
+    wanted = [(label, None) for label in config.probing.settings] + [
+        (label, protocol)
+        for protocol in resolve_protocols(config.prompting)
+        for label in protocol.settings
+    ]
+    studies, not_run = [], []
+    for label, protocol in wanted:
+        dataset, backbone = label.split("/")
+        entry = {
+            "id": f"{label}/{protocol.name}" if protocol else label,
+            "track": "prompting" if protocol else "probing",
+            "backbone": backbone,
+            "protocol": protocol.name if protocol else "",
+        }
+        try:
+            setting = planner.setting(label)
+        except UnavailableError as error:
+            not_run.append(entry | {"dataset": dataset, "reason": str(error)})
+            continue
+        if protocol:
+            studies += plan_prompting(planner, setting, protocol, objectives)
+        else:
+            studies.append(plan_probing(planner, setting, objectives))
+        told = {earlier["dataset"] for earlier in not_run}
+        not_run += [
+            entry | {"dataset": target, "reason": planner.unavailable[target]}
+            for target in config.shift.test_on.get(dataset, [])
+            if target in planner.unavailable and target not in told
+        ]
+
+    to_label = None
+    if config.predict:
+        _check_model_to_predict_with(config, studies)
+        to_label = UserFile(config.predict.folder, prints.of_tree(config.predict.folder))
+    return Experiment(config, planner.jobs, studies, not_run, to_label)
+
+
+def model_name(description: Record) -> str | None:
+    """The folder under models/ that a study competes for, if its heads cover the whole dataset."""
+    if description["track"] == "probing":
+        return str(description["dataset"])
+    is_whole = description["protocol"] == "few_shot" and description["trained_on"] == "all"
+    return f"{description['dataset']}.prompt" if is_whole else None
+
+
+def model_names(studies: list[Study]) -> list[str]:
+    """Probes first."""
+    return list(dict.fromkeys(filter(None, (model_name(s.description) for s in studies))))
+
+
+def _check_model_to_predict_with(config: Config, studies: list[Study]) -> None:
+    assert config.predict
+    names = model_names([study for study in studies if study.export["weights"]])
+    if not names:
+        raise InputError(
+            "predict: no model of this experiment can read images. It takes a probing or "
+            "few_shot setting with a backbone; add one, or remove predict."
+        )
+    chosen = config.predict.model
+    if chosen is None and len({name.removesuffix(".prompt") for name in names}) == 1:
+        config.predict.model = names[0]
+    elif chosen not in names:
+        raise InputError(
+            f"predict.model: say which model labels the images{did_you_mean(chosen or '', names)}. "
+            f"Choose from: {', '.join(names)}."
+        )

@@ -1,0 +1,166 @@
+"""Jobs, and the keys that name their outputs."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from frozencal.config.locations import SCRIPTS
+from frozencal.storage.files import Record
+from frozencal.storage.keys import code_key, digest
+
+RESULTS = "results"
+CACHE = f"{RESULTS}/cache"
+LOGS = f"{CACHE}/logs"
+KEY_LENGTH = 12
+
+# Where each cached rule writes: its folder in the cache, and its files' suffix.
+CACHED_RULES = {
+    "download_dataset": ("datasets", ""),
+    "build_manifest": ("manifests", ".parquet"),
+    "take_training_rows": ("training_rows", ".parquet"),
+    "train_cnn": ("checkpoints", ".safetensors"),
+    "train_miniature": ("miniatures", ""),
+    "store_weights": ("weights", ".safetensors"),
+    "extract_features": ("features", ".safetensors"),
+    "import_features": ("imported_features", ".safetensors"),
+    "probe_cell": ("cells", ".parquet"),
+    "select_probes": ("selections", ".json"),
+    "fit_probes": ("probes", ".safetensors"),
+    "prompt_cell": ("prompts", ".safetensors"),
+    "predict_study": ("predictions", ".safetensors"),
+    "score_study": ("scores", ".safetensors"),
+    "compare_study": ("significance", ".parquet"),
+    "unpack_archive": ("unpacked", ".bin"),
+}
+# Rules whose outputs have fixed names under results/<name>/.
+PUBLISHING_RULES = {
+    "describe_experiment": "experiment.json",
+    "write_tables": "tables",
+    "draw_figures": "figures",
+    "write_report": "report.html",
+    "export_models": "models",
+    "label_images": "predictions.csv",
+    "pack_archive": "artifact.zip",
+}
+
+
+def output_of(rule: str) -> str:
+    """A rule's output, with the wildcard `job` or `name`."""
+    if rule in PUBLISHING_RULES:
+        return f"{RESULTS}/{{name}}/{PUBLISHING_RULES[rule]}"
+    folder, suffix = CACHED_RULES[rule]
+    return f"{CACHE}/{folder}/{{job}}{suffix}"
+
+
+def log_of(rule: str) -> str:
+    if rule in PUBLISHING_RULES:
+        return f"{RESULTS}/{{name}}/logs/{rule}.log"
+    return f"{LOGS}/{CACHED_RULES[rule][0]}/{{job}}.log"
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Rough needs of a job, for the scheduler and for `snakemake plan`. They enter no key."""
+
+    flops: float = 0
+    seconds: float = 5  # besides the arithmetic
+    memory_mb: float = 1000
+    disk_mb: float = 0
+    download_mb: float = 0
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class UserFile:
+    """An argument that enters the key by its content, and reaches the job as its path."""
+
+    path: str
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Job:
+    rule: str
+    name: str  # the value of the rule's wildcard
+    key: str
+    inputs: list[str]
+    arguments: Record
+    cost: Cost = field(default_factory=Cost)
+
+    @property
+    def label(self) -> str:
+        return self.name.removesuffix(f"-{self.key}")
+
+    @property
+    def output(self) -> str:
+        return output_of(self.rule).format(job=self.name, name=self.name)
+
+    @property
+    def log(self) -> str:
+        return log_of(self.rule).format(job=self.name, name=self.name)
+
+
+class Jobs:
+    """Every job of a plan. Asking twice for the same work gives the same job."""
+
+    def __init__(self) -> None:
+        self.by_output: dict[str, Job] = {}
+        self._by_key: dict[str, Job] = {}
+
+    def add(
+        self,
+        rule: str,
+        label: str,
+        arguments: Record,
+        *,
+        unkeyed: Record | None = None,
+        depends_on: Any = None,
+        cost: Cost | None = None,
+    ) -> Job:
+        """Plan a job. Other jobs, anywhere in its arguments, become its inputs.
+
+        The key covers the rule's code, `arguments` and `depends_on`; the script is called with
+        `arguments` and `unkeyed`.
+        """
+        code = code_key(SCRIPTS / f"{rule}.py")
+        key = digest([code, label, _resolve([arguments, depends_on], "key", [])])[:KEY_LENGTH]
+        if key not in self._by_key:
+            inputs: list[str] = []
+            plain = _resolve(arguments | (unkeyed or {}), "path", inputs)
+            _resolve(depends_on, "path", inputs)
+            name = label if rule in PUBLISHING_RULES else f"{_as_path(label)}-{key}"
+            job = Job(rule, name, key, list(dict.fromkeys(inputs)), plain, cost or Cost())
+            self._by_key[key] = self.by_output[job.output] = job
+        return self._by_key[key]
+
+    def upstream_of(self, jobs: list[Job]) -> list[Job]:
+        """These jobs and all that they rest on."""
+        found = {job.output: job for job in jobs}
+        pending = list(jobs)
+        while pending:
+            for path in pending.pop().inputs:
+                if path not in found:
+                    found[path] = self.by_output[path]
+                    pending.append(found[path])
+        stages = [*CACHED_RULES, *PUBLISHING_RULES]
+        return sorted(found.values(), key=lambda job: (stages.index(job.rule), job.name))
+
+
+def _resolve(value: Any, to: str, inputs: list[str]) -> Any:
+    """Replace jobs and users' files by their keys or their paths, and collect the jobs' outputs."""
+    if isinstance(value, Job):
+        inputs.append(value.output)
+        return value.key if to == "key" else value.output
+    if isinstance(value, UserFile):
+        return value.fingerprint if to == "key" else value.path
+    if isinstance(value, dict):
+        return {name: _resolve(item, to, inputs) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_resolve(item, to, inputs) for item in value]
+    return value
+
+
+def _as_path(label: str) -> str:
+    """Make users' text, such as a domain's name, safe in a path. The key keeps labels apart."""
+    parts = (re.sub(r"[^\w.-]", "_", part).strip(".") or "_" for part in label.split("/"))
+    return "/".join(parts)

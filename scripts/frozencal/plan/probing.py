@@ -1,0 +1,114 @@
+"""The probing track: cells, selection and fit for one setting."""
+
+import math
+from itertools import product
+
+from frozencal.config.load import preset
+from frozencal.config.methods import Objective
+from frozencal.config.schema import Config
+from frozencal.plan import costs
+from frozencal.plan.deviations import deviations
+from frozencal.plan.features import FeaturePlanner, Setting
+from frozencal.plan.jobs import Job
+from frozencal.plan.studies import Study, describe, plan_study, scored_sets
+from frozencal.storage.errors import InputError
+from frozencal.storage.files import Record
+
+# Under this many images a 10% validation split has fewer than 500 and is mostly noise.
+FOLDS_BELOW_ROWS = 5000
+
+
+def plan_probing(
+    planner: FeaturePlanner, setting: Setting, objectives: dict[str, Objective]
+) -> Study:
+    config, probing, dataset = planner.config, planner.config.probing, setting.dataset
+    folds = assign_folds(probing.seeds, probing.folds) if _uses_folds(config, setting) else {}
+    if folds:
+        train = val = planner.features(setting, "pool", {"splits": ["train", "val"]})
+    else:
+        train, val = (planner.features(setting, s, {"splits": [s]}) for s in ("train", "val"))
+    shared = {"train": train, "val": val, "recipe": _recipe(config)}
+    machine = {"device": config.device, "memory_mb": config.memory_mb}
+
+    def cost(variant: str, heads: int) -> costs.Cost:
+        shape = (dataset.sizes["train"], setting.width(variant), dataset.classes)
+        return costs.sweep(*shape, heads * probing.epochs, heads, config.memory_mb)
+
+    cells: list[Job] = []
+    for variant, method in product(_variants(config, setting), probing.methods):
+        objective = objectives[method]
+        grid = {"lr": probing.learning_rates}
+        grid |= {parameter: probing.grids[method][parameter] for parameter in objective.parameters}
+        cell = {"variant": variant, "method": method, "grid": grid}
+        cells += [
+            planner.jobs.add(
+                "probe_cell",
+                f"{setting.label}/{variant}/{method}/seed{seed}",
+                {**shared, **cell, "seed": seed, "fold": folds.get(seed)},
+                unkeyed={**machine, "objective_file": objective.user_file},
+                depends_on=objective.key,
+                cost=cost(variant, math.prod(map(len, grid.values()))),
+            )
+            for seed in probing.seeds
+        ]
+
+    selection = planner.jobs.add(
+        "select_probes", setting.label, {"cells": cells, "guard": probing.guard}
+    )
+    user_files = {m: objectives[m].user_file for m in probing.methods if objectives[m].user_file}
+    heads = planner.jobs.add(
+        "fit_probes",
+        setting.label,
+        {**shared, "selection": selection, "folds": {str(s): f for s, f in folds.items()} or None},
+        unkeyed={**machine, "objective_files": user_files},
+        cost=cost("2L", 4 * len(cells)),  # heads trained apart cost more than in a stack
+    )
+
+    sets: list[Record] = [
+        {"eval_set": "val", "features": val, "fold": fold, "runs": {"seed": seed}}
+        for seed, fold in folds.items()
+    ] or [{"eval_set": "val", "features": val}]
+    sets += [{"eval_set": n, "features": job} for n, job in scored_sets(planner, setting).items()]
+    differences = deviations(config, setting, "probing")
+    description = describe(setting, "probing", differences, folds=bool(folds))
+    return plan_study(planner, setting, description, probing, [heads], sets, len(cells), selection)
+
+
+def assign_folds(seeds: list[int], folds: int) -> dict[int, int]:
+    """Give each seed another fold, where possible one that adding a seed will not take from it."""
+    usual = preset("defaults")["probing"]["seeds"]
+    assigned: dict[int, int] = {}
+    for seed in sorted(seeds, key=lambda seed: (seed not in usual, seed)):
+        wanted = usual.index(seed) if seed in usual else seed
+        in_turn = [(wanted + step) % folds for step in range(folds)]
+        assigned[seed] = min(in_turn, key=list(assigned.values()).count)
+    return dict(sorted(assigned.items()))
+
+
+def _uses_folds(config: Config, setting: Setting) -> bool:
+    saw_training_rows = setting.family == "same_domain_cnn"
+    if config.probing.validation == "folds" and saw_training_rows:
+        raise InputError(
+            f"probing.validation: {setting.backbone_name} was trained on the rows that folds "
+            'would hold out. Use "split".'
+        )
+    if config.probing.validation != "auto":
+        return config.probing.validation == "folds"
+    dataset = setting.dataset
+    return not (dataset.has_own_validation or saw_training_rows or dataset.rows >= FOLDS_BELOW_ROWS)
+
+
+def _variants(config: Config, setting: Setting) -> list[str]:
+    variants = [v for v in config.probing.variants if v == "1L" or setting.dataset.has_middle]
+    if not variants:
+        raise InputError(
+            f"probing.variants: {setting.dataset.name} has no middle features (train_mid), which "
+            "2L needs. Add them, or use 1L."
+        )
+    return variants
+
+
+def _recipe(config: Config) -> Record:
+    fields = {"epochs", "batch_size", "patience", "weight_decay", "select_on"}
+    fields |= {"detach_weights", "cmp_form", "fisher_scale"}
+    return config.probing.model_dump(include=fields) | {"precision": config.precision}

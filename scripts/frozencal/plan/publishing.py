@@ -1,0 +1,92 @@
+"""Jobs that write what people read, under results/<name>/."""
+
+from frozencal.plan.experiment import Experiment, model_name, parts_of
+from frozencal.plan.jobs import Cost, Job
+from frozencal.plan.studies import analysis_settings
+from frozencal.storage.files import Record
+
+
+def publish(experiment: Experiment) -> list[Job]:
+    """Plan the files that people read. The last job packs the archive, and runs only on request."""
+    config, jobs, studies = experiment.config, experiment.jobs, experiment.studies
+    name = config.name
+    outline = {
+        "name": name,
+        "note": config.note,
+        "paper": config.paper,
+        "config": _as_used(experiment),
+        "not_run": experiment.not_run,
+        "settings": analysis_settings(config, config.probing),
+        "studies": [s.description | {"settings": s.settings, "files": s.files} for s in studies],
+    }
+    upstream = jobs.upstream_of([job for study in studies for job in study.files.values()])
+
+    def made_by(rule: str) -> dict[str, Job]:
+        return {job.name: job for job in upstream if job.rule == rule}
+
+    described = jobs.add(
+        "describe_experiment",
+        name,
+        {
+            "outline": outline,
+            "manifests": made_by("build_manifest"),
+            "weights": made_by("store_weights"),
+            "recorded": experiment.recorded,
+        },
+        cost=Cost(memory_mb=3000),
+    )
+    cost = Cost(seconds=5 + 5 * len(studies), memory_mb=2000 + 50 * len(studies))
+    read = {"experiment": described}
+    files = [study.files for study in studies]
+    tables = jobs.add("write_tables", name, read, depends_on=files, cost=cost)
+    figures = jobs.add("draw_figures", name, read | {"tables": tables}, cost=cost)
+    report = jobs.add(
+        "write_report", name, read | {"tables": tables, "figures": figures}, cost=cost
+    )
+    published = [described, tables, figures, report]
+
+    exports = {
+        study.description["id"]: study.export | {"folder": folder}
+        for study in studies
+        if study.export and (folder := model_name(study.description))
+    }
+    if exports and (config.export or experiment.to_label):
+        models = jobs.add("export_models", name, {"tables": tables, "studies": exports})
+        published.append(models)
+        if config.predict and experiment.to_label:
+            labelling = {
+                "models": models,
+                "name": config.predict.model,
+                "folder": experiment.to_label,
+            }
+            published.append(
+                jobs.add(
+                    "label_images",
+                    name,
+                    labelling,
+                    unkeyed={"device": config.device},
+                    cost=Cost(seconds=600, memory_mb=4000, threads=8),
+                )
+            )
+
+    logits = [study.predictions for study in studies if config.archive_logits and study.predictions]
+    archive = jobs.add("pack_archive", name, read | {"logits": logits}, depends_on=files, cost=cost)
+    return [*published, archive]
+
+
+def _as_used(experiment: Experiment) -> Record:
+    """The resolved configuration, without the catalogue entries that nothing uses."""
+    config = experiment.config
+    settings = [part.split("/") for part in parts_of(config) if "/" in part]
+    datasets, backbones = {pair[0] for pair in settings}, {pair[1] for pair in settings}
+    datasets |= {target for name in datasets for target in config.shift.test_on.get(name, [])}
+    for name in backbones & config.backbones.keys():
+        if miniature := config.backbones[name].miniature:
+            datasets.add(miniature.captions)
+            backbones.add(miniature.image_tower)
+    used = config.model_dump(exclude_none=True)
+    used["datasets"] = {name: used["datasets"][name] for name in sorted(datasets)}
+    used["backbones"] = {
+        n: used["backbones"][n] for n in sorted(backbones & config.backbones.keys())
+    }
+    return used

@@ -1,0 +1,84 @@
+"""results/<name>/plan.json, on which every file with a fixed name depends."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from frozencal.plan.jobs import PUBLISHING_RULES, RESULTS, Cost, Job
+from frozencal.storage.errors import DamagedFileError
+from frozencal.storage.files import PathLike, Record, read_json, seal, write_json, write_text
+from frozencal.storage.fingerprints import Fingerprints
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    config: Record
+    not_run: list[Record]
+    jobs: list[Job]
+
+    @property
+    def folder(self) -> Path:
+        return Path(RESULTS, self.name)
+
+    def save(self) -> None:
+        """Write the plan if it changed, and only then, for its date is what reruns the tables."""
+        jobs = [vars(job) | {"cost": vars(job.cost)} for job in self.jobs]
+        text = seal("plan", vars(self) | {"jobs": jobs}) + "\n"
+        path = plan_file(self.name)
+        if not path.exists() or path.read_bytes() != text.encode():
+            self._checksums.unlink(missing_ok=True)
+            write_text(path, text)
+
+    def record_outputs(self, prints: Fingerprints) -> None:
+        """Note what a finished run left, and remove what an earlier plan made and this does not."""
+        self.save()  # in case a dry run of another configuration replaced it meanwhile
+        self._remove_unplanned()
+        entries = [self.folder / entry for entry in PUBLISHING_RULES.values()]
+        files = [f for e in entries for f in (e, *e.rglob("[!.]*")) if f.is_file()]
+        found = prints.of_files(self.folder, files)
+        checksums = {Path(f).relative_to(self.folder).as_posix(): found[f] for f in sorted(found)}
+        write_json(self._checksums, "checksums", {"files": checksums})
+
+    def reset_if_damaged(self, prints: Fingerprints) -> list[str]:
+        """Have the published files remade if any is not as written, and say which are not."""
+        recorded: dict[str, str] = {}
+        with suppress(FileNotFoundError, DamagedFileError):
+            files = read_json(self._checksums, "checksums")["files"]
+            recorded = {str(self.folder / name): checksum for name, checksum in files.items()}
+        found = prints.of_files(self.folder, recorded)
+        archive = str(self.folder / PUBLISHING_RULES["pack_archive"])
+        moved_away = {archive} if not Path(archive).exists() else set()
+        damaged = [f for f in recorded if found[f] != recorded[f] and f not in moved_away]
+        if damaged:
+            (self.folder / PUBLISHING_RULES["describe_experiment"]).unlink(missing_ok=True)
+            self._checksums.unlink()
+        return damaged
+
+    @property
+    def _checksums(self) -> Path:
+        return self.folder / "checksums.json"
+
+    def _remove_unplanned(self) -> None:
+        """Set aside, not delete: a model or labels may be what the user still relies on."""
+        planned = {job.rule for job in self.jobs}
+        newest = (self.folder / PUBLISHING_RULES["describe_experiment"]).stat().st_mtime
+        for rule, entry in PUBLISHING_RULES.items():
+            path = self.folder / entry
+            if not path.exists():
+                continue
+            is_old_archive = rule == "pack_archive" and path.stat().st_mtime < newest
+            if rule not in planned or is_old_archive:
+                aside = self.folder / "outdated" / str(int(path.stat().st_mtime))
+                aside.mkdir(parents=True, exist_ok=True)
+                path.rename(aside / entry)
+
+
+def plan_file(name: str) -> Path:
+    return Path(RESULTS, name, "plan.json")
+
+
+def read_plan(path: PathLike) -> Plan:
+    content = read_json(path, "plan")
+    jobs = [Job(**job | {"cost": Cost(**job["cost"])}) for job in content.pop("jobs")]
+    return Plan(jobs=jobs, **content)

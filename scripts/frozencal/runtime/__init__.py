@@ -1,0 +1,1 @@
+"""What surrounds a job or a run: logs, progress, GPU assignment and locks."""

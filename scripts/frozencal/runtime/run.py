@@ -1,0 +1,119 @@
+"""One invocation of the workflow: its plan, and each rule's view of it."""
+
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from frozencal.config.load import load_config
+from frozencal.plan.experiment import Experiment, parts_of, plan_experiment
+from frozencal.plan.jobs import CACHE, PUBLISHING_RULES, Job
+from frozencal.plan.publishing import publish
+from frozencal.plan.rebuilding import name_for_rebuild, plan_rebuild
+from frozencal.plan.stored import Plan, plan_file, read_plan
+from frozencal.runtime.console import Console
+from frozencal.runtime.gpus import visible_gpus
+from frozencal.runtime.locks import release_stale_locks
+from frozencal.storage.errors import InputError
+from frozencal.storage.files import PathLike
+from frozencal.storage.fingerprints import Fingerprints
+
+
+@contextmanager
+def stopping_on_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, OSError) as error:
+        print(f"\n{error}\n", file=sys.stderr, flush=True)
+        os._exit(1)  # Snakemake would wrap any exception in a traceback
+
+
+class Run:
+    def __init__(self, given: Mapping[str, Any], files: Sequence[PathLike], is_main: bool) -> None:
+        """Plan the experiment. Cluster jobs, which are not `is_main`, read the stored plan."""
+        self.jobs: dict[tuple[str, str], Job] = {}
+        self.console = Console(self._describe)
+        self._plans: dict[str, Plan] = {}
+        self._requested: list[Plan] = []
+        self._experiment: Experiment | None = None
+        self._prints = Fingerprints(f"{CACHE}/fingerprints")
+        with stopping_on_bad_input():
+            self.config = config = load_config(given, [os.path.relpath(file) for file in files])
+            if config.archive and "name" not in given:
+                config.name = name_for_rebuild(config.archive)
+            if is_main:
+                release_stale_locks()
+                self._experiment = (
+                    plan_rebuild(config)
+                    if config.archive
+                    else plan_experiment(config, self._prints)
+                )
+                self._adopt(self._experiment)
+        self.parts = parts_of(config)
+
+    @property
+    def torch_build(self) -> str:
+        device = self.config.device
+        return "cuda" if device == "cuda" or (device == "auto" and visible_gpus()) else "cpu"
+
+    def plan(self, name: str | None = None) -> Plan:
+        name = name or self.config.name
+        if name not in self._plans:
+            self._index(read_plan(plan_file(name)))
+        return self._plans[name]
+
+    def job(self, rule: str, name: str) -> Job:
+        self.plan(name if rule in PUBLISHING_RULES and self._experiment is None else None)
+        return self.jobs[rule, name]
+
+    def targets(self, part: str | None = None) -> list[str]:
+        """What the whole experiment, or one part of it, publishes."""
+        plan = self.plan()
+        if part and self._experiment:
+            plan = self._adopt(self._experiment.part(part))
+        if plan not in self._requested:
+            self._requested.append(plan)
+            self._announce(plan)
+        wanted = PUBLISHING_RULES.keys() - {"pack_archive"}
+        return [job.output for job in plan.jobs if job.rule in wanted]
+
+    def finish(self) -> None:
+        """Record the results of a run that succeeded, and show them."""
+        for plan in self._requested:
+            if (plan.folder / "report.html").exists():
+                plan.record_outputs(self._prints)
+                print(f"\n{(plan.folder / 'tables' / 'summary.txt').read_text('utf-8')}")
+                for job in plan.jobs:
+                    shown = job.rule in PUBLISHING_RULES and job.rule != "describe_experiment"
+                    if shown and Path(job.output).exists():
+                        print(f"  {job.output}{'/' if Path(job.output).is_dir() else ''}")
+
+    def fail(self) -> None:
+        for error in self.console.errors:
+            print(f"\n{error}\n", file=sys.stderr)
+
+    def _adopt(self, experiment: Experiment) -> Plan:
+        name = experiment.config.name
+        if name not in self._plans:
+            published = publish(experiment)
+            config = published[0].arguments["outline"]["config"]
+            plan = Plan(name, config, experiment.not_run, experiment.jobs.upstream_of(published))
+            plan.save()
+            self._index(plan)
+            for file in plan.reset_if_damaged(self._prints)[:5]:
+                print(f"{file} is not as the workflow wrote it; remaking it.", file=sys.stderr)
+        return self._plans[name]
+
+    def _index(self, plan: Plan) -> None:
+        self._plans[plan.name] = plan
+        self.jobs |= {(job.rule, job.name): job for job in plan.jobs}
+
+    def _announce(self, plan: Plan) -> None:
+        for dataset, reason in {e["dataset"]: e["reason"] for e in plan.not_run}.items():
+            print(f"Not run: {dataset}. {reason}", file=sys.stderr)
+
+    def _describe(self, log: str) -> str:
+        names = (f"{job.rule} {job.label}" for job in self.jobs.values() if job.log == log)
+        return next(names, Path(log).stem)

@@ -1,0 +1,68 @@
+"""The archive from which every table and figure of an experiment can be rebuilt."""
+
+import hashlib
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from frozencal.storage.errors import InputError
+from frozencal.storage.files import PathLike, Record, atomic, file_digest, read_json, unseal
+
+EXPERIMENT_MEMBER = "experiment.json"
+CHECKSUMS_MEMBER = "SHA256SUMS"
+
+
+def member_of(study_index: int, kind: str, path: PathLike) -> str:
+    return f"studies/{study_index:03d}/{kind}{Path(path).suffix}"
+
+
+def pack_archive(experiment: PathLike, output: PathLike, *, logits: Sequence[PathLike]) -> None:
+    """Pack the description, and each study's validation scores and per-example results."""
+    members = {EXPERIMENT_MEMBER: experiment}
+    for index, study in enumerate(read_json(experiment, "experiment")["studies"]):
+        files = {kind: path for kind, path in study["files"].items() if kind != "significance"}
+        if logits:
+            files["logits"] = logits[index]
+        members |= {member_of(index, kind, path): path for kind, path in files.items()}
+    checksums = "".join(f"{file_digest(path)}  {member}\n" for member, path in members.items())
+    with atomic(output) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(zipfile.ZipInfo(CHECKSUMS_MEMBER), checksums)
+        for member, path in members.items():
+            with open(path, "rb") as source, archive.open(member, "w", force_zip64=True) as target:
+                shutil.copyfileobj(source, target)
+
+
+def read_index(archive: PathLike) -> tuple[Record, dict[str, str]]:
+    """The experiment's description, and each member's checksum."""
+    with _opened(archive) as opened:
+        lines = opened.read(CHECKSUMS_MEMBER).decode().splitlines()
+        checksums = {line[66:]: line[:64] for line in lines}
+        for member in checksums:
+            opened.getinfo(member)
+        description = opened.read(EXPERIMENT_MEMBER)
+        if hashlib.sha256(description).hexdigest() != checksums[EXPERIMENT_MEMBER]:
+            raise zipfile.BadZipFile(f"{EXPERIMENT_MEMBER} fails its checksum")
+    return unseal(archive, "experiment", description), checksums
+
+
+def unpack_member(archive: PathLike, output: PathLike, *, member: str, checksum: str) -> None:
+    with _opened(archive) as opened, atomic(output) as partial:
+        with opened.open(member) as source, partial.open("wb") as target:
+            shutil.copyfileobj(source, target)
+        if file_digest(partial) != checksum:
+            raise zipfile.BadZipFile(f"{member} fails its checksum")
+
+
+@contextmanager
+def _opened(archive: PathLike) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(archive) as opened:
+            yield opened
+    except (zipfile.BadZipFile, zlib.error, KeyError, IsADirectoryError) as error:
+        raise InputError(
+            f"{archive} is not a whole frozencal archive ({error}). "
+            "Get it again, or remake it with `snakemake artifact`."
+        ) from error

@@ -1,0 +1,13 @@
+"""Take one set from a user's precomputed features."""
+
+import sys
+
+sys.path.insert(0, snakemake.scriptdir)  # ahead of any installed copy
+
+from frozencal.runtime.job import job
+
+with job(snakemake.log[0]):
+    from frozencal.data.precomputed import write_precomputed
+
+    selection = snakemake.params.arguments["selection"]
+    write_precomputed(snakemake.input[0], snakemake.output[0], selection=selection)
