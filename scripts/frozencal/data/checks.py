@@ -8,7 +8,7 @@ import pandas as pd
 
 from frozencal.data.hashes import hash_features, hash_images
 from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
-from frozencal.data.problems import Problems, some
+from frozencal.data.problems import UNREADABLE, Problems, some
 
 TINY_CLASS = 10  # examples
 STRONG_IMBALANCE = 5  # the largest class over the smallest
@@ -32,12 +32,16 @@ def check_rows(
     """Hash the rows, note what is wrong, and return those that stay."""
     is_catalogued = "layout" in source
     if "features" in source:
+        kind = "Rows of features that are not finite"
         hashed = hash_features(rows, str(source["features"]))
     else:
+        kind = UNREADABLE
         hashed = hash_images(rows, decode=not is_catalogued, threads=threads)
-    for place, (_, cause) in zip(rows["place"].tolist(), hashed, strict=True):
-        if cause:
-            problems.unreadable(f"{place}: {cause}", skips_unreadable(source))
+    for place, (digest, fault) in zip(rows["place"].tolist(), hashed, strict=True):
+        if not digest:
+            problems.unreadable(f"{place}: {fault}", skips_unreadable(source), kind)
+        elif fault:
+            problems.warn(fault, place)
     rows = rows.assign(hash=[digest for digest, _ in hashed])
     rows = rows[rows["hash"] != ""]
 

@@ -145,7 +145,6 @@ def read_feature_file(path: str) -> Listing:
         for row, label in enumerate(texts["y"]):
             if not label:
                 problems.error("Rows without a label", f"{part['y'].name}[{row}]", _MEND)
-                continue
             name = f"{split}/{ids[row]}".lstrip("/")
             entries.append(Entry(name, path, label, split, groups[row], domains[row], len(entries)))
     listing = Listing(entries, problems)
@@ -166,7 +165,7 @@ def _texts(array: StoredArray) -> list[str]:
 def _name_classes(file: FeatureFile, listing: Listing) -> None:
     """Settle the classes and their order, which the head's rows must share."""
     problems, head = listing.problems, file.head()
-    labels = sorted({entry.label for entry in listing.entries}, key=natural_order)
+    labels = sorted({entry.label for entry in listing.entries} - {""}, key=natural_order)
     if "classes" in file.shared:
         names = _texts(file.shared["classes"])
     elif head:
@@ -183,10 +182,14 @@ def _name_classes(file: FeatureFile, listing: Listing) -> None:
     listing.classes = [f"{n} ({i})" if repeats[n] > 1 else n for i, n in enumerate(names)]
     listing.names = {c: n for c, n in zip(listing.classes, names, strict=True) if c != n}
 
-    # Labels are the classes themselves, or else positions in them.
+    # Labels are the classes themselves or positions in them. Where both fit, as with classes
+    # "0", "1", "10", "2"..., numbers beside text are positions.
     by_name = {name: name for name in listing.classes}
     by_position = {str(index): name for index, name in enumerate(listing.classes)}
-    meaning = max(by_name, by_position, key=lambda known: len(known.keys() & labels))
+    arrays = next(iter(file.parts.values()))["y"], file.shared.get("classes")
+    is_text = [array is not None and array.dtype.kind in "US" for array in arrays]
+    readings = [by_position, by_name] if is_text == [False, True] else [by_name, by_position]
+    meaning = max(readings, key=lambda known: len(known.keys() & labels))
     for label in labels:
         if label not in meaning:
             fix = f"Number them 0 to {len(names) - 1}, or list them all in `classes`, in order."

@@ -9,12 +9,14 @@ from tqdm import tqdm
 
 from frozencal.data.feature_files import open_feature_file
 from frozencal.data.images import UnreadableImageError, open_image, open_store
+from frozencal.storage.arrays import Array
 from frozencal.storage.files import file_digest
 
-Hashed = tuple[str, str]  # the hash, or else why there is none
+Hashed = tuple[str, str]  # the hash ("" if unreadable), and what is wrong, if anything
 
 _LENGTH = 32  # hexadecimal digits
 _IN_FLIGHT = 1024
+_DARK = 16  # of 255: as bright as 12-bit data gets in a 16-bit file
 
 
 def hash_images(rows: pd.DataFrame, *, decode: bool, threads: int) -> list[Hashed]:
@@ -26,12 +28,12 @@ def hash_images(rows: pd.DataFrame, *, decode: bool, threads: int) -> list[Hashe
     def hash_one(image: str, row: int) -> Hashed:
         try:
             if row >= 0:
-                pixels = open_store(image)[row]
-                return _digest(pixels.shape, pixels.tobytes()), ""
+                return _digest(open_store(image)[row]), ""
             if not decode:
                 return file_digest(image)[:_LENGTH], ""
-            opened = open_image(image)
-            return _digest((opened.height, opened.width, 3), opened.tobytes()), ""
+            pixels = np.asarray(open_image(image))
+            remark = "Nearly black images; scale 12-bit data to the full range"
+            return _digest(pixels), remark if pixels.max() <= _DARK else ""
         except UnreadableImageError as error:
             return "", error.cause
         except OSError as error:
@@ -51,14 +53,14 @@ def hash_images(rows: pd.DataFrame, *, decode: bool, threads: int) -> list[Hashe
 
 def hash_features(rows: pd.DataFrame, path: str) -> list[Hashed]:
     hashed = [
-        (_digest(values.shape, values.tobytes()), "") if finite else ("", "NaN or infinite values")
+        (_digest(values), "") if finite else ("", "NaN or infinite")
         for piece in open_feature_file(path).pieces()
         for values, finite in zip(piece, np.isfinite(piece).all(axis=1), strict=True)
     ]
     return [hashed[row] for row in rows["row"]]
 
 
-def _digest(shape: tuple[int, ...], data: bytes) -> str:
-    digest = hashlib.sha256(repr(shape).encode())
-    digest.update(data)
+def _digest(values: Array) -> str:
+    digest = hashlib.sha256(repr(values.shape).encode())
+    digest.update(np.ascontiguousarray(values).data)
     return digest.hexdigest()[:_LENGTH]

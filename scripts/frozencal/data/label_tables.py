@@ -1,6 +1,7 @@
 """Label tables: a row an image, with its label and perhaps its split, group and domain."""
 
 import os
+import re
 from collections.abc import Iterator
 
 from frozencal.data.finder import ImageFinder
@@ -11,6 +12,9 @@ from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
 from frozencal.data.names import split_named
 from frozencal.data.problems import SHOWN, Problems, some
 from frozencal.storage.errors import InputError
+
+# A whole number as programs write it. `007` and `1.10` are codes, and stay as they are.
+_NUMBER = re.compile(r"-?(0|[^\D0]\d{0,14})(\.0)?|-?\d(\.\d+)?[eE]\+0\d")
 
 
 def read_label_table(source: Source) -> Listing:
@@ -70,8 +74,14 @@ def _written_entries(table: Table, problems: Problems) -> Iterator[Entry]:
         elif split and not split_named(split):
             problems.error("Unknown splits", f'line {line}: "{split}"', "Write train, val or test.")
         else:
-            group, domain = values.get("group", ""), values.get("domain", "")
-            yield Entry("", image, label, split_named(split), group, domain, line=line)
+            group, domain = (_plain(values.get(role, "")) for role in ("group", "domain"))
+            yield Entry("", image, _plain(label), split_named(split), group, domain, line=line)
+
+
+def _plain(value: str) -> str:
+    """`3.0` and `3.00E+00` are `3`."""
+    is_whole = _NUMBER.fullmatch(value) and float(value).is_integer()
+    return str(int(float(value))) if is_whole else value
 
 
 def _check_blanks(entries: list[Entry], problems: Problems) -> None:

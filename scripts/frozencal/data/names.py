@@ -13,8 +13,8 @@ _SPLIT_NAME = re.compile(rf"({'|'.join(_SPLIT_WORDS)})(?:set|split|data|images)?
 
 
 def folded(text: str) -> str:
-    """Ignore letter case, and whether accents are stored composed (macOS does not)."""
-    return unicodedata.normalize("NFC", text).casefold()
+    """Ignore letter case and width, and whether accents are stored composed (macOS does not)."""
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def bare(text: str) -> str:

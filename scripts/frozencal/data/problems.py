@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from frozencal.storage.errors import InputError
 
 SHOWN = 4  # cases of each kind
+UNREADABLE = "Missing or unreadable images"
 
 
 def some(items: Sequence[str], separator: str = ", ") -> str:
@@ -28,12 +29,11 @@ class Problems:
     def warn(self, kind: str, case: str) -> None:
         self._warnings[kind].append(case)
 
-    def unreadable(self, case: str, skip: bool) -> None:
+    def unreadable(self, case: str, skip: bool, kind: str = UNREADABLE) -> None:
         if skip:
-            self.warn("Skipped as unreadable", case)
+            self.warn(f"{kind}, skipped", case)
         else:
-            fix = "Mend or remove them, or set `unreadable: skip`."
-            self.error("Missing or unreadable", case, fix)
+            self.error(kind, case, "Mend or remove them, or set `unreadable: skip`.")
 
     @property
     def warnings(self) -> list[str]:

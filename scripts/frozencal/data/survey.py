@@ -34,6 +34,7 @@ def survey(source: Source) -> Survey:
     files = {entry.image for entry in entries} | (
         {str(source["table"])} if "table" in source else set()
     )
+    home = source.get("train_domains")
     width, has_middle = 0, True
     if "features" in source:
         from frozencal.data.feature_files import open_feature_file
@@ -45,7 +46,7 @@ def survey(source: Source) -> Survey:
         rows=_limited(len(entries), source),
         classes=len(listing.classes),
         domains=sorted({entry.domain for entry in entries} - {""}),
-        has_val=any(entry.split == "val" for entry in entries),
+        has_val=any(e.split == "val" and (not home or e.domain in home) for e in entries),
         width=width,
         has_middle=has_middle,
     )

@@ -1,0 +1,199 @@
+import os
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from frozencal.data import cells
+from frozencal.data.readers import read_source
+from frozencal.data.survey import survey
+from frozencal.storage.text import read_text
+from tests.unit.data.examples import refusal, write_image
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+CLEAN = """path,label,split,group
+img/a.png,NA,train,p1
+img/b.png,007,train,p2
+img/café 1.png,âgé,val,p3
+img/sub/d.png,âgé,test,p4
+"""
+ROWS = [line.split(",") for line in CLEAN.splitlines()]
+EXPECTED = [(path, path, *rest) for path, *rest in ROWS[1:]]
+
+
+@pytest.fixture(autouse=True)
+def _images(workdir):
+    for path, *_ in ROWS[1:]:
+        write_image(path)
+
+
+def read(content=None, table="labels.csv", **keys):
+    if content is not None:
+        Path(table).write_bytes(content.encode() if isinstance(content, str) else content)
+    listing = read_source({"table": table, **keys})
+    listing.problems.stop_if_any()
+    return [entry[:5] for entry in listing.entries]
+
+
+def joined(rows, separator=",", cell="{}"):
+    return "".join(separator.join(map(cell.format, row)) + "\n" for row in rows)
+
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": joined(ROWS, ";"),
+    "tabs": joined(ROWS, "\t"),
+    "bars": joined(ROWS, " | "),
+    "spaces": joined(ROWS, " ", '"{}"'),
+    "excel hint": "sep=;\n" + joined(ROWS, ";"),
+    "stray spaces": joined(ROWS, ",", " {}\xa0 "),
+    "spaces around quotes": joined(ROWS, ",", ' "{}" '),
+    "empty columns": joined([["", *row, "", ""] for row in ROWS]),
+    "index column": joined([[str(n or ""), *row] for n, row in enumerate(ROWS)]),
+    "notes": joined([[*row, '"x, ""y""\nz"'] for row in ROWS]),
+    "title": "Labels; final, really\n\n" + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "comments": "# made today\n" + CLEAN + "# the end\n",
+    "joined twice": CLEAN + "\ufeff" + CLEAN,
+    "reversed": joined([row[::-1] for row in [ROWS[0], *ROWS[:0:-1]]]),
+    "other headers": CLEAN.replace("path,label,split,group", "File Name,CLASS,Usage,patient_id"),
+    "other splits": CLEAN.replace("train", "Training").replace("val", "VALID"),
+    "label in capitals": CLEAN.replace("âgé,test", "ÂGÉ,test"),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "backslashes": CLEAN.replace("/", "\\"),
+    "another computer": CLEAN.replace("img/", "C:/Users/me/IMG/").replace("/", "\\"),
+    "bare ids": CLEAN.replace("img/", "").replace("sub/", "").replace(".png", ""),
+    "capital extensions": CLEAN.replace(".png", ".PNG").replace("img/", "./img/"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+} | {
+    encoding: CLEAN.encode(encoding)
+    for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(way):
+    assert read(SAVED[way]) == EXPECTED
+
+
+def test_absolute_paths_give_the_same_ids():
+    entries = read(CLEAN.replace("img/", f"{os.getcwd()}/img/"))
+    assert [entry[0] for entry in entries] == [entry[0] for entry in EXPECTED]
+
+
+def test_columns_and_root():
+    Path("tables").mkdir()
+    text = "scan,label,Grade\na,x,low\nb,x,high\n"
+    entries = read(text, "tables/t.csv", root="img", columns={"path": "scan", "label": "grade"})
+    assert [e[:3] for e in entries] == [
+        ("a.png", "img/a.png", "low"),
+        ("b.png", "img/b.png", "high"),
+    ]
+    assert survey(
+        {"table": "tables/t.csv", "root": "img", "columns": {"path": "scan", "label": "Grade"}}
+    ).files == [
+        "img/a.png",
+        "img/b.png",
+        "tables/t.csv",
+    ]
+    assert "Set `root`" in refusal(read, CLEAN, "tables/t.csv")
+
+
+@pytest.mark.parametrize(
+    ("written", "labels"),
+    [
+        (["3", "3.0", "3.00E+00", "12.0"], ["3", "3", "3", "12"]),
+        (["007", "7", "1.10", "1.1"], ["007", "7", "1.10", "1.1"]),
+        (["A", "a", "None", "=1+1"], ["A", "a", "None", "=1+1"]),
+    ],
+)
+def test_labels_stay_text_but_for_whole_numbers(written, labels):
+    rows = [[row[0], label] for row, label in zip(ROWS, ["label", *written], strict=True)]
+    assert [entry[2] for entry in read(joined(rows))] == labels
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    return book
+
+
+def test_a_workbook_is_read_as_it_is_shown():
+    book = workbook(notes=[["read me"]], labels=[["My labels"], [], *ROWS])
+    cell = book["labels"]["B5"]
+    cell.value, cell.number_format = 7, "000"
+    book.save("labels.xlsx")
+    assert read(table="labels.xlsx") == EXPECTED
+    cell.value = "#N/A"
+    book.save("labels.xlsx")
+    assert "line 5" in refusal(read, table="labels.xlsx")
+
+
+def test_two_sheets_of_labels_are_not_guessed_between():
+    workbook(first=ROWS[:3], second=[ROWS[0], *ROWS[3:]]).save("labels.xlsx")
+    assert "several sheets (first, second)" in refusal(read, table="labels.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (
+            CLEAN.replace("b.png", "b.jpg"),
+            'line 3: no file "img/b.jpg" under ./ (did you mean "img/b.png"?)',
+        ),
+        (CLEAN.replace("img/b.png", "img/sub/b.png"), "line 3: no file"),
+        (
+            "\n\n" + CLEAN.replace("007", ""),
+            "without a label (1). Fill them in or delete them.\n    line 5",
+        ),
+        (CLEAN.replace("007,train,p2", "big, red,train,p2"), "more cells than the header"),
+        (CLEAN.replace("val", "holdout"), 'line 4: "holdout"'),
+        (CLEAN.replace("val", ""), "Rows without a split"),
+        (CLEAN.replace("p2", '"p2'), 'line 3: a quote (") is never closed'),
+        (CLEAN.replace("p2", '"p2').replace("p3", 'p3"'), "run over several lines"),
+        (CLEAN.replace("label", "kind"), 'line 1: no column "label" among: path, kind, split'),
+        (CLEAN.replace("group", "Label"), '"label" and "Label" could each be the label'),
+        (joined(ROWS[1:]), "Start the table with a header"),
+        (joined(ROWS[:1]), "no rows"),
+        ("", "is empty"),
+        (b"\xd0\xcf\x11\xe0 an old workbook", "Save it as .xlsx"),
+        (b"PK\x03\x04 cut short", "not a whole .xlsx"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\x81" * 99, "is not text"),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(content, message):
+    refused = refusal(read, content)
+    assert refused.startswith("labels.csv")
+    assert message in refused
+
+
+def test_a_name_that_fits_two_files_is_not_guessed():
+    write_image("img/sub/a.png")
+    refused = refusal(read, CLEAN.replace("img/a.png", "a.png"))
+    assert 'line 2: "a.png" could be img/a.png, img/sub/a.png' in refused
+
+
+def test_missing_files_are_skipped_only_on_request_and_never_silently():
+    Path("labels.csv").write_text(CLEAN + "gone.png,NA,train,p5\n", encoding="utf-8")
+    listing = read_source({"table": "labels.csv", "unreadable": "skip"})
+    assert [entry[:5] for entry in listing.entries] == EXPECTED
+    assert "gone.png" in listing.problems.warnings[0]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 50), ("MAX_ROWS", 3)])
+def test_the_size_limits(monkeypatch, limit, value):
+    workbook(labels=ROWS).save("labels.xlsx")
+    monkeypatch.setattr(cells, limit, value)
+    assert "over the limit" in refusal(read, CLEAN)
+    assert "over the limit" in refusal(read, table="labels.xlsx")
+
+
+def test_read_text_gives_plain_line_ends_and_names_a_missing_file():
+    Path("a.yaml").write_bytes("é: 1\r\nb: 2\r\n".encode("utf-16"))
+    assert read_text("a.yaml") == "é: 1\nb: 2\n"
+    assert refusal(read_text, "b.yaml").startswith("b.yaml cannot be read")
