@@ -18,83 +18,90 @@ from frozencal.training.logits import LOG2_E, Batch, Logits
 _FAR = 1e30  # puts a logit out of the running
 
 
-class _Leaf(NamedTuple):
-    number: Tensor  # [heads, batch], where autograd stops
-    shares: Tensor  # [heads, classes, batch], the distribution before it is divided by `total`
-    total: Tensor  # [heads, batch]
-    scale: Tensor | float
-
-
-def true_class_mask(labels: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
-    """[classes, batch]: minus infinity at each sample's label, and 0 elsewhere."""
-    mask = torch.zeros(classes, len(labels), dtype=dtype, device=labels.device)
-    return mask.scatter_(0, labels.unsqueeze(0), -math.inf)
-
-
 def overwrite_with_gradient(
-    values: Tensor, batch: Batch, mask: Tensor, losses: Callable[[Logits], Tensor]
+    values: Tensor, batch: Batch, losses: Callable[[Logits], Tensor]
 ) -> None:
-    """Replace the logits by the gradient of each head's mean loss."""
-    logits = _LeafLogits(values, batch, mask)
-    loss = losses(logits).sum() / len(batch.labels)
-    numbers = [leaf.number for leaf in logits.leaves]
-    direct, *slopes = torch.autograd.grad(loss, [logits.values, *numbers], allow_unused=True)
-
-    pulls: list[Tensor] = []
-    for leaf, slope in zip(logits.leaves, slopes, strict=True):
-        if slope is None:
-            continue
-        pull = slope * leaf.scale
-        factor = (pull / leaf.total).unsqueeze(1)
-        if pulls:
-            values.addcmul_(leaf.shares, factor)
-        else:
-            torch.mul(leaf.shares, factor, out=values)
-        pulls.append(pull)
-    if not pulls:
-        values.copy_(direct)
-        return
-    at_label = -sum(pulls[1:], pulls[0])
-    values.scatter_(1, batch.labels.expand(len(values), 1, -1), at_label.unsqueeze(1))
-    if direct is not None:  # the objective also read the logits themselves
-        values.add_(direct)
+    """Replace contiguous [heads, classes, batch] logits by the gradient of each mean loss."""
+    logits = _InPlaceLogits(values, batch)
+    logits.backward(losses(logits).sum() / len(batch.labels))
 
 
-class _LeafLogits(Logits):
-    def __init__(self, values: Tensor, batch: Batch, mask: Tensor) -> None:
+class _Leaf(NamedTuple):
+    """A per-sample number at which autograd stops, and how to go on from there."""
+
+    number: Tensor  # [heads, batch]
+    scale: Tensor | float
+    distribution: Callable[[], tuple[Tensor, Tensor]]  # shares of the classes, and their total
+
+
+class _InPlaceLogits(Logits):
+    """Works in the logits' own memory, which holds the wrong classes until `backward`."""
+
+    def __init__(self, values: Tensor, batch: Batch) -> None:
         super().__init__(values.detach().requires_grad_(), batch)
-        self.z, self.mask = values, mask
-        self.leaves: list[_Leaf] = []
+        self._wrong, self._true = values, self.pick(values)
+        self._put_at_labels(values, values.new_full((), -math.inf).expand_as(self._true))
+        self._top = values.amax(1)
+        self._leaves: list[_Leaf] = []
 
     @cached_property
-    def _true(self) -> Tensor:
-        return self.pick(self.z)
+    def values(self) -> Tensor:
+        return self._put_at_labels(self._wrong.clone(), self._true).requires_grad_()
 
     @cached_property
-    def _wrong(self) -> tuple[Tensor, Tensor]:
-        """The logits without the true class, and the largest of them."""
-        others = self.z + self.mask
-        return others, others.amax(1)
+    def lead(self) -> Tensor:
+        leaf = _lead_over(self._wrong, self._top, self._true)
+        self._leaves.insert(0, leaf)  # it reads the logits, so it goes before they are overwritten
+        return leaf.number
 
-    def _log_odds_at(self, tau: Tensor | float) -> Tensor:
+    @cached_property
+    def weaker_lead(self) -> Tensor:
+        # Comparisons are several times faster into floats than into booleans.
+        beyond = torch.ge(self._wrong, self._true.unsqueeze(1), out=torch.empty_like(self._wrong))
+        weaker = torch.add(self._wrong, beyond, alpha=-_FAR, out=beyond)
+        self._leaves.append(_lead_over(weaker, weaker.amax(1), self._true))
+        return self._leaves[-1].number
+
+    def log_odds_at(self, tau: Tensor | float) -> Tensor:
         if isinstance(tau, Tensor) and tau.requires_grad:
-            return super()._log_odds_at(tau)
-        others, top = self._wrong
-        rate = top.new_full((1, 1), LOG2_E) / tau
-        shares = torch.addcmul((top * -rate).unsqueeze(1), others, rate.unsqueeze(1)).exp2_()
+            return super().log_odds_at(tau)
+        rate = self._top.new_full((1, 1), LOG2_E) / tau
+        shift = self._top * -rate
+        shares = torch.addcmul(shift.unsqueeze(1), self._wrong, rate.unsqueeze(1)).exp2_()
         total = shares.sum(1)
-        return self._leaf((top - self._true).div_(tau).add_(total.log()), shares, total, 1 / tau)
+        log_odds = (self._top - self._true).div_(tau).add_(total.log()).requires_grad_()
+        self._leaves.append(_Leaf(log_odds, 1 / tau, lambda: (shares, total)))
+        return log_odds
 
-    def _lead_over(self, weaker_only: bool) -> Tensor:
-        others, top = self._wrong
-        shares = torch.empty_like(others)  # comparisons are much faster into floats than booleans
-        if weaker_only:
-            torch.ge(others, self._true.unsqueeze(1), out=shares)
-            others = torch.add(others, shares, alpha=-_FAR)
-            top = others.amax(1)
-        torch.eq(others, top.unsqueeze(1), out=shares)
-        return self._leaf(self._true - top, shares, shares.sum(1), -1.0)
+    def backward(self, loss: Tensor) -> None:
+        loss.backward()
+        gradient, at_labels = self._wrong, torch.zeros_like(self._true)
+        leaves = [(leaf, leaf.number.grad) for leaf in self._leaves]
+        pulls = [(leaf, slope * leaf.scale) for leaf, slope in leaves if slope is not None]
+        if not pulls:
+            gradient.zero_()
+        for index, (leaf, pull) in enumerate(pulls):
+            shares, total = leaf.distribution()
+            at_labels.sub_(pull)
+            factor = pull.div_(total).unsqueeze(1)
+            if index == 0:
+                torch.mul(shares, factor, out=gradient)
+            else:
+                gradient.addcmul_(shares, factor)
+        self._put_at_labels(gradient, at_labels)
+        if "values" in vars(self) and self.values.grad is not None:  # the loss read z itself
+            gradient.add_(self.values.grad)
 
-    def _leaf(self, number: Tensor, shares: Tensor, total: Tensor, scale: Tensor | float) -> Tensor:
-        self.leaves.append(_Leaf(number.requires_grad_(), shares, total, scale))
-        return number
+    def _put_at_labels(self, per_class: Tensor, numbers: Tensor) -> Tensor:
+        per_class.view(len(per_class), -1).scatter_(
+            1, self.batch.places.expand_as(numbers), numbers
+        )
+        return per_class
+
+
+def _lead_over(rivals: Tensor, top: Tensor, true: Tensor) -> _Leaf:
+    def strongest() -> tuple[Tensor, Tensor]:
+        """Overwrites `rivals`. Those that tie share the gradient, as they do under amax."""
+        return rivals.eq_(top.unsqueeze(1)), rivals.sum(1)
+
+    return _Leaf((true - top).requires_grad_(), -1.0, strongest)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from frozencal.probing.arithmetic import adam_update, product
-from frozencal.probing.gradient import overwrite_with_gradient, true_class_mask
+from frozencal.probing.gradient import overwrite_with_gradient
 from frozencal.probing.problem import Problem
 from frozencal.storage.arrays import Array
 from frozencal.training.logits import Batch, Logits
@@ -93,12 +93,11 @@ class Stack:
 
     def _train_step(self, batch: Batch, inputs: Tensor) -> None:
         classes, decay = self.weights.shape[1], self.problem.recipe["weight_decay"]
-        mask = true_class_mask(batch.labels, classes, self.weights.dtype)
         step = torch.full((), self.step, dtype=torch.float32, device=inputs.device)
         for block in self._blocks:
             logits = self._logits(block, inputs)
             for tile, losses in block.tiles:
-                overwrite_with_gradient(logits[tile], batch, mask, losses)
+                overwrite_with_gradient(logits[tile], batch, losses)
             gradient = product(logits.flatten(0, 1), inputs).unflatten(0, (-1, classes))
             del logits  # so that the next block reuses its memory
             weights, means, squares = (

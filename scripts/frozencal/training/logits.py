@@ -28,6 +28,12 @@ class Batch:
     detach_weights: bool = False
     inputs: Tensor | None = None  # [batch, width + 1]: a probe's features, then 1 for the bias
 
+    @cached_property
+    def places(self) -> Tensor:
+        """Where the labels lie in a flattened [classes, batch], which is quicker to index."""
+        size = len(self.labels)
+        return self.labels * size + torch.arange(size, device=self.labels.device)
+
 
 class Logits:
     """Logits with their labels. Each number is computed when first asked for, and kept.
@@ -37,9 +43,9 @@ class Logits:
 
     def __init__(self, values: Tensor, batch: Batch) -> None:
         self._values = values
-        self.batch = batch
+        self.batch, self.shape, self.requires_grad = batch, values.shape, values.requires_grad
 
-    @property
+    @cached_property
     def values(self) -> Tensor:
         """z, as [heads, classes, batch]."""
         return self._values
@@ -54,8 +60,8 @@ class Logits:
 
     def pick(self, per_class: Tensor, labels: Tensor | None = None) -> Tensor:
         """From [heads, classes, batch], the entries of the true class, or of `labels`."""
-        labels = self.labels if labels is None else labels
-        return per_class.gather(1, labels.expand(len(per_class), 1, -1)).squeeze(1)
+        places = (self.batch if labels is None else Batch(labels)).places
+        return per_class.flatten(1).gather(1, places.expand(len(per_class), -1))
 
     @cached_property
     def probabilities(self) -> Tensor:
@@ -70,12 +76,7 @@ class Logits:
     @cached_property
     def log_odds(self) -> Tensor:
         """log((1 - p_y) / p_y), the log odds against the true class."""
-        return self._log_odds_at(1.0)
-
-    @cached_property
-    def lead(self) -> Tensor:
-        """z_y minus the largest other logit."""
-        return self._lead_over(weaker_only=False)
+        return self.log_odds_at(1.0)
 
     @cached_property
     def cross_entropy(self) -> Tensor:
@@ -100,7 +101,7 @@ class Logits:
     @cached_property
     def weaker_rival(self) -> Tensor:
         """The largest probability strictly below p_y, or 0 if there is none."""
-        return self._probability_behind(self._lead_over(weaker_only=True))
+        return self._probability_behind(self.weaker_lead)
 
     @cached_property
     def margin(self) -> Tensor:
@@ -129,7 +130,7 @@ class Logits:
     def head_entries(self) -> int:
         """How many weights and biases one linear head has."""
         width = 0 if self.batch.inputs is None else self.batch.inputs.shape[1]
-        return self.values.shape[1] * width
+        return self.shape[1] * width
 
     def focused(self, weight: Tensor, gamma: Tensor | float) -> Tensor:
         """weight ** gamma * cross-entropy. Under `detach_weights` the weight is a constant."""
@@ -150,14 +151,21 @@ class Logits:
         """The probability of the class whose logit is `lead` below the true one."""
         return torch.exp2((lead + self.cross_entropy) * -LOG2_E)
 
-    # The sweep replaces the next two with faster ones; these are their plain definitions.
+    # The sweep replaces the next three with faster ones; these are their plain definitions.
 
-    def _log_odds_at(self, tau: Tensor | float) -> Tensor:
+    def log_odds_at(self, tau: Tensor | float) -> Tensor:
+        """The log odds of z / tau."""
         return self._rivals(self._gaps / _over_classes(tau)).logsumexp(1)
 
-    def _lead_over(self, weaker_only: bool) -> Tensor:
-        gaps = self._rivals(self._gaps)
-        return -(gaps.masked_fill(gaps >= 0, -math.inf) if weaker_only else gaps).amax(1)
+    @cached_property
+    def lead(self) -> Tensor:
+        """z_y minus the largest other logit."""
+        return -self._rivals(self._gaps).amax(1)
+
+    @cached_property
+    def weaker_lead(self) -> Tensor:
+        """z_y minus the largest logit strictly below it; vast if there is none."""
+        return -self._gaps.masked_fill(self._gaps >= 0, -math.inf).amax(1)
 
     @cached_property
     def _gaps(self) -> Tensor:
@@ -169,17 +177,23 @@ class Logits:
 
 class _Tempered(Logits):
     def __init__(self, base: Logits, tau: Tensor | float) -> None:
-        self.base, self.tau, self.batch = base, tau, base.batch
+        super().__init__(base._values, base.batch)
+        self.base, self.tau = base, tau
 
     @cached_property
     def values(self) -> Tensor:
         return self.base.values / _over_classes(self.tau)
 
-    def _log_odds_at(self, tau: Tensor | float) -> Tensor:
-        return self.base._log_odds_at(tau * self.tau)
+    def log_odds_at(self, tau: Tensor | float) -> Tensor:
+        return self.base.log_odds_at(tau * self.tau)
 
-    def _lead_over(self, weaker_only: bool) -> Tensor:
-        return self.base._lead_over(weaker_only) / self.tau
+    @cached_property
+    def lead(self) -> Tensor:
+        return self.base.lead / self.tau
+
+    @cached_property
+    def weaker_lead(self) -> Tensor:
+        return self.base.weaker_lead / self.tau
 
 
 def _over_classes(number: Tensor | float) -> Tensor | float:

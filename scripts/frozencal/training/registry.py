@@ -58,14 +58,14 @@ class Objective:
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise
             raise _failure(self.file, f"objective {self.name} failed", error) from error
-        expected = (len(logits.values), len(logits.labels))
+        expected = (logits.shape[0], logits.shape[2])
         found = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
         if found != expected:
             raise self._error(
                 f"must return one loss per head and sample, shape {expected}, but returned "
                 f"{found}. Do not average over the batch; classes are dimension 1 of the logits"
             )
-        if logits.values.requires_grad and not losses.requires_grad:
+        if logits.requires_grad and not losses.requires_grad:
             raise self._error("returned a loss without a gradient. Build it from the logits")
         return losses
 
