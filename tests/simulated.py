@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
@@ -98,11 +98,11 @@ class Simulation:
     val_rows: int
     test_rows: int
     seeds: list
-    cells: dict = field(default_factory=dict)  # by study id
 
     def probes(self, study, methods, shifted=()):
+        """Write cells, selection and predictions, and return the cells' paths."""
         folder = predictions_of(study).parent
-        paths = self.cells[study["id"]] = []
+        paths = []
         for variant, method, seed in product(["1L", "2L"], methods, self.seeds):
             paths.append(folder / f"{variant}-{method}-{seed}.parquet")
             self._write_cell(paths[-1], study["id"], variant, method, seed)
@@ -114,6 +114,7 @@ class Simulation:
             for seed in self.seeds
         ]
         self._write_predictions(study, runs, shifted)
+        return paths
 
     def prompts(self, study, shots=(16,), shifted=()):
         configurations = [("zero_shot", 0, {})]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from frozencal.analysis.bootstrap import Interval, resample, resample_seeds
-from frozencal.analysis.calibration_error import noise_floor
+from frozencal.analysis.calibration_error import ece, noise_floor
 from frozencal.analysis.metrics import balanced_accuracy
 from frozencal.storage.arrays import Array
 from frozencal.storage.files import Record
@@ -77,8 +77,7 @@ def recommend(field: Sequence[Contender], settings: Record) -> tuple[Contender, 
             scores[simple] - scores[best], draws[simple] - draws[best], settings["alpha"]
         )
         rival = f"{accurate[simple].name} ({shown(simple)})"
-        excused = criterion == "ece" and scores[simple] <= _floor(accurate[simple], settings)
-        if gap.excludes_zero and not excused:
+        if gap.excludes_zero and _above_noise_floor(accurate[simple], settings["bins"]):
             reason += f" It beats the simpler {rival} by more than noise."
         else:
             reason += f" The simpler {rival} cannot be told apart from it, so it is preferred."
@@ -122,9 +121,10 @@ def _resample(field: Sequence[Contender], metric: str, settings: Record) -> tupl
     )
 
 
-def _floor(contender: Contender, settings: Record) -> float:
-    floors = [
-        noise_floor(each.confidence, each.correct, each.groups, settings["bins"])[1]
+def _above_noise_floor(contender: Contender, bins: int) -> bool:
+    excess = [
+        ece(each.confidence, each.correct, bins)
+        - noise_floor(each.confidence, each.correct, each.groups, bins)[1]
         for each in contender.samples
     ]
-    return float(np.mean(floors))
+    return bool(np.mean(excess) > 0)

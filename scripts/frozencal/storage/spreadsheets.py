@@ -61,7 +61,6 @@ def read_csv(path: PathLike) -> pd.DataFrame:
             dtype=dict.fromkeys(text_columns, str),
             keep_default_na=False,
             na_values={name: [""] for name in names if name not in text_columns},
-            float_precision="round_trip",
             skip_blank_lines=False,
             low_memory=False,
         )
