@@ -13,14 +13,14 @@ from frozencal.data.readers import read_source
 from frozencal.data.splits import make_folds, make_splits, take_subset
 from frozencal.storage.files import PathLike
 
-DEFAULTS = {"split_seed": 0, "val_fraction": 0.1, "test_fraction": 0.2, "folds": 5}
+_DEFAULTS: Source = {"split_seed": 0, "val_fraction": 0.1, "test_fraction": 0.2, "folds": 5}
 
 
 def build_manifest(
     source: Source, output: PathLike, *, root: PathLike | None = None, threads: int = 1
 ) -> None:
     """Write the manifest of `source`. `root` is where a catalogued dataset lies."""
-    source = DEFAULTS | {key: value for key, value in source.items() if value is not None}
+    source = {**_DEFAULTS, **{key: value for key, value in source.items() if value is not None}}
     seed = source["split_seed"]
     manifest, problems = _read(source, root, Path(output).with_suffix(""))
     rows = check_rows(manifest.rows, manifest.classes, source, problems, threads)
@@ -64,7 +64,7 @@ def _read(source: Source, root: PathLike | None, store_dir: Path) -> tuple[Manif
     from frozencal.data.layouts import read_catalogued
 
     assert root is not None
-    manifest = read_catalogued(source, root, store_dir)
+    manifest = read_catalogued(dict(source), root, store_dir)
     given = {str(name): text for name, text in source.get("names", {}).items()}
     manifest = replace(
         manifest,
@@ -115,5 +115,5 @@ def _with_folds(rows: pd.DataFrame, folds: int, seed: int, problems: Problems) -
     dealt = pd.Series(make_folds(pool, folds, seed), pool.index)
     if dealt.nunique() < folds:
         case = f"{dealt.nunique()} groups outside test for {folds} folds"
-        problems.warn("Too few groups to cross-validate; lower `folds`", case)
+        problems.warn("Too few groups to cross-validate; lower `probing.folds`", case)
     return rows.assign(fold=dealt.reindex(rows.index, fill_value=-1))

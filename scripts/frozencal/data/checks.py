@@ -111,12 +111,13 @@ def note_class_sizes(rows: pd.DataFrame, classes: Sequence[str], problems: Probl
     }.items():
         labels = rows["label"][rows["split"] == split]
         if len(labels):
-            for label in np.flatnonzero(np.bincount(labels, minlength=len(classes)) == 0):
+            for label in sorted(set(range(len(classes))) - set(labels.unique())):
                 problems.warn(f"Classes with no {split} example; {consequence}", classes[label])
-    for label in np.flatnonzero((total > 0) & (total < TINY_CLASS)):
+    for label in np.flatnonzero((total > 0) & (total < TINY_CLASS)).tolist():
         kind = f"Classes with fewer than {TINY_CLASS} examples, whose scores are mostly noise"
         problems.warn(kind, f"{classes[label]} has {total[label]}")
-    largest, smallest = total.argmax(), np.where(total > 0, total, total.max()).argmin()
+    largest = int(total.argmax())
+    smallest = int(np.where(total > 0, total, total.max()).argmin())
     if total[largest] >= STRONG_IMBALANCE * total[smallest]:
         case = f"{classes[largest]} has {total[largest]}, {classes[smallest]} has {total[smallest]}"
         problems.warn("Strong imbalance; read balanced accuracy, not accuracy", case)

@@ -53,9 +53,9 @@ def hash_images(rows: pd.DataFrame, *, decode: bool, threads: int) -> list[Hashe
 
 def hash_features(rows: pd.DataFrame, path: str) -> list[Hashed]:
     hashed = [
-        (_digest(values), "") if finite else ("", "NaN or infinite")
+        (_digest(values), "") if np.isfinite(values).all() else ("", "NaN or infinite")
         for piece in open_feature_file(path).pieces()
-        for values, finite in zip(piece, np.isfinite(piece).all(axis=1), strict=True)
+        for values in piece
     ]
     return [hashed[row] for row in rows["row"]]
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 from frozencal.data.listing import Entry, Listing, Source
 from frozencal.data.names import folded, natural_order, readable_name
@@ -43,7 +44,7 @@ def _one_spelling(entries: list[Entry], field: str, problems: Problems) -> list[
     for (value, split), count in Counter((getattr(e, field), e.split) for e in entries).items():
         key = folded(value) if len(folded(value)) > 1 else unicodedata.normalize("NFC", value)
         uses[" ".join(key.split())][value] += count * (split != "test")
-    chosen = {}
+    chosen: dict[str, Any] = {}
     for _, spellings in sorted(uses.items()):
         best = unicodedata.normalize("NFC", max(sorted(spellings), key=spellings.__getitem__))
         chosen |= {spelling: best for spelling in spellings if spelling != best}
