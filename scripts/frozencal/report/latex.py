@@ -25,9 +25,10 @@ _ESCAPES = str.maketrans(
         "-": "-{}",  # so that two hyphens do not become a dash
     }
 )
-_LINE_CHARACTERS = 85  # about what an article's line holds at \footnotesize
+_PAGE_CHARACTERS = 120  # about what fits across a page, margins included, at \scriptsize
 _GAP_CHARACTERS = 2  # the space between two columns
-_WRAP_ABOVE = 16  # a cell up to this long, such as a score with its spread, stays on one line
+_NARROWEST, _WIDEST = 14, 60  # characters at which text may wrap; a score with its spread fits
+_EMS_PER_CHARACTER = 0.58
 
 
 def escape(text: object) -> str:
@@ -36,12 +37,13 @@ def escape(text: object) -> str:
 
 
 def write_latex(path: PathLike, shown: ShownTable) -> None:
-    """Write a table that breaks across pages and wraps long text to fit the line."""
-    frame = shown.frame.astype(object).fillna("")
+    """Write a table that breaks across pages. One wider than the line spreads into both margins."""
+    frame = shown.frame.astype(object).fillna("").astype(str)
     header = [r"\toprule", _row(frame.columns), r"\midrule"]
     lines = [
         r"% Needs \usepackage{array,booktabs,longtable}.",
-        r"{\footnotesize\setlength{\tabcolsep}{3pt}",
+        r"{\scriptsize\setlength{\tabcolsep}{3pt}",
+        r"\LTleft=0pt plus 1fill minus 1fill \LTright=\LTleft",
         rf"\begin{{longtable}}{{{_columns(frame)}}}",
         rf"\caption{{{escape(shown.title)}. {escape(shown.caption)}}} \\",
         *header,
@@ -60,19 +62,16 @@ def _row(cells: Iterable[object]) -> str:
 
 
 def _columns(frame: pd.DataFrame) -> str:
-    """Natural widths if they fit the line; otherwise shares of it, in which text wraps."""
-    columns = [(str(header), [str(cell) for cell in cells]) for header, cells in frame.items()]
-    natural = [max(map(len, [header, *cells])) for header, cells in columns]
-    if sum(natural) + _GAP_CHARACTERS * len(columns) <= _LINE_CHARACTERS:
-        return "l" * len(columns)
-    widths = [_wrapped_width(header, cells) + _GAP_CHARACTERS for header, cells in columns]
+    """Column types that wrap text as little as the page allows, and never inside a word."""
+    cells = [max(map(len, column), default=0) for _, column in frame.items()]
+    words = [max(map(len, " ".join([name, *column]).split())) for name, column in frame.items()]
+    for wrap in range(_WIDEST, _NARROWEST - 1, -1):
+        widths = [max(word, min(cell, wrap)) for word, cell in zip(words, cells, strict=True)]
+        if sum(widths) + _GAP_CHARACTERS * len(widths) <= _PAGE_CHARACTERS:
+            break
     return "".join(
-        rf">{{\raggedright\arraybackslash}}p{{\dimexpr {width / sum(widths):.3f}\linewidth-6pt}}"
-        for width in widths
+        "l"
+        if max(cell, len(name)) <= width
+        else rf">{{\raggedright\arraybackslash}}p{{{_EMS_PER_CHARACTER * width:.1f}em}}"
+        for name, cell, width in zip(frame.columns, cells, widths, strict=True)
     )
-
-
-def _wrapped_width(header: str, cells: list[str]) -> float:
-    longest_cell = max(map(len, cells), default=0)
-    longest_word = max(map(len, " ".join([header, *cells]).split()), default=0)
-    return max(longest_word, min(longest_cell, _WRAP_ABOVE), longest_cell / 5)

@@ -15,9 +15,9 @@ from frozencal.storage.files import PathLike, read_json
 
 MAX_LINES, MAX_COLUMNS = 25, 100
 
-_SETTING_WIDTH, _METHOD_WIDTH = 40, 32
+_SETTING_WIDTH, _METHOD_WIDTH = 36, 40
 _SECTION_LINES = 3
-_BASELINES = {"ce_ts": "CE+TS", "coop": "CoOp"}
+_BASELINES = {"ce_ts": "CE+TS", "ce": "CE", "coop": "CoOp"}
 
 
 def closing_summary(tables_folder: PathLike, experiment: Mapping[str, Any]) -> str:
@@ -59,20 +59,15 @@ def _on_own_test_set(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _leading_rows(study: pd.DataFrame, results: Results) -> pd.DataFrame:
-    """The baselines, then the objective that is best calibrated on validation."""
-    study = study.sort_values("val_ece", kind="stable")
-    if study.track.iloc[0] == "probing":
-        chosen = where(results.best, study=study.study.iloc[0], chosen_on="validation")
-        names = [*where(chosen, role="ts").candidate, *where(chosen, role="best_lp").candidate]
-        rows = [where(study, candidate=name) for name in names]
-    else:
-        plain = where(study, calibrator="")
-        trained = where(plain, shots=plain.shots.max())
-        others = trained[
-            ~trained.method.isin(["zero_shot", "coop"]) & trained.selected.astype(bool)
-        ]
-        rows = [where(plain, method="zero_shot"), where(trained, method="coop"), others.head(1)]
-    return pd.concat(rows) if any(map(len, rows)) else study.head(1)
+    """The baselines, then Best LP or else the objective that is best calibrated on validation."""
+    study = study[study.shots.fillna(0).isin([0, study.shots.max()])].sort_values("val_ece")
+    roles = where(results.best, study=study.study.iloc[0], chosen_on="validation")
+    ts, best_lp = (
+        study[study.candidate.isin(where(roles, role=role).candidate)] for role in ("ts", "best_lp")
+    )
+    others = where(study, calibrator="", selected=True).query("method not in ['zero_shot', 'coop']")
+    baselines = [where(study, method="zero_shot"), where(study, method="coop"), ts]
+    return pd.concat([*baselines, best_lp if len(best_lp) else others.head(1)])
 
 
 def _score_line(row: Any) -> str:
@@ -82,7 +77,7 @@ def _score_line(row: Any) -> str:
 
 def _columns(setting: str, method: str, *scores: str) -> str:
     accuracy, ece, floor = scores
-    return f"{setting:{_SETTING_WIDTH}} {method:{_METHOD_WIDTH}} {accuracy:>8} {ece:>7} {floor:>7}"
+    return f"{setting:{_SETTING_WIDTH}} {method:{_METHOD_WIDTH}} {accuracy:>8} {ece:>6} {floor:>6}"
 
 
 def _real_winners(results: Results) -> list[str]:
@@ -105,10 +100,12 @@ def _real_winners(results: Results) -> list[str]:
 
 
 def _recommendations(results: Results, recommendations: list[dict[str, Any]]) -> list[str]:
-    labels = {study.study: _label(study, _SETTING_WIDTH) for study in results.studies.itertuples()}
+    scores = _on_own_test_set(results.summary)
     return [
-        f"Recommended: {labels[advice['study']]} with {advice['candidate']}"
+        f"Recommended: {_label(row, _SETTING_WIDTH)}, {row.candidate} "
+        f"(accuracy {percent(row.accuracy)}, ECE {percent(row.ece)})"
         for advice in recommendations
+        for row in where(scores, study=advice["study"], candidate=advice["candidate"]).itertuples()
     ]
 
 

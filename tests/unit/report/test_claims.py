@@ -70,7 +70,8 @@ COUNTS = ["v_against_bcalerr", "v_against_ts"]
     ],
 )
 def test_a_result_against_the_paper_changes_its_verdict(tmp_path, change, names, verdict):
-    assert set(judged(probing_as_published(change), tmp_path).verdict[names]) == {verdict}
+    results = Results.read(*probing_as_published(change).write(tmp_path))
+    assert {claim.judge(results).verdict for claim in CLAIMS if claim.name in names} == {verdict}
 
 
 def test_seeds_without_variance_confirm_no_tie(tmp_path):
@@ -90,18 +91,19 @@ def test_a_verdict_that_rests_on_mdfl_says_so(tmp_path):
 @pytest.mark.parametrize(
     ("options", "verdict"),
     [
-        ({}, REPRODUCED),
         ({"gain": -1}, NOT_REPRODUCED),
         ({"gain": 0.2, "noise": 0.001}, NOT_REPRODUCED),  # real, but far short of the claim
         ({"noise": 6}, INCONCLUSIVE),
     ],
 )
-def test_calshifts_gains_come_out_each_way(tmp_path, options, verdict):
+def test_other_gains_change_calshifts_verdicts(tmp_path, options, verdict):
     assert set(judged(calshift_as_published(**options), tmp_path).verdict) == {verdict}
 
 
-def test_the_headline_gains_are_given_in_points_and_relative(tmp_path):
-    evidence = judged(calshift_as_published(), tmp_path).evidence
+def test_calshifts_own_numbers_reproduce_its_gains_in_points_and_relative(tmp_path):
+    claims = judged(calshift_as_published(), tmp_path)
+    assert set(claims.verdict) == {REPRODUCED}
+    evidence = claims.evidence
     assert "published +3.50 (+4.3%)" in evidence["headline_accuracy"]
     assert "-0.17 [-0.22, -0.12] points (-5.8%)" in evidence["headline_ece"]
 

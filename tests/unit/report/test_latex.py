@@ -25,7 +25,7 @@ def test_missing_cells_are_blank_and_only_wide_tables_wrap(tmp_path):
 
     assert "{longtable}{ll}" in latex("short")
     assert r"short &  \\" in latex("short")
-    assert r"\linewidth" in latex("a long sentence " * 10)
+    assert r"\raggedright" in latex("a long sentence " * 10)
 
 
 @pytest.mark.skipif(

@@ -3,7 +3,9 @@ import pytest
 from frozencal.report.paper_tables import paper_tables, write_paper_tables
 from frozencal.report.papers import sources
 from frozencal.report.papers.results import where
+from frozencal.report.terminal import closing_summary
 from frozencal.storage.spreadsheets import read_csv
+from tests.simulated import simulate_experiment
 from tests.unit.report.paper_runs import Run, calshift_as_published, probing_as_published
 
 
@@ -167,3 +169,15 @@ def test_cost_is_shown_without_a_verdict(tmp_path):
     published, ours = shown(run, tmp_path)["cost"]["Cost of a seed"]
     assert published.startswith("9 to 10 s")
     assert ours.startswith("4.0 s and 500 MB")
+
+
+def test_the_real_analysis_tables_fill_every_table_of_their_tracks(tmp_path):
+    experiment = simulate_experiment(tmp_path, prompts=True, rows=30, seeds=2, shift=False)
+    experiment["paper"] = ["probing", "calshift"]
+    tables = {table.name: table.frame for table in paper_tables(tmp_path / "tables", experiment)}
+    assert {f"calshift_table{number}" for number in range(1, 8)} <= tables.keys()
+    assert len(tables["probing_table1"]) == 2
+    assert set(tables["claims"].Verdict) == {"not run"}  # its dataset is none of the papers'
+    for frame in tables.values():
+        assert all(isinstance(cell, str) and "nan" not in cell for cell in frame.to_numpy().flat)
+    assert "Recommended: data0/clip_b16" in closing_summary(tmp_path / "tables", experiment)

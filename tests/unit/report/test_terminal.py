@@ -18,7 +18,7 @@ def test_it_shows_the_baseline_the_best_row_and_the_recommendation(tmp_path):
     assert lines[3].split() == ["pets/resnet50", "bcalerr", "1L", "90.00", "1.90", "0.30"]
     assert lines[5:] == [
         "Nothing beats CE+TS by more than noise.",
-        "Recommended: pets/resnet50 with ce_ts 1L",
+        "Recommended: pets/resnet50, ce_ts 1L (accuracy 90.00, ECE 2.00)",
     ]
 
 
@@ -37,7 +37,7 @@ def test_a_miniature_is_labelled_on_every_line_however_long_its_name(tmp_path):
     accuracies = {"zero_shot": 50, "coop": 70, "calshift": 75}
     runs = [{"method": name, "accuracy": value, "ece": 5} for name, value in accuracies.items()]
     study = run.prompts("digits\n" * 20 + "/mini", runs, miniature=True)
-    run.recommendations.append({"study": study, "candidate": "coop_ts"})
+    run.recommendations.append({"study": study, "candidate": run.rows["summary"][1]["candidate"]})
     lines = [line for line in summary(run, tmp_path) if "digits" in line]
     assert len(lines) == 5
     assert all("(miniature)" in line for line in lines)
@@ -69,3 +69,12 @@ def test_the_zero_shot_check_gives_both_figures_and_whether_they_agree(tmp_path)
     assert check(deviations=["a subset"]) == [
         "Zero-shot check: not run (ran only with changes: a subset)"
     ]
+
+
+def test_a_users_own_objective_leads_where_none_of_the_papers_ran(tmp_path):
+    run = Run()
+    run.probe("pets/resnet50", ts=2.0, bcalerr=5.0, v=5.0, other=("mine", 1.0))
+    run.rows["best"] = [row for row in run.rows["best"] if row["role"] == "ts"]
+    for row in run.rows["summary"]:
+        row |= {"selected": True, "calibrator": "ts" if row["method"] == "ce_ts" else ""}
+    assert [line.split()[1] for line in summary(run, tmp_path)[2:4]] == ["ce_ts", "mine"]

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from frozencal.report.papers.results import HELD_OUT, PaperTable, Results, setting_label, where
-from frozencal.report.papers.sources import PROMPT_METHODS
+from frozencal.report.papers.sources import PROMPT_METHODS, PROTOCOLS
 from frozencal.report.shown import NOT_RUN, percent, signed
 
 METRICS = {"accuracy": "Accuracy", "ece": "ECE"}
@@ -20,25 +20,19 @@ def calshift_tables(results: Results) -> list[PaperTable]:
     runs = results.prompts.assign(selected=results.prompts.selected.astype(bool))
     chosen = runs[runs.selected | runs.method.isin(["zero_shot", "coop"])]
     on_test = where(chosen, eval_set="test")
-    datasets, both = _datasets(on_test), list(METRICS)
-
-    def table(number: int, title: str, rows: pd.DataFrame, metrics: list[str]) -> PaperTable:
-        protocols = {1: ["few_shot"], 3: ["leave_one_domain_out", "shift"]}.get(
-            number, ["lambda_sweep" if number > 5 else "base_to_new"]
-        )
-        missing = results.not_run[results.not_run.protocol.isin(protocols)]
-        return _table(number, title, rows, metrics, missing)
-
-    trained_classes = datasets[datasets.classes == datasets.trained_on]
-    return [
-        table(1, "scores by number of shots", where(on_test, protocol="few_shot"), both),
-        table(2, "scores by dataset", datasets, both),
-        table(3, "scores under covariate shift", _shifted(chosen), both),
-        table(4, "accuracy with each penalty", trained_classes, ["accuracy"]),
-        table(5, "ECE with each penalty", trained_classes, ["ece"]),
-        table(6, "accuracy by the Fisher weight", _sweep(runs, "coop_fim"), ["accuracy"]),
-        table(7, "ECE by the CMP weight", _sweep(runs, "coop_cmp"), ["ece"]),
+    by_shots = where(on_test, protocol="few_shot").query("classes == trained_on")
+    datasets = _datasets(on_test)
+    penalties, both = datasets.query("classes == trained_on"), list(METRICS)
+    tables = [
+        ("scores by number of shots", by_shots, both),
+        ("scores by dataset", datasets, both),
+        ("scores under covariate shift", _shifted(chosen), both),
+        ("accuracy with each penalty", penalties, ["accuracy"]),
+        ("ECE with each penalty", penalties, ["ece"]),
+        ("accuracy by the Fisher weight", _sweep(runs, "coop_fim"), ["accuracy"]),
+        ("ECE by the CMP weight", _sweep(runs, "coop_cmp"), ["ece"]),
     ]
+    return [_table(number, *table, results.not_run) for number, table in enumerate(tables, 1)]
 
 
 def over_seeds(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -119,9 +113,9 @@ def _against_coop(runs: pd.DataFrame) -> pd.DataFrame:
 
 
 def _table(
-    number: int, title: str, runs: pd.DataFrame, metrics: list[str], missing: pd.DataFrame
+    number: int, title: str, runs: pd.DataFrame, metrics: list[str], not_run: pd.DataFrame
 ) -> PaperTable:
-    is_sweep = number > 5
+    is_sweep = "lambda_sweep" in PROTOCOLS[number]
     columns = [*_CONTEXT, *_RUN, "selected"]
     columns += [m + part for m in metrics for part in ("", "_sd", "_difference", "_relative")]
     columns += ["ece_floor"] * ("ece" in metrics)
@@ -146,7 +140,7 @@ def _table(
             "Note": "chosen on validation" if chosen else "",
         }
 
-    missing = missing.drop_duplicates(["setting", "protocol"])
+    missing = not_run[not_run.protocol.isin(PROTOCOLS[number])].drop_duplicates("setting")
     absent = [
         {"Setting": row.setting, METRICS[metrics[0]]: NOT_RUN, "Note": row.reason}
         for row in missing.itertuples()

@@ -139,7 +139,8 @@ def _tests_table(tests: pd.DataFrame) -> PaperTable:
             "Seeds W/T/L": f"{row.wins:.0f}/{row.ties:.0f}/{row.losses:.0f}",
             "Seed t-test": row.seed_verdict,
             "Robust": row.robust_verdict,
-            "Note": row.note,
+            # The caption has Wilcoxon's bound, which would otherwise be on every row.
+            "Note": "; ".join(note for note in row.note.split("; ") if "Wilcoxon" not in note),
         }
         for row in tests.itertuples()
     )

@@ -52,7 +52,8 @@ def reference_check(results: Results) -> pd.DataFrame:
     ours = over_seeds(runs, [*keys, "study"]).drop_duplicates(keys)  # protocols repeat some runs
     rows = _beside(sources.reference_accuracies(), ours, keys)
     rows = rows.assign(ours=rows.accuracy, ours_sd=rows.accuracy_sd, protocol=None, note="")
-    tolerance = rows.method.map(TOLERANCES).clip(lower=2 * rows.ours_sd.fillna(0))
+    seed_noise = 2 * rows.ours_sd.where(rows.method == "coop").fillna(0)
+    tolerance = rows.method.map(TOLERANCES).clip(lower=seed_noise)
     agrees = ((rows.ours - rows.published).abs().round(9) <= tolerance).map(
         {True: "agrees", False: "differs"}
     )
@@ -102,17 +103,14 @@ def _probing_rows(results: Results) -> pd.DataFrame:
 
 def _calshift_rows(results: Results) -> pd.DataFrame:
     published = sources.calshift_scores()
-    published["shots"] = published.shots.where(
-        (published.method != "zero_shot") | (published.table == 1), 0
-    )
+    # Table 1 prints CLIP under every number of shots; our one zero-shot score meets them all.
+    shots = published.shots.mask(published.method == "zero_shot", 0)
+    printed = published.assign(shots=published.shots.where(published.table == 1, shots))
     quantities = [
         _quantity(method_label(row["method"], row["lambda1"], row["lambda2"]), row)
-        for row in published.to_dict("records")
+        for row in printed.to_dict("records")
     ]
-    # Table 1 prints CLIP under every number of shots; our one zero-shot score meets them all.
-    published = published.assign(
-        quantity=quantities, shots=published.shots.where(published.method != "zero_shot", 0)
-    )
+    published = published.assign(quantity=quantities, shots=shots)
     ours = over_seeds(results.faithful().prompts, [*CELL, *RUN])
     ours = ours.rename(columns={"studies": "domains"})  # so a mean needs all of its domains
     rows = _beside(published, ours, [*CELL, *RUN, "domains"])

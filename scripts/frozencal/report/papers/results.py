@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from frozencal.report.papers.sources import PROMPT_METHODS
@@ -83,8 +84,7 @@ class Results:
 
 def where(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
     """The rows whose columns have all these values."""
-    matches = [frame[column] == value for column, value in values.items()]
-    return frame[pd.concat(matches, axis="columns").all(axis="columns")]
+    return frame[np.all([frame[column] == value for column, value in values.items()], axis=0)]
 
 
 def setting_label(dataset: str, backbone: str, miniature: bool = False) -> str:

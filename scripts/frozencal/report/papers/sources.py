@@ -15,9 +15,15 @@ PROMPT_METHODS = {
 CALSHIFT_BACKBONE = "clip_b16"
 PROBING_COST = "9 to 10 s and 32 to 52 MB of GPU memory, for one configuration on an RTX 4090"
 
-_PROTOCOLS = {
-    **{1: "few_shot", 3: "shift", 6: "lambda_sweep", 7: "lambda_sweep"},
-    **dict.fromkeys([2, 4, 5], "base_to_new"),
+# How we read each of CalShift's tables.
+PROTOCOLS = {
+    1: ["few_shot"],
+    2: ["base_to_new"],
+    3: ["shift", "leave_one_domain_out"],
+    4: ["base_to_new"],
+    5: ["base_to_new"],
+    6: ["lambda_sweep"],
+    7: ["lambda_sweep"],
 }
 
 
@@ -39,7 +45,10 @@ def calshift_scores() -> pd.DataFrame:
     scores = _one_score_a_row(_read("calshift"), list(PROMPT_METHODS), "method")
     return scores.assign(
         backbone=CALSHIFT_BACKBONE,
-        protocol=scores.table.map(_PROTOCOLS).mask(scores.domains > 1, "leave_one_domain_out"),
+        protocol=[
+            "leave_one_domain_out" if row.domains > 1 else PROTOCOLS[row.table][0]
+            for row in scores.itertuples()
+        ],
         classes=["all" if table == 3 else "base" for table in scores.table],
         lambda1=scores["lambda"].where(scores.method == "coop_fim", 0.0),
         lambda2=scores["lambda"].where(scores.method == "coop_cmp", 0.0),
