@@ -15,7 +15,7 @@ MOST_CONFUSIONS = 25
 
 @dataclass(frozen=True)
 class Advice:
-    label: str
+    subject: str
     candidate: str
     reason: str
     scores: dict[str, str]
@@ -46,12 +46,11 @@ def advise(study: Study, recommendation: Record) -> Advice:
         "ECE": f"{percent(test['ece'])}%",
         "ECE noise floor": f"{percent(test['ece_floor'])}%",
         "NLL": number(test["nll"]),
-        "examples": number(test["examples"], ",.0f"),
+        "test examples": number(test["examples"], ",.0f"),
     }
+    subject = f"{'probes' if study.probing else 'prompts'} on {study.setting}"
     sentence = _abstention(recommendation, abstention)
-    return Advice(
-        study.label, candidate, recommendation["reason"], scores, sentence, matrix, tables
-    )
+    return Advice(subject, candidate, recommendation["reason"], scores, sentence, matrix, tables)
 
 
 def _abstention(recommendation: Record, classes: pd.DataFrame) -> str:

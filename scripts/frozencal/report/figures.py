@@ -60,7 +60,7 @@ def _save(figure: Figure, folder: Path, name: str) -> None:
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
     with atomic(folder / f"{name}.png") as partial:
         # A palette takes a third of the space, and the page embeds every PNG.
-        image.quantize(method=Image.Quantize.MAXCOVERAGE).save(partial, "PNG")
+        image.quantize().save(partial, "PNG")
     figure.set_layout_engine(None)  # the PDF keeps the layout just computed
     with atomic(folder / f"{name}.pdf") as partial:
         figure.savefig(partial, format="pdf", metadata={"CreationDate": None})

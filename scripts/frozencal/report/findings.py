@@ -8,10 +8,7 @@ from frozencal.report.shown import percent
 from frozencal.report.studies import Study
 
 MOST_NAMES = 3
-METRICS = {
-    "ece": ("ECE", "better calibrated", "worse calibrated"),
-    "accuracy": ("accuracy", "more accurate", "less accurate"),
-}
+METRICS = {"ece": "ECE", "accuracy": "accuracy"}
 BASELINES = {"ce_ts": "temperature scaling", "ce": "cross-entropy", "coop": "CoOp"}
 
 
@@ -42,23 +39,31 @@ def _headline(comparisons: list[pd.DataFrame], alpha: float) -> str:
         return "no method was compared with the usual baseline, so none is called better."
     baseline, total = BASELINES[comparisons[0]["method_b"].iloc[0]], len(comparisons)
 
-    def claim(metric: str, better: str) -> str:
-        wins = [
+    wins = {
+        metric: [
             rows[(rows["metric"] == metric) & (rows["winner"] == rows["a"])] for rows in comparisons
         ]
-        won = sum(not rows.empty for rows in wins)
-        firm = sum((rows["p_bootstrap_holm"] < alpha).any() for rows in wins)
-        if not won:
-            return f"no method is {better}" + (f" in any of {total} studies" if total > 1 else "")
-        if total > 1:
-            caveat = f" ({firm} after correcting for multiple tests)" if firm < won else ""
-            return f"some method is {better} in {won} of {total} studies{caveat}"
-        methods = list(_best_first(metric, wins[0])["method_a"].unique())
-        caveat = "" if firm else ", but not after correcting for multiple tests"
-        return f"{_listed(methods)} {_is(methods)} {better}{caveat}"
+        for metric in METRICS
+    }
+    if all(rows.empty for studies in wins.values() for rows in studies):
+        where = f" in any of {total} studies" if total > 1 else ""
+        return f"no method is clearly better calibrated or more accurate than {baseline}{where}."
+    calibration = _claim("ece", f"clearly better calibrated than {baseline}", wins["ece"], alpha)
+    return f"{calibration}; {_claim('accuracy', 'clearly more accurate', wins['accuracy'], alpha)}."
 
-    calibration = claim("ece", f"clearly better calibrated than {baseline}")
-    return f"{calibration}; {claim('accuracy', 'clearly more accurate')}."
+
+def _claim(metric: str, better: str, wins: list[pd.DataFrame], alpha: float) -> str:
+    """`wins` holds, for each study, the comparisons that the baseline lost."""
+    won = sum(not rows.empty for rows in wins)
+    firm = sum((rows["p_bootstrap_holm"] < alpha).any() for rows in wins)
+    if not won:
+        return f"no method is {better}"
+    if len(wins) > 1:
+        caveat = f" (in {firm or 'none'} after correcting for multiple tests)" if firm < won else ""
+        return f"some method is {better} in {won} of {len(wins)} studies{caveat}"
+    methods = list(_best_first(metric, wins[0])["method_a"].unique())
+    caveat = "" if firm else ", but not after correcting for multiple tests"
+    return f"{_listed(methods)} {_is(methods)} {better}{caveat}"
 
 
 def verdict(study: Study, alpha: float) -> list[str]:
@@ -68,45 +73,46 @@ def verdict(study: Study, alpha: float) -> list[str]:
         return [_without_comparison(study)]
     paragraphs = []
     for (classes, baseline), rows in comparisons.groupby(["classes", "b"], sort=False):
-        where = f"On {classes} classes, against" if classes in ("base", "new") else "Against"
+        where = "The baseline" if classes == "all" else f"On {classes} classes, the baseline"
+        if study.record["held_out"]:
+            where = "On the held-out domain, the baseline"
         by_metric = {metric: rows[rows["metric"] == metric] for metric in METRICS}
         by_metric = {metric: part for metric, part in by_metric.items() if not part.empty}
         scores = ", ".join(
-            f"{METRICS[metric][0]} {percent(part['mean_b'].iloc[0])}%"
+            f"{METRICS[metric]} {percent(part['mean_b'].iloc[0])}%"
             for metric, part in by_metric.items()
         )
         outcomes = [_outcome(metric, part, alpha) for metric, part in by_metric.items()]
+        if (rows["winner"] == "").all():
+            outcomes = ["No difference from it is beyond noise"]
         floor = _at_noise_floor(study, str(classes), str(baseline))
-        paragraphs.append(f"{where} {baseline} ({scores}): {' '.join(outcomes)}{floor}")
+        paragraphs.append(f"{where} is {baseline} ({scores}). {'. '.join(outcomes)}.{floor}")
     return paragraphs
 
 
 def _comparisons(study: Study) -> pd.DataFrame:
-    """Test-set comparisons with the baseline, for prompts at the largest number of shots."""
-    rows = study.on_test("significance")
+    """Comparisons with the baseline, for prompts at the largest number of shots."""
+    rows = study.on_main_set("significance")
     rows = rows[rows["comparison"] == "vs_baseline"]
     return rows if study.probing else rows[rows["shots"] == rows["shots"].max()]
 
 
 def _outcome(metric: str, rows: pd.DataFrame, alpha: float) -> str:
-    name, better, worse = METRICS[metric]
+    name = METRICS[metric]
     rows = _best_first(metric, rows)
     wins, losses = rows[rows["winner"] == rows["a"]], rows[rows["winner"] == rows["b"]]
     if wins.empty and losses.empty:
-        return f"No difference in {name} is beyond noise."
+        return f"In {name}, no difference is beyond noise"
     clauses = []
-    for side, adjective in ((wins, better), (losses, worse)):
+    for side, adjective in ((wins, "better"), (losses, "worse")):
         names = [f"{row.a} ({percent(row.mean_a)}%)" for row in side.itertuples()]
         if names:
             clauses.append(f"{_listed(names)} {_is(names)} {adjective}")
     if undecided := len(rows) - len(wins) - len(losses):
         clauses.append(f"{undecided} {'is' if undecided == 1 else 'are'} within noise")
-    sentence = "; ".join(clauses) + "."
     if doubtful := list(wins[wins["p_bootstrap_holm"] >= alpha]["a"]):
-        sentence += (
-            f" Holm's correction for multiple tests removes the lead of {_listed(doubtful)}."
-        )
-    return sentence
+        clauses.append(f"Holm's correction removes the lead of {_listed(doubtful)}")
+    return f"In {name}, " + "; ".join(clauses)
 
 
 def _best_first(metric: str, rows: pd.DataFrame) -> pd.DataFrame:
@@ -114,13 +120,13 @@ def _best_first(metric: str, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _at_noise_floor(study: Study, classes: str, candidate: str) -> str:
-    rows = study.on_test("summary")
+    rows = study.on_main_set("summary")
     rows = rows[(rows["classes"] == classes) & (rows["candidate"] == candidate)]
     if not (rows["ece"] <= rows["ece_floor_high"]).any():
         return ""
     row = rows.iloc[0]
     return (
-        f" This baseline is already at the noise floor: on {row['examples']:,.0f} examples a "
+        f" The baseline is already at the noise floor: on {row['examples']:,.0f} examples a "
         f"perfectly calibrated model scores up to {percent(row['ece_floor_high'])}%."
     )
 

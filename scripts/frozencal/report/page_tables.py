@@ -29,13 +29,14 @@ def number(value: float | None, form: str = ".3f") -> str:
 
 def study_tables(study: Study) -> list[ShownTable]:
     mark = " (miniature)" if study.record["miniature"] else ""
-    scores = study.on_test("summary").sort_values(["classes", "val_ece"], kind="stable")
-    shifted = study["summary"][study["summary"]["eval_set"] != "test"]
+    scores = study.on_main_set("summary").sort_values(["classes", "val_ece"], kind="stable")
+    where = "the held-out domain" if study.record["held_out"] else "the test set"
+    shifted = study["summary"].drop(scores.index)
     shifted = shifted[shifted["candidate"].isin(study.headliners())]
     return [
         table(
             "summary",
-            f"Test scores{mark}",
+            f"Scores on {where}{mark}",
             "Means over seeds, ± one standard deviation, in order of validation ECE. The noise "
             "floor's 97.5th percentile is in brackets. Source: tables/summary.csv.",
             scores.to_dict("records"),
@@ -44,16 +45,16 @@ def study_tables(study: Study) -> list[ShownTable]:
         table(
             "significance",
             f"What is beyond noise{mark}",
-            "Differences are A minus B, in points, on the test set, with paired bootstrap intervals. "
+            f"A minus B in points, on {where}, with paired bootstrap intervals. "
             "Only the interval and the noise floor name a winner. The t-test and Wilcoxon's "
             "compare seeds, which share one test set; with five seeds Wilcoxon's p cannot go below "
             "0.0625. Holm-adjusted p-values are in brackets. Source: tables/significance.csv.",
-            study.on_test("significance").to_dict("records"),
+            study.on_main_set("significance").to_dict("records"),
             _comparison_cells,
         ),
         table(
             "shift",
-            f"Scores under shift{mark}",
+            f"Scores on other sets{mark}",
             "The candidates in the figures; tables/summary.csv has all of them.",
             shifted.to_dict("records"),
             lambda row: {"Scored on": row["eval_set"], **_score_cells(row), "Parameters": ""},

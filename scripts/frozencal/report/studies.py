@@ -58,9 +58,14 @@ class Study:
         rows = self[table]
         return rows[rows["eval_set"] == "test"]
 
+    def on_main_set(self, table: str) -> pd.DataFrame:
+        """The rows that the study is judged by: those of its held-out domain, if it has one."""
+        rows, held_out = self[table], self.record["held_out"]
+        return rows[rows["eval_set"] == (f"domain:{held_out}" if held_out else "test")]
+
     def finalists(self) -> pd.DataFrame:
-        """Test rows of the summary, for prompts only the selected ones with the most shots."""
-        rows = self.on_test("summary")
+        """The summary on the main set, for prompts only the selected ones with the most shots."""
+        rows = self.on_main_set("summary")
         if self.probing:
             return rows
         rows = rows[rows["selected"].astype(bool)]
@@ -72,7 +77,7 @@ class Study:
         if self.probing:
             best = self["best"]
             chosen = best[(best["chosen_on"] == "validation") & (best["role"] != "bcalerr")]
-            plain = rows[rows["method"] == "ce"].nsmallest(1, "val_ece")
+            plain = rows[rows["method"] == "ce"].sort_values("val_ece", kind="stable").head(1)
             names = [*plain["candidate"], *chosen["candidate"]]
         else:
             names = list(rows[rows["calibrator"] == ""]["candidate"])

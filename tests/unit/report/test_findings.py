@@ -43,7 +43,7 @@ def study(*comparisons, track="probing", miniature=False, floor_high=0.02):
         "significance": pd.DataFrame(list(comparisons), columns=list(comparison("", 0))),
         "summary": pd.DataFrame([baseline]),
     }
-    return Study({"track": track, "miniature": miniature}, tables, None)
+    return Study({"track": track, "miniature": miniature, "held_out": ""}, tables, None)
 
 
 def said(one):
@@ -53,7 +53,7 @@ def said(one):
 def test_a_lower_ece_without_a_winner_is_not_called_better():
     text = said(study(comparison("v1", 0.001)))
     assert "no method is clearly better calibrated" in text
-    assert "No difference in ECE is beyond noise" in text
+    assert "No difference from it is beyond noise" in text
     assert "v1" not in text
 
 
@@ -61,7 +61,7 @@ def test_winners_losers_and_the_undecided_are_told_apart():
     rows = comparison("v1", 0.01, "v1 1L"), comparison("focal", 0.2, TS), comparison("v2", 0.04)
     text = said(study(*rows))
     assert "Probes: v1 is clearly better calibrated than temperature scaling" in text
-    assert "v1 1L (1.00%) is better calibrated; focal 1L (20.00%) is worse calibrated" in text
+    assert "In ECE, v1 1L (1.00%) is better; focal 1L (20.00%) is worse" in text
     assert "1 is within noise" in text
     assert "Holm" not in text
 
@@ -74,12 +74,12 @@ def test_winners_losers_and_the_undecided_are_told_apart():
 def test_a_win_elsewhere_is_not_a_win_in_calibration(elsewhere):
     text = said(study(comparison("v1", 0.04), comparison("v1", 0.01, "v1 1L", **elsewhere)))
     assert "no method is clearly better calibrated" in text
-    assert "is better calibrated" not in text
+    assert "In ECE, v1" not in text
 
 
 def test_a_lead_that_holm_removes_is_flagged():
     text = said(study(comparison("v1", 0.01, "v1 1L", p_bootstrap_holm=0.2)))
-    assert "Holm's correction for multiple tests removes the lead of v1 1L" in text
+    assert "Holm's correction removes the lead of v1 1L" in text
     assert "than temperature scaling, but not after correcting for multiple tests" in text
 
 
@@ -111,7 +111,7 @@ def test_prompts_are_judged_against_coop_at_the_most_shots():
         comparison("coop", 0.01, "coop 1L", b="zero_shot", method_b="zero_shot"),
     )
     (headline,) = headlines([study(*rows, track="prompting")], 0.05)
-    assert "no method is clearly better calibrated than CoOp" in headline
+    assert "no method is clearly better calibrated or more accurate than CoOp" in headline
 
 
 def test_a_single_method_gets_its_scores_and_no_winner():

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 from matplotlib.patches import Patch
 
 from frozencal.report.plots import style
@@ -28,6 +29,8 @@ def reliability(study: Study) -> Iterator[Drawing]:
         lines = -(-len(shown) // MOST_DIAGRAMS_IN_A_ROW)
         columns = -(-len(shown) // lines)
         subset = f", {classes} classes" if classes in ("base", "new") else ""
+        if study.record["held_out"]:
+            subset += ", on the training domains"
         figure = style.new_figure(study.label + subset, 0.4 + lines * (3.1 if columns > 2 else 3.9))
         grid = figure.add_gridspec(2 * lines, columns, height_ratios=[4, 1] * lines)
         own_scores = scores[scores["classes"] == classes].set_index("candidate")
@@ -62,23 +65,25 @@ def _diagram(above: Axes, below: Axes, bins: pd.DataFrame, most: float) -> None:
         .to_numpy(float)
         .T
     )
-    # One polygon a panel: bars are separate artists, and several times slower.
-    edges = np.column_stack([lower, upper]).ravel()
-    outline = np.repeat(edges, 2)
-    above.fill(outline, _boxes(band_low, band_high), color=BAND, lw=0)
+    above.add_collection(_boxes(lower, upper, band_low, band_high, BAND))
     above.plot([0, 100], [0, 100], color=COUNTS, lw=0.8, ls="--")
     above.plot(confidence, accuracy, color=style.BLUE, marker="o", ms=3.5, clip_on=False)
     above.set(xlim=(0, 100), ylim=(0, 100), xticks=[], yticks=[0, 50, 100])
     heights = np.log10(1 + bins["count"].to_numpy(float))
-    below.fill(outline, _boxes(np.zeros_like(heights), heights), color=COUNTS, lw=0)
+    below.add_collection(_boxes(lower, upper, 0 * heights, heights, COUNTS))
     below.set(xlim=(0, 100), ylim=(0, np.log10(1 + most)), xticks=[0, 50, 100])
-    ticks = [0, 10, round(most)] if most > 300 else [0, round(most)]
+    halfway = [10 ** round(np.log10(most) / 2)] if most > 60 else []
+    ticks = [0, *halfway, round(most)]
     below.set_yticks(np.log10(1 + np.array(ticks)), [f"{tick:,}" for tick in ticks])
     below.set_xlabel("Confidence (%)")
 
 
-def _boxes(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    return np.column_stack([low, high, high, low]).ravel()
+def _boxes(
+    left: np.ndarray, right: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str
+) -> PolyCollection:
+    """A box for each bin, as one artist: separate bars are several times slower to draw."""
+    corners = np.stack([[left, left, right, right], [low, high, high, low]]).T
+    return PolyCollection(list(corners), color=colour, linewidths=0.3)
 
 
 def accuracy_against_ece(study: Study) -> Iterator[Drawing]:
@@ -102,7 +107,8 @@ def accuracy_against_ece(study: Study) -> Iterator[Drawing]:
                 axes.plot(*place, **RING)
         floor, ceiling = style.log_percent(points[["ece_floor", "ece_floor_high"]].median())
         axes.axvspan(floor, ceiling, color=style.NOISE, alpha=0.6, lw=0, zorder=0)
-        axes.set_title(f"LP-{heading}" if study.probing else f"{heading} classes".capitalize())
+        where = "held-out domain" if study.record["held_out"] else f"{heading} classes"
+        axes.set_title(f"LP-{heading}" if study.probing else where.capitalize())
         axes.set_xlabel("Test ECE (%, log scale)")
         axes.margins(0.08)
     grid[0].set_ylabel("Test accuracy (%)")

@@ -27,7 +27,6 @@ def time_and_memory(experiment: Record) -> Iterator[Drawing]:
         axes.grid(False)
         axes.spines["bottom"].set_visible(False)
     caption = (
-        "By workflow rule. Jobs run side by side, so the times add up to more than the wait. A "
-        "cached job counts with what it took when it ran."
+        "By workflow rule. Jobs run side by side, so their times add up to more than the wait."
     )
     yield Drawing("usage", title, caption, figure)

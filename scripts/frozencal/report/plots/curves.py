@@ -12,6 +12,7 @@ from frozencal.report.plots.style import Drawing
 from frozencal.report.studies import Study
 
 CORRUPTED_SET = r"^(?P<corruption>blur|noise|jpeg|contrast)-(?P<x>[1-5])$"
+BARS = "Bars are one standard deviation over seeds."
 LAMBDAS = {"lambda1": "lambda1 (Fisher penalty)", "lambda2": "lambda2 (CMP penalty)"}
 
 
@@ -53,7 +54,7 @@ def shift(study: Study) -> Iterator[Drawing]:
     }
     unchanged = "Heads and calibrators are those fitted on clean data; nothing is retrained."
     if panels:
-        caption = f"Strength 0 is the clean test set. {unchanged}"
+        caption = f"Strength 0 is the clean test set. {unchanged} {BARS}"
         yield Drawing("corruptions", "Corrupted images", caption, _curves(study.label, panels))
     others = rows[rows["corruption"].isna()]
     if others["eval_set"].nunique() > 1:
@@ -72,10 +73,7 @@ def shots(study: Study) -> Iterator[Drawing]:
         f"Shots per class{_subset(classes)}": points
         for classes, points in rows.groupby("classes", sort=False)
     }
-    caption = (
-        "Test scores before any post-hoc calibration, with lambdas chosen on validation. Bars are "
-        "one standard deviation over seeds."
-    )
+    caption = f"Scores before post-hoc calibration, with lambdas chosen on validation. {BARS}"
     yield Drawing("shots", "Shots", caption, _curves(study.label, panels, log_x=True))
 
 
@@ -96,14 +94,14 @@ def lambdas(study: Study) -> Iterator[Drawing]:
                 panels[LAMBDAS[name] + _subset(classes)] = pd.concat([baseline, *lines])
     if panels:
         caption = (
-            "Test scores at the largest number of shots, with the other lambda at the value chosen "
-            "on validation. Bars are one standard deviation over seeds."
+            "Scores at the largest number of shots, with the other lambda at the value chosen "
+            f"on validation. {BARS}"
         )
         yield Drawing("lambdas", "Penalty weights", caption, _curves(study.label, panels))
 
 
 def _prompts_as_trained(study: Study) -> pd.DataFrame:
-    rows = study.on_test("summary")
+    rows = study.on_main_set("summary")
     return rows[(rows["calibrator"] == "") & rows["shots"].notna()].assign(series=rows["method"])
 
 

@@ -73,8 +73,8 @@ def prompt_comparison(studies: list[Study]) -> Iterator[Drawing]:
         )
         title = f"Prompts, {members[0].protocol}: accuracy and ECE"
         caption = (
-            "Test scores before any post-hoc calibration, at each setting's largest number of "
-            f"shots, with lambdas chosen on validation. {FLOOR_CAPTION}"
+            "Scores on the test set or the held-out domain, before post-hoc calibration, at the "
+            f"largest number of shots, with lambdas chosen on validation. {FLOOR_CAPTION}"
         )
         yield Drawing(f"prompting_{protocol}", title, caption, score_dots(title, points))
 
@@ -118,7 +118,9 @@ class DotPlot:
             axes.set(ylim=(edges[-1], 0), yticks=[])
             axes.tick_params(axis="y", length=0)
             axes.grid(False, axis="y")
-            axes.hlines(edges[1:-1], 0, 1, transform=axes.get_yaxis_transform(), colors="#EEEEEE")
+            axes.hlines(
+                edges[1:-1], 0, 1, transform=axes.get_yaxis_transform(), colors="#E4E4E4", lw=0.6
+            )
         self.panels[0].set_yticks(self.centres, labels)
         for index, label in enumerate(self.panels[0].get_yticklabels()):
             label.set_fontweight("normal" if self._is_row(index) else "bold")

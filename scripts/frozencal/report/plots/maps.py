@@ -20,8 +20,7 @@ from frozencal.report.studies import Study
 COLUMNS = 4
 SLOT_WIDTH, SLOT_HEIGHT = style.WIDTH / COLUMNS, 1.75
 MAP_WIDTH, MAP_HEIGHT = 1.5, 0.85
-HEADER, FOOTER = 0.35, 0.6
-MOST_LABELS = 6
+HEADER, FOOTER = 0.3, 0.65
 SCORE_NAMES = {"ece": "ECE (%)", "nll": "NLL", "brier": "Brier score"}
 COLOUR_MAP = colormaps["cividis_r"].with_extremes(bad="white")
 
@@ -49,9 +48,9 @@ def hyperparameter_maps(study: Study) -> Iterator[Drawing]:
     scale = LogNorm(low, max(high, 1.01 * low))
     for index, (name, rows) in enumerate(grids):
         line, column = divmod(index, COLUMNS)
-        left, top = column * SLOT_WIDTH + 0.68, HEADER + line * SLOT_HEIGHT + 0.42
+        left, top = column * SLOT_WIDTH + 0.6, HEADER + line * SLOT_HEIGHT + 0.42
         _draw_map(canvas, left, top, name, rows, scale)
-    bar = figure.add_axes((0.3, 0.42 / height, 0.4, 0.1 / height))
+    bar = figure.add_axes((0.3, 0.47 / height, 0.4, 0.1 / height))
     label = f"Validation {SCORE_NAMES[score]}, log scale; lighter is better"
     figure.colorbar(ScalarMappable(scale, COLOUR_MAP), bar, orientation="horizontal", label=label)
     style.log_scale(bar, "x")
@@ -72,35 +71,35 @@ def _draw_map(
     varied = sorted((key for key in grid if grid[key].nunique() > 1), key=lambda key: key == "lr")
     shown, held = varied[:2], varied[2:]
     in_slice = (grid[held] == winner[held]).all(axis=1).to_numpy()
-    cells = grid[shown].assign(_score=rows["score"].to_numpy(), _line=0)[in_slice]
-    across, down = [*shown, "_line"][:2]
+    cells = grid[shown].assign(_score=rows["score"].to_numpy(), _single=0)[in_slice]
+    across, down = ["_single", *shown][-2:]
     scores = cells.pivot(index=down, columns=across, values="_score").sort_index(ascending=False)
 
     xs = np.linspace(left, left + MAP_WIDTH, scores.shape[1] + 1)
     ys = np.linspace(top, top + MAP_HEIGHT, scores.shape[0] + 1)
     canvas.pcolormesh(xs, ys, scores.to_numpy(float), norm=scale, cmap=COLOUR_MAP)
-    x = scores.columns.get_loc(winner[across])
-    y = scores.index.get_loc(winner.get(down, 0))
+    x = scores.columns.get_loc(winner.get(across, 0))
+    y = scores.index.get_loc(winner[down])
     box = (xs[x], ys[y]), xs[1] - xs[0], ys[1] - ys[0]
     canvas.add_artist(Rectangle(*box, fill=False, color=style.BLACK, lw=1.6))
 
     small = {"size": 7.5, "color": "#333333"}
-    for centre, text in _ticks(xs, scores.columns):
-        canvas.text(centre, ys[-1] + 0.04, text, ha="center", va="top", **small)
-    fixed = "".join(f", at {key} {_number(winner[key])}" for key in held)
-    canvas.text(xs.mean(), ys[-1] + 0.19, across + fixed, ha="center", va="top", **small)
-    if down in shown:
-        for centre, text in _ticks(ys, scores.index):
-            canvas.text(left - 0.04, centre, text, ha="right", va="center", **small)
-        canvas.text(left - 0.42, ys.mean(), down, ha="center", va="center", rotation=90, **small)
-    canvas.text(left, top - 0.21, style.shorten(name, 22), weight="bold")
+    for centre, text in _ticks(ys, scores.index, most=7):
+        canvas.text(left - 0.04, centre, text, ha="right", va="center", **small)
+    canvas.text(left - 0.42, ys.mean(), down, ha="center", va="center", rotation=90, **small)
+    if across in shown:
+        for centre, text in _ticks(xs, scores.columns, most=5):
+            canvas.text(centre, ys[-1] + 0.04, text, ha="center", va="top", **small)
+        fixed = "".join(f", at {key} {_number(winner[key])}" for key in held)
+        canvas.text(xs.mean(), ys[-1] + 0.19, across + fixed, ha="center", va="top", **small)
+    canvas.text(left, top - 0.21, style.shorten(name, 19), weight="bold")
     if edge := rows["at_edge"].iloc[selected]:
         canvas.text(left, top - 0.07, f"▲ at edge: {edge}", size=7.5, color="#B24A00")
 
 
-def _ticks(edges: np.ndarray, values: pd.Index) -> list[tuple[float, str]]:
+def _ticks(edges: np.ndarray, values: pd.Index, most: int) -> list[tuple[float, str]]:
     centres = (edges[:-1] + edges[1:]) / 2
-    step = -(-len(values) // MOST_LABELS)
+    step = -(-len(values) // most)
     return list(zip(centres, map(_number, values), strict=True))[::step]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, Literal
 
 import numpy as np
@@ -16,9 +17,14 @@ SMALLEST_ECE = 0.01  # percent: where a log scale draws anything lower, 0 includ
 
 # Okabe and Ito's colour-blind-safe palette, less its yellow, which is faint on white.
 COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
-BLACK, BLUE, VERMILLION, GREEN = COLOURS[:4]
+BLACK, BLUE = COLOURS[:2]
 NOISE = "#D4D8DD"
 MARKERS = "osD^vP<>X"
+# These keep their marks from one figure to the next.
+FAMILIAR = (
+    ("ce", "bcalerr", "v1", "v2", "v3", "v4", "focal", "label_smoothing", "mixup", "mdfl"),
+    ("zero_shot", "coop", "coop_fim", "coop_cmp", "calshift"),
+)
 
 STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a $ in a user's name is a dollar sign
@@ -52,10 +58,16 @@ class Drawing:
 
 def marks(names: Iterable[str]) -> dict[str, Mark]:
     """Give each name a colour and a shape, so that neither has to tell them apart alone."""
-    return {
-        name: {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-        for index, name in enumerate(dict.fromkeys(names))
-    }
+    names = list(dict.fromkeys(names))
+    places = {name: group.index(name) for group in FAMILIAR for name in names if name in group}
+    if len(set(places.values())) < len(places):  # a prompt trained with a probing objective
+        places = {}
+    unused = (place for place in count() if place not in places.values())
+    return {name: _mark(places[name] if name in places else next(unused)) for name in names}
+
+
+def _mark(place: int) -> Mark:
+    return {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
 
 
 def shorten(text: str, limit: int) -> str:
@@ -94,6 +106,7 @@ def log_scale(axes: Axes, which: Literal["x", "y"]) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = sorted(axis.get_view_interval())
     steps = (1, 2, 5) if high / low < 60 else (1, 3) if high / low < 2000 else (1,)
-    axis.set_major_locator(MaxNLocator(4) if high / low < 5 else LogLocator(subs=steps))
+    evenly = MaxNLocator(6, steps=[1, 2, 5, 10])
+    axis.set_major_locator(evenly if high / low < 8 else LogLocator(subs=steps))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axis.set_minor_locator(NullLocator())
