@@ -17,7 +17,7 @@ from frozencal.storage.files import PathLike, Record
 from frozencal.training.devices import is_out_of_memory, pick_device
 
 # Pixels in a batch. A CPU is quickest while activations fit its cache; a GPU needs filling.
-_BATCH_PIXELS = {"cpu": 4 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
+_BATCH_PIXELS = {"cpu": 8 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 
 
 class Encoder:

@@ -46,7 +46,7 @@ class CachedRows:
         )
         self._shard = np.full(len(self._keys), -1, np.int32)
         self._row = np.zeros(len(self._keys), np.int32)
-        self._paths: list[Path] = []
+        self._paths: list[Path] = []  # the shards in use
         self.refresh()
 
     def refresh(self) -> None:
@@ -86,7 +86,7 @@ class CachedRows:
                 raise DamagedFileError(path, "its checksum is wrong")
             self._shard[slots[rows]], self._row[slots[rows]] = len(self._paths), rows
             self.width, self.final_width = arrays["values"].shape[1], metadata["final_width"]
-        self._paths.append(path)
+            self._paths.append(path)
 
 
 def _write_shard(folder: Path, batches: list[tuple[Array, Array]], final_width: int) -> None:

@@ -1,0 +1,163 @@
+"""Feature extraction from JPEG files to disk: its speed, and its memory as rows grow tenfold."""
+
+import contextlib
+import io
+import multiprocessing
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch.utils.data import DataLoader
+
+from frozencal.backbones import encoder
+from frozencal.backbones.extract import extract_features
+from frozencal.backbones.libraries.lookup import load_library
+from frozencal.backbones.preprocessing import Preprocessing
+from frozencal.backbones.stored import Weights, read_weights, write_weights
+from frozencal.backbones.tower import Tower, stage_taps
+from frozencal.backbones.weights import store_weights
+from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.training.devices import pick_device
+from tests.benchmarks.timing import interleaved, print_table, run
+
+# Name: (spec, images on a CPU).
+BACKBONES = {
+    "ResNet-50": ({"library": "timm", "model": "resnet50.a1_in1k"}, 72),
+    "DINOv2-B": ({"library": "transformers", "model": "facebook/dinov2-base"}, 24),
+}
+GPU_IMAGES = 2048
+TRIVIAL_WIDTH = 512  # final and middle each, so 500,000 rows are 2 GB of features
+
+
+def write_manifest_of(folder: Path, images: list[str] | str, rows: object, count: int) -> None:
+    names = [f"{number:064x}" for number in range(count)]
+    table = {"id": names, "hash": names, "image": images, "row": rows, "label": 0, "split": "train"}
+    write_manifest(folder / "manifest", Manifest(pd.DataFrame(table), ["a"], ["a"]))
+
+
+def write_photos(folder: Path, count: int) -> list[str]:
+    """Textured JPEGs of an ImageNet photo's usual size."""
+    (folder / "photos/a").mkdir(parents=True)
+    random, paths = np.random.default_rng(0), [f"{folder}/photos/a/{n}.jpg" for n in range(count)]
+    for path in paths:
+        texture = Image.fromarray(random.integers(0, 256, (94, 125, 3), np.uint8))
+        texture.resize((500, 375)).save(path, quality=90)
+    return paths
+
+
+def extract(folder: Path, loaded: encoder.Encoder) -> None:
+    """A whole job on an empty cache, but for loading the model, which no side is timed on."""
+    with (
+        mock.patch.object(encoder, "load_encoder", return_value=loaded),
+        tempfile.TemporaryDirectory(dir=folder) as shards,
+        contextlib.redirect_stdout(io.StringIO()),
+    ):
+        extract_features(
+            *(folder / name for name in ("manifest", "weights", "features")),
+            shards=shards,
+            selection={"splits": ["train"]},
+            view={"kind": "plain"},
+            options={},
+            threads=torch.get_num_threads(),
+        )
+
+
+def speed(folder: Path, spec: dict, count: int, repeats: int) -> dict[str, float]:
+    from torchvision import datasets, transforms
+
+    write_manifest_of(folder, write_photos(folder, count), -1, count)
+    store_weights(spec, folder / "weights")
+    ours, weights = encoder.load_encoder(folder / "weights", {}), read_weights(folder / "weights")
+    device, published = ours.device, weights.preprocessing
+    untuned = load_library(weights.library).build(weights, published.size)
+    untuned.network.eval().to(device)
+    shape = (ours.batch_size, 3, published.size, published.size)
+    pixels = torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
+    transform = transforms.Compose(
+        [
+            transforms.Resize(published.scale_to, transforms.InterpolationMode.BICUBIC),
+            transforms.CenterCrop(published.size),
+            transforms.ToTensor(),
+            transforms.Normalize(published.mean, published.std),
+        ]
+    )
+
+    @torch.inference_mode()
+    def bare() -> None:
+        # With all of our tuning: layout, batch size, the class token alone in the last MLP.
+        for _ in range(count // ours.batch_size):
+            ours.tower.features(pixels)
+
+    @torch.inference_mode()
+    def script() -> None:
+        loader = DataLoader(
+            datasets.ImageFolder(folder / "photos", transform),
+            batch_size=max(ours.batch_size, 32),
+            num_workers=torch.get_num_threads(),
+            pin_memory=device.type == "cuda",
+        )
+        features = [
+            untuned.pooled(batch.to(device, non_blocking=True)).cpu() for batch, _ in loader
+        ]
+        np.save(folder / "plain.npy", torch.cat(features).numpy())
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # float32 on every side
+        tasks = {"ours": lambda: extract(folder, ours), "bare": bare, "script": script}
+        seconds = interleaved(tasks, repeats)
+    plain = np.load(folder / "plain.npy")
+    found = ours.encode([Image.open(folder / "photos/a/0.jpg")])[0, : ours.final_width]
+    assert np.linalg.norm(found - plain[0]) < 0.01 * np.linalg.norm(plain[0])
+    return seconds
+
+
+def peak_megabytes(folder: Path) -> float:
+    """Run in a fresh process: extract with a one-layer network, and report the peak."""
+    network = torch.nn.Conv2d(3, TRIVIAL_WIDTH, 2)
+    tower = Tower(network, lambda pixels: network(pixels).flatten(1), stage_taps([network]))
+    preprocessing = read_weights(folder / "weights").preprocessing
+    extract(folder, encoder.Encoder(tower, preprocessing, {}, pick_device("cpu")))
+    status = Path("/proc/self/status")
+    if status.exists():  # on Linux, ru_maxrss starts at the parent's peak
+        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1e3
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def memory(folder: Path, count: int) -> float:
+    np.save(folder / "store.npy", np.zeros((count, 2, 2, 3), np.uint8))
+    write_manifest_of(folder, str(folder / "store.npy"), np.arange(count), count)
+    preprocessing = Preprocessing(2, 2, "nearest", [0.5] * 3, [0.5] * 3)
+    write_weights(folder / "weights", Weights("none", "trivial", {}, preprocessing, {}))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(peak_megabytes, folder).result()
+
+
+def main(quick: bool = False) -> None:
+    device, rows = pick_device("auto"), []
+    for name, (spec, count) in BACKBONES.items():
+        count = GPU_IMAGES if device.type != "cpu" else count // (3 if quick else 1)
+        with tempfile.TemporaryDirectory() as folder:
+            took = speed(Path(folder), spec, count, repeats=1 if quick else 3)
+        share, lead = took["bare"] / took["ours"], took["script"] / took["ours"]
+        rate = f"{count / took['ours']:.1f}"
+        rows.append([name, count, rate, f"{share:.0%}", "90%", f"{lead:.2f}x", "above 1x"])
+    header = ["Backbone", "Images", "Images/s", "Share of the bare forward pass", "Target"]
+    title = f"Extraction from JPEG files to disk ({device.type}, {torch.get_num_threads()} threads)"
+    print_table(title, [*header, "Against a DataLoader script", "Target"], rows)
+
+    rows = []
+    for count in (5_000, 50_000) if quick else (50_000, 500_000):
+        with tempfile.TemporaryDirectory() as folder:
+            peak = memory(Path(folder), count)
+        rows.append([f"{count:,}", f"{count * 8 * TRIVIAL_WIDTH / 1e6:.0f}", f"{peak:.0f}", "flat"])
+    header = ["Rows", "Features written (MB)", "Peak memory (MB)", "Target"]
+    print_table("Extraction memory, with a one-layer network", header, rows)
+
+
+if __name__ == "__main__":
+    run(main)
