@@ -54,8 +54,7 @@ def _scores(results: Results, room: int) -> list[str]:
 
 def _on_own_test_set(table: pd.DataFrame) -> pd.DataFrame:
     """The rows of each study's test set (its held-out domain, if any) and trained classes."""
-    own_set = table.eval_set == table.held_out.map(lambda domain: HELD_OUT if domain else "test")
-    return table[own_set & (table.classes != "new")]
+    return table[table.eval_set.isin(["test", HELD_OUT]) & (table.classes != "new")]
 
 
 def _leading_rows(study: pd.DataFrame, results: Results) -> pd.DataFrame:

@@ -153,7 +153,7 @@ def calshift_as_published(*, gain=1.0, noise=0.05, without=(), **study):
                 runs.append(coop | {"method": method, "shots": shots, metric: score})
         for held_out in [f"d{index}" for index in range(domains)] if domains > 1 else [""]:
             if (dataset, held_out) not in without:
-                own_set = {"eval_set": f"domain:{held_out}"} if held_out else {}
+                own_set = {"eval_set": "test"} if held_out else {}
                 run.prompts(
                     f"{dataset}/clip_b16",
                     [row | own_set for row in runs],

@@ -94,12 +94,18 @@ def test_several_lambdas_fill_a_sweep_and_validation_picks_the_row_elsewhere(tmp
 def test_table_3_averages_each_studys_own_held_out_domain(tmp_path):
     run = Run()
     for domain, accuracy in {"art": 70, "sketch": 50}.items():
-        runs = [prompt("coop", 99), prompt("coop", accuracy, eval_set=f"domain:{domain}")]
+        runs = [prompt("coop", accuracy), prompt("coop", 9, eval_set="blur-3")]
         run.prompts("pacs/clip_b16", runs, protocol="leave_one_domain_out", held_out=domain)
     run.skip("vlcs/clip_b16", "prompting", "leave_one_domain_out")
     table = shown(run, tmp_path)["calshift_table3"]
-    assert list(table.Accuracy) == ["70.00 ± 0.10", "50.00 ± 0.10", "60.00 ± 0.10", "not run"]
-    assert table["Tested on"][2] == "mean of 2 held-out domains"
+    assert dict(zip(table["Tested on"], table.Accuracy, strict=True)) == {
+        "held out: art": "70.00 ± 0.10",
+        "held out: sketch": "50.00 ± 0.10",
+        "mean of 2 held-out domains": "60.00 ± 0.10",
+        "art blur-3": "9.00 ± 0.10",
+        "sketch blur-3": "9.00 ± 0.10",
+        "": "not run",
+    }
 
 
 def test_a_mean_over_datasets_leaves_out_a_method_that_one_of_them_lacks(tmp_path):

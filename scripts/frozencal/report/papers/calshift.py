@@ -69,13 +69,14 @@ def _shifted(chosen: pd.DataFrame) -> pd.DataFrame:
         parts.append(group.assign(eval_set="held out: " + group.held_out))
         if (count := group.study.nunique()) > 1:
             parts.append(_pooled(group).assign(eval_set=f"mean of {count} held-out domains"))
-    return pd.concat([*parts, runs[(runs.held_out == "") & (runs.eval_set != "test")]])
+    others = runs[~runs.eval_set.isin(["test", HELD_OUT])]
+    names = [f"{row.held_out} {row.eval_set}".strip() for row in others.itertuples()]
+    return pd.concat([*parts, others.assign(eval_set=names)])
 
 
 def _sweep(runs: pd.DataFrame, method: str) -> pd.DataFrame:
     """CoOp, which is weight 0, and `method`, in the studies that tried several of its weights."""
     runs = _most_shots(runs[(runs.eval_set == "test") & (runs.classes == runs.trained_on)])
-    runs = runs[runs.held_out == ""]
     weights = where(runs, method=method).groupby("study").candidate.nunique()
     swept = runs.study.isin(weights.index[weights > 1]) | (runs.protocol == "lambda_sweep")
     return runs[swept & runs.study.isin(weights.index) & runs.method.isin(["coop", method])]

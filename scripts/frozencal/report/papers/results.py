@@ -13,7 +13,7 @@ from frozencal.report.shown import ShownTable
 from frozencal.storage.files import PathLike
 from frozencal.storage.spreadsheets import read_csv
 
-HELD_OUT = "held_out"  # the eval_set of a leave-one-domain-out study's own held-out domain
+HELD_OUT = "held_out"  # replaces the eval_set "test" where that is a held-out domain
 
 _STUDY_COLUMNS = ["track", "dataset", "backbone", "family", "protocol", "held_out", "trained_on"]
 _TEXT_COLUMNS = [
@@ -128,6 +128,6 @@ def _with_studies(table: pd.DataFrame, studies: pd.DataFrame) -> pd.DataFrame:
     table = table.drop(columns=studies.columns.drop("study"), errors="ignore")
     table = studies.merge(table, on="study")
     if "eval_set" in table:
-        own_domain = "domain:" + table.held_out.astype(str)
-        table["eval_set"] = table.eval_set.mask(table.eval_set == own_domain, HELD_OUT)
+        is_held_out = (table.held_out != "") & (table.eval_set == "test")
+        table["eval_set"] = table.eval_set.mask(is_held_out, HELD_OUT)
     return table
