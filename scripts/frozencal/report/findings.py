@@ -92,7 +92,7 @@ def verdict(study: Study, alpha: float) -> list[str]:
 
 def _comparisons(study: Study) -> pd.DataFrame:
     """Comparisons with the baseline, for prompts at the largest number of shots."""
-    rows = study.on_main_set("significance")
+    rows = study.on_test("significance")
     rows = rows[rows["comparison"] == "vs_baseline"]
     return rows if study.probing else rows[rows["shots"] == rows["shots"].max()]
 
@@ -120,7 +120,7 @@ def _best_first(metric: str, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _at_noise_floor(study: Study, classes: str, candidate: str) -> str:
-    rows = study.on_main_set("summary")
+    rows = study.on_test("summary")
     rows = rows[(rows["classes"] == classes) & (rows["candidate"] == candidate)]
     if not (rows["ece"] <= rows["ece_floor_high"]).any():
         return ""

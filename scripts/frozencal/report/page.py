@@ -1,11 +1,11 @@
 """Write report.html: one file, with its figures, styles and script inside."""
 
 import base64
+import json
 from pathlib import Path
 
 import jinja2
 import pandas as pd
-import yaml
 
 from frozencal.report import findings, page_tables
 from frozencal.report.advice import advise
@@ -54,9 +54,7 @@ def write_report(
         usage=page_tables.usage_table(experiment),
         warnings=_warnings(studies, experiment),
         provenance=page_tables.provenance_tables(experiment),
-        config=yaml.safe_dump(
-            experiment["config"], sort_keys=False, allow_unicode=True, default_flow_style=None
-        ),
+        config=json.dumps(experiment["config"], indent=2, ensure_ascii=False),
     )
     write_text(output, page)
 

@@ -29,7 +29,7 @@ def number(value: float | None, form: str = ".3f") -> str:
 
 def study_tables(study: Study) -> list[ShownTable]:
     mark = " (miniature)" if study.record["miniature"] else ""
-    scores = study.on_main_set("summary").sort_values(["classes", "val_ece"], kind="stable")
+    scores = study.on_test("summary").sort_values(["classes", "val_ece"], kind="stable")
     where = "the held-out domain" if study.record["held_out"] else "the test set"
     shifted = study["summary"].drop(scores.index)
     shifted = shifted[shifted["candidate"].isin(study.headliners())]
@@ -49,7 +49,7 @@ def study_tables(study: Study) -> list[ShownTable]:
             "Only the interval and the noise floor name a winner. The t-test and Wilcoxon's "
             "compare seeds, which share one test set; with five seeds Wilcoxon's p cannot go below "
             "0.0625. Holm-adjusted p-values are in brackets. Source: tables/significance.csv.",
-            study.on_main_set("significance").to_dict("records"),
+            study.on_test("significance").to_dict("records"),
             _comparison_cells,
         ),
         table(

@@ -58,14 +58,9 @@ class Study:
         rows = self[table]
         return rows[rows["eval_set"] == "test"]
 
-    def on_main_set(self, table: str) -> pd.DataFrame:
-        """The rows that the study is judged by: those of its held-out domain, if it has one."""
-        rows, held_out = self[table], self.record["held_out"]
-        return rows[rows["eval_set"] == (f"domain:{held_out}" if held_out else "test")]
-
     def finalists(self) -> pd.DataFrame:
-        """The summary on the main set, for prompts only the selected ones with the most shots."""
-        rows = self.on_main_set("summary")
+        """Test rows of the summary, for prompts only the selected ones with the most shots."""
+        rows = self.on_test("summary")
         if self.probing:
             return rows
         rows = rows[rows["selected"].astype(bool)]

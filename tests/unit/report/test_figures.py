@@ -8,7 +8,7 @@ from matplotlib.text import Text
 
 from frozencal.report import figures
 from frozencal.report.plots import calibration, curves, dots, maps, style
-from frozencal.report.studies import Study, load_studies
+from frozencal.report.studies import load_studies
 from frozencal.storage.files import read_json
 from tests.unit.report.awkward import AWKWARD, simulate
 
@@ -111,12 +111,6 @@ def test_a_corruption_curve_starts_from_the_clean_test_set(drawn):
     line = next(curves.shift(study)).figure.axes[1].lines[0]
     assert list(line.get_xdata()) == [0, 1, 3]
     assert line.get_ydata() == pytest.approx(list(100 * rows["ece"][["test", "blur-1", "blur-3"]]))
-
-
-def test_a_study_with_a_held_out_domain_is_judged_there(drawn):
-    probes = drawn[1][0]
-    study = Study(probes.record | {"held_out": AWKWARD}, probes.tables, None)
-    assert set(study.finalists()["eval_set"]) == {f"domain:{AWKWARD}"}
 
 
 def test_ids_that_read_alike_get_different_file_names():

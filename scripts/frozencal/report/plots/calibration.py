@@ -29,8 +29,6 @@ def reliability(study: Study) -> Iterator[Drawing]:
         lines = -(-len(shown) // MOST_DIAGRAMS_IN_A_ROW)
         columns = -(-len(shown) // lines)
         subset = f", {classes} classes" if classes in ("base", "new") else ""
-        if study.record["held_out"]:
-            subset += ", on the training domains"
         figure = style.new_figure(study.label + subset, 0.4 + lines * (3.1 if columns > 2 else 3.9))
         grid = figure.add_gridspec(2 * lines, columns, height_ratios=[4, 1] * lines)
         own_scores = scores[scores["classes"] == classes].set_index("candidate")

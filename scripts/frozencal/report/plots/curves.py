@@ -101,7 +101,7 @@ def lambdas(study: Study) -> Iterator[Drawing]:
 
 
 def _prompts_as_trained(study: Study) -> pd.DataFrame:
-    rows = study.on_main_set("summary")
+    rows = study.on_test("summary")
     return rows[(rows["calibrator"] == "") & rows["shots"].notna()].assign(series=rows["method"])
 
 

@@ -85,6 +85,7 @@ def score_dots(title: str, points: pd.DataFrame) -> Figure:
     left, right = plot.panels
     plot.draw(left, points, 100 * points["accuracy"].to_numpy(float))
     left.set_xlabel("Accuracy (%)")
+    left.locator_params(axis="x", nbins=5)
     plot.draw_ece(right, points)
     return plot.figure
 
@@ -103,16 +104,12 @@ class DotPlot:
             for row in members["row"]:
                 self.places[str(group), row] = len(labels)
                 labels.append(style.shorten(row, 52))
-        headings = len(labels) - len(self.places)
-        row_height = max(0.26, 0.085 * len(self.marks))
-        edges = np.cumsum(
-            [0, *(row_height if self._is_row(i) else 0.22 for i in range(len(labels)))]
-        )
+        row_height = 0.08 + 0.08 * max(3, len(self.marks))  # inches
+        is_row = np.isin(np.arange(len(labels)), list(self.places.values()))
+        edges = np.cumsum([0, *np.where(is_row, row_height, 0.22)])
         self.centres, self.lane = (edges[:-1] + edges[1:]) / 2, 0.8 * row_height / len(self.marks)
 
-        self.figure = style.new_figure(
-            title, 1.15 + 0.22 * headings + row_height * len(self.places)
-        )
+        self.figure = style.new_figure(title, 1.15 + edges[-1])
         self.panels = self.figure.subplots(1, 2)
         for axes in self.panels:
             axes.set(ylim=(edges[-1], 0), yticks=[])
@@ -122,8 +119,8 @@ class DotPlot:
                 edges[1:-1], 0, 1, transform=axes.get_yaxis_transform(), colors="#E4E4E4", lw=0.6
             )
         self.panels[0].set_yticks(self.centres, labels)
-        for index, label in enumerate(self.panels[0].get_yticklabels()):
-            label.set_fontweight("normal" if self._is_row(index) else "bold")
+        for label, plain in zip(self.panels[0].get_yticklabels(), is_row, strict=True):
+            label.set_fontweight("normal" if plain else "bold")
         entries: list[Artist] = [style.key(name, mark, ls="") for name, mark in self.marks.items()]
         style.add_legend(self.figure, [*entries, Patch(color=style.NOISE, label="noise floor")])
 
@@ -139,9 +136,6 @@ class DotPlot:
         self.draw(axes, points, style.log_percent(points["ece"]))
         axes.set_xlabel("ECE (%, log scale)")
         style.log_scale(axes, "x")
-
-    def _is_row(self, index: int) -> bool:
-        return index in self.places.values()
 
     def _heights(self, points: pd.DataFrame) -> np.ndarray:
         places = [self.places[row] for row in zip(points["group"], points["row"], strict=True)]

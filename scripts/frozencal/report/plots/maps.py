@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -83,7 +84,7 @@ def _draw_map(
     box = (xs[x], ys[y]), xs[1] - xs[0], ys[1] - ys[0]
     canvas.add_artist(Rectangle(*box, fill=False, color=style.BLACK, lw=1.6))
 
-    small = {"size": 7.5, "color": "#333333"}
+    small: dict[str, Any] = {"size": 7.5, "color": "#333333"}
     for centre, text in _ticks(ys, scores.index, most=7):
         canvas.text(left - 0.04, centre, text, ha="right", va="center", **small)
     canvas.text(left - 0.42, ys.mean(), down, ha="center", va="center", rotation=90, **small)
