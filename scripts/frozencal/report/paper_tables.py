@@ -22,20 +22,11 @@ from frozencal.report.shown import NOT_RUN, ShownTable
 from frozencal.storage.files import PathLike
 from frozencal.storage.spreadsheets import write_csv
 
-_OUR_FILES = [
-    *["probing_table*", "calshift_table*", "claims"],
-    *["reproduction", "references", "inconsistencies"],
-]
-
 
 def write_paper_tables(tables_folder: PathLike, experiment: Mapping[str, Any]) -> None:
     """Write each table as CSV (fractions) and LaTeX (percent), even one that nothing filled."""
     folder = Path(tables_folder)
-    tables = _build(folder, experiment)
-    for pattern in _OUR_FILES:  # an earlier config of this name may have had other tracks
-        for path in [*folder.glob(f"{pattern}.csv"), *folder.glob(f"{pattern}.tex")]:
-            path.unlink()
-    for table in tables:
+    for table in _build(folder, experiment):
         shown = table.shown
         if shown.frame.empty:
             shown = replace(shown, frame=pd.DataFrame({"Result": [NOT_RUN]}))
