@@ -80,8 +80,9 @@ class Logits:
 
     @cached_property
     def cross_entropy(self) -> Tensor:
-        """-log p_y."""
-        return torch.nn.functional.softplus(self.log_odds, threshold=40)
+        """-log p_y = softplus(log odds), written out because log1p is slow on some CPUs."""
+        excess = (self.log_odds.detach() - 40).relu_()  # softplus is linear there; exp overflows
+        return torch.log(1 + torch.exp2((self.log_odds - excess) * LOG2_E)) + excess
 
     @cached_property
     def true_class(self) -> Tensor:

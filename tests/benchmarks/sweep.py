@@ -1,0 +1,236 @@
+"""A whole probe cell against loops over one configuration, and against the machine's matmul peak.
+
+Every contestant trains with Adam and scores validation after each epoch. Times are per
+configuration and epoch actually run, so early stopping favours nobody.
+"""
+
+import contextlib
+import io
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+import yaml
+from torch import Tensor
+from torch.utils.data import DataLoader, TensorDataset
+
+from frozencal.probing.arithmetic import product
+from frozencal.probing.cell import run_cell
+from frozencal.probing.problem import starting_head
+from frozencal.storage.arrays import Streamed
+from frozencal.storage.features import Examples, read_features, write_features
+from frozencal.storage.tables import read_table
+from tests.benchmarks.timing import interleaved, print_table, run, seconds
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+BATCH = 2048
+RECIPE = {"batch_size": BATCH, "patience": 5, "weight_decay": 1e-4, "select_on": "ece"}
+Files = tuple[Path, Path]
+
+
+def default_grids() -> dict[str, dict[str, list[float]]]:
+    defaults = yaml.safe_load((Path(__file__).parents[2] / "config/defaults.yaml").read_text())
+    rates = [float(rate) for rate in defaults["probing"]["learning_rates"]]
+    grids = {"ce": {}, **defaults["probing"]["grids"]}
+    return {method: {"lr": rates, **grid} for method, grid in grids.items()}
+
+
+def write_synthetic(folder: Path, rows: int, width: int, classes: int) -> Files:
+    """Overlapping Gaussian classes: `rows` to train on, and a ninth as many to validate."""
+    random = np.random.default_rng(0)
+    centres = random.standard_normal((classes, width), np.float32) * (3 / width**0.5)
+
+    def pieces(labels: np.ndarray) -> Iterator[np.ndarray]:
+        for part in np.array_split(labels, len(labels) // 4096 + 1):
+            yield centres[part] + random.standard_normal((len(part), width), np.float32)
+
+    files = (folder / f"train-{rows}-{width}-{classes}", folder / f"val-{rows}-{width}-{classes}")
+    for path, count in zip(files, (rows, rows // 9), strict=True):
+        labels, index = random.integers(classes, size=count), np.arange(count)
+        names = [str(label) for label in range(classes)]
+        examples = Examples([str(row) for row in index], labels, index, index % 5, names)
+        write_features(path, Streamed((count, width), np.float32, pieces(labels)), width, examples)
+    return files
+
+
+def cell(files: Files, method: str, grid: dict, epochs: int, **options: object) -> list[dict]:
+    """Run a cell from its feature files to its table, and return the table's rows."""
+    output = files[0].with_name(files[0].name + ".parquet")
+    settings = {"variant": "1L", "seed": 42, "recipe": RECIPE | {"epochs": epochs}} | options
+    with contextlib.redirect_stdout(io.StringIO()):
+        run_cell(*files, output, method=method, grid=grid, device=DEVICE, **settings)
+    return read_table(output, "cell")[0].to_pylist()
+
+
+def v1_loss(z: Tensor, y: Tensor, gamma: float = 2, tau: float = 2) -> Tensor:
+    q = (z / tau).softmax(1)
+    margin = q.gather(1, y[:, None])[:, 0] - q.scatter(1, y[:, None], 0.0).max(1).values
+    ce = torch.nn.functional.cross_entropy(z, y, reduction="none")
+    return (torch.relu(1 - margin) ** gamma * ce).mean()
+
+
+def ece(z: Tensor, y: Tensor) -> float:
+    confidence, predicted = z.softmax(1).max(1)
+    bins = (confidence * 15).ceil().long() - 1
+    excess = confidence.double() - (predicted == y).double()
+    return float(excess.new_zeros(15).index_add_(0, bins, excess).abs().sum() / len(y))
+
+
+def plain_loops(files: Files, epochs: int) -> dict[str, Callable[[], None]]:
+    """V1 for one configuration. Loading the features and the starting head is not timed."""
+    train, val = map(read_features, files)
+    x, y, val_x, val_y = (
+        torch.tensor(array, device=DEVICE)
+        for part in (train, val)
+        for array in (part.values, part.examples.labels)
+    )
+    start = torch.tensor(starting_head(train, "1L", np.arange(len(y)))).float().to(DEVICE)
+
+    def tensor_batches() -> Iterator[tuple[Tensor, Tensor]]:
+        for rows in torch.randperm(len(y), device=DEVICE).split(BATCH):
+            yield x.index_select(0, rows), y[rows]
+
+    def loop(batches: Callable[[], Iterable[tuple[Tensor, Tensor]]]) -> None:
+        model = torch.nn.Linear(x.shape[1], len(start), device=DEVICE)
+        model.load_state_dict({"weight": start[:, :-1], "bias": start[:, -1]})
+        adam = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4, fused=True)
+        for _ in range(epochs):
+            for inputs, labels in batches():
+                adam.zero_grad()
+                v1_loss(model(inputs), labels).backward()
+                adam.step()
+            with torch.no_grad():
+                ece(model(val_x), val_y)
+
+    loader = DataLoader(TensorDataset(x, y), BATCH, shuffle=True)
+    return {"tensors": partial(loop, tensor_batches), "loader": partial(loop, lambda: loader)}
+
+
+def matmul_rates(repeats: int) -> dict[str, float]:
+    """The best operations a second on large square matrices, by torch.mm and by our product."""
+    size = 2048 if DEVICE == "cpu" else 8192
+    square = torch.randn(size, size, device=DEVICE)
+    ways = {
+        "mm": [lambda: square @ square, lambda: square @ square.T],
+        "ours": [lambda: product(square, square), lambda: product(square, square.T)],
+    }
+    return {
+        name: 2 * size**3 / min(seconds(task) for task in tasks * repeats)
+        for name, tasks in ways.items()
+    }
+
+
+def compare(files: Files, epochs: int, repeats: int) -> dict[str, float]:
+    """Seconds per configuration and epoch, and the V1 cell's share of each matmul rate.
+
+    The loops and the peak are measured both before and after the cell.
+    """
+    grid, loop_epochs, rows = default_grids()["v1"], 2, []
+    loops = plain_loops(files, loop_epochs)
+    cell(files, "v1", {key: values[:1] for key, values in grid.items()}, 1)  # warms up
+    loops["tensors"]()
+    times, rates = [interleaved(loops, repeats, warm_up=False)], [matmul_rates(repeats)]
+    whole = seconds(lambda: rows.extend(cell(files, "v1", grid, epochs)))
+    rates.append(matmul_rates(repeats))
+    times.append(interleaved(loops, repeats, warm_up=False))
+    each = whole / sum(row["epochs_run"] for row in rows)
+    train, val = map(read_features, files)
+    rate = operations(train.values.shape, len(val.values), len(train.examples.classes)) / each
+    return {
+        "cell": each,
+        **{name: min(found[name] for found in times) / loop_epochs for name in loops},
+        "of_mm": rate / max(found["mm"] for found in rates),
+        "of_peak": rate / max(max(found.values()) for found in rates),
+    }
+
+
+def operations(train_shape: tuple[int, ...], val_rows: int, classes: int) -> float:
+    """Of one head's epoch: the forward and backward products, and validation's forward one."""
+    rows, width = train_shape
+    return 2 * (2 * rows + val_rows) * width * classes
+
+
+def report_v1(folder: Path, rows: int, quick: bool) -> None:
+    table = []
+    # width, classes, most epochs, and the targets: tensor loop, DataLoader loop, peak
+    for width, classes, epochs, targets in [
+        (768, 10, 25, (" (7x)", " (12x)", " (70%)")),
+        (768, 100, 1, (" (2x)", " (4x)", " (80%)")),
+        (768, 200, 1, ("", "", " (80%)")),
+        (64, 10, 25, (" (8x)", "", "")),
+    ]:
+        epochs, repeats = (1, 1) if quick else (epochs, 2)
+        files = write_synthetic(folder, rows, width, classes)
+        found = compare(files, epochs, repeats)
+        ratios = [f"{found[name] / found['cell']:.1f}x" for name in ("tensors", "loader")]
+        ratios.append(f"{found['of_peak']:.0%}")
+        shown = [ratio + target for ratio, target in zip(ratios, targets, strict=True)]
+        time = f"{found['cell'] * 1e3:.1f}"
+        table.append([width, classes, epochs, time, *shown, f"{found['of_mm']:.0%}"])
+    print_table(
+        f"V1's 150 configurations on {rows:,} rows, {DEVICE}, "
+        f"{torch.get_num_threads()} threads (targets in brackets)",
+        [
+            *("Features", "Classes", "Epochs at most", "ms a configuration and epoch"),
+            *("Against a tensor loop", "Against a DataLoader loop"),
+            *("Of matmul peak (best kernel)", "Of torch.mm's peak"),
+        ],
+        table,
+    )
+
+
+def report_objectives(folder: Path, rows: int, quick: bool) -> None:
+    files, epochs = write_synthetic(folder, rows, 768, 10), 1 if quick else 2
+    work = operations((rows, 768), rows // 9, 10)
+    times, peaks = {}, [*matmul_rates(2).values()]
+    for method, grid in default_grids().items():
+        count = int(np.prod([len(values) for values in grid.values()]))
+        times[method, count] = seconds(partial(cell, files, method, grid, epochs)) / count / epochs
+    peak = max(*peaks, *matmul_rates(2).values())
+    print_table(
+        "Each objective's default grid, 768 features and 10 classes, slowest first",
+        ["Objective", "Configurations", "ms a configuration and epoch", "Of matmul peak"],
+        [
+            [*key, f"{time * 1e3:.1f}", f"{work / time / peak:.0%}"]
+            for key, time in sorted(times.items(), key=lambda item: -item[1])
+        ],
+    )
+
+
+def report_start_up(folder: Path, quick: bool) -> None:
+    files = write_synthetic(folder, 90, 8, 3)
+    tiny_cell = (
+        "import sys; from frozencal.probing.cell import run_cell; run_cell(*sys.argv[1:], "
+        "variant='1L', method='ce', seed=0, grid={'lr': [0.1]}, device='cpu', "
+        f"recipe={RECIPE | {'epochs': 1}})"
+    )
+
+    def process(code: str) -> Callable[[], object]:
+        command = [sys.executable, "-c", code, *files, folder / "tiny.parquet"]
+        return partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
+
+    tasks = {"torch": process("import torch"), "cell": process(tiny_cell)}
+    times = interleaved(tasks, 1 if quick else 3, warm_up=not quick)
+    ratio = f"{times['cell'] / times['torch']:.2f}x"
+    print_table(
+        "Start-up: a process that runs a tiny cell",
+        ["Cell, s", "import torch, s", "Ratio", "Target"],
+        [[f"{times['cell']:.2f}", f"{times['torch']:.2f}", ratio, "at most 1.3x"]],
+    )
+
+
+def main(quick: bool = False) -> None:
+    rows = 2304 if quick else 45_000
+    with tempfile.TemporaryDirectory() as name:
+        report_v1(Path(name), rows, quick)
+        report_objectives(Path(name), rows, quick)
+        report_start_up(Path(name), quick)
+
+
+if __name__ == "__main__":
+    run(main)
