@@ -5,6 +5,7 @@ dependencies:
   - matplotlib-base=3.11.2
   - numpy=2.5.5
   - pandas=3.0.6
+  - pillow=12.3.0
   - pyarrow=25.0.0
   - scikit-learn=1.9.1
   - scipy=1.18.1

@@ -4,11 +4,13 @@ dependencies:
   - pytorch-gpu=2.13.0
   - torchvision=0.28.0
   - ftfy=6.3.1
+  - huggingface_hub=1.32.0
   - numpy=2.5.5
   - pandas=3.0.6
   - pillow=12.3.0
   - pyarrow=25.0.0
   - safetensors=0.8.0
+  - scipy=1.18.1
   - tqdm=4.70.1
   - transformers=5.17.0
   - pip

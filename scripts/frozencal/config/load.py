@@ -61,8 +61,9 @@ def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> Record:
 
 
 def _names_an_experiment(given: Record) -> bool:
-    sections = [given.get("probing"), given.get("prompting")]
-    return "archive" in given or any(isinstance(s, dict) and "settings" in s for s in sections)
+    """Whether an archive or settings are given, the latter perhaps inside a protocol."""
+    nested = (value for value in given.values() if isinstance(value, dict))
+    return bool({"archive", "settings"} & set(given)) or any(map(_names_an_experiment, nested))
 
 
 def _trained_as(method: str) -> str:
@@ -81,4 +82,7 @@ def _own_images(given: Record) -> Record:
     settings = [f"images/{PRECOMPUTED}"] if kind == "features" else recipe["probing"]["settings"]
     recipe["probing"]["settings"] = [name + s.removeprefix("images") for s in settings]
     recipe |= {"name": name, "datasets": {name: {kind: str(path), **options}}}
-    return overlay(recipe, given)
+    # Likewise for the preprocessing of its backbones.
+    preprocessing = {key: given.pop(key) for key in ("image_size", "resize") if key in given}
+    used = {setting.split("/")[1] for setting in settings} - {PRECOMPUTED}
+    return overlay(recipe | {"backbones": dict.fromkeys(used, preprocessing)}, given)

@@ -6,13 +6,13 @@ from pathlib import Path
 from frozencal.storage.errors import InputError
 from frozencal.storage.keys import BUILT_IN_OBJECTIVES, objective_key, objectives_in
 
-# Prompt methods of the CalShift paper, with the lambdas and the objective that each uses.
+# Prompt methods of the CalShift paper, with the lambdas that each uses.
 PROMPT_METHODS = {
-    "zero_shot": ((), "ce"),
-    "coop": ((), "ce"),
-    "coop_fim": (("lambda1",), "ce"),
-    "coop_cmp": (("lambda2",), "cmp"),
-    "calshift": (("lambda1", "lambda2"), "cmp"),
+    "zero_shot": (),
+    "coop": (),
+    "coop_fim": ("lambda1",),
+    "coop_cmp": ("lambda2",),
+    "calshift": ("lambda1", "lambda2"),
 }
 CALIBRATOR_SUFFIXES = ("_ts", "_vector", "_dirichlet")
 

@@ -28,7 +28,7 @@ def open_image(image: str, row: int = -1) -> Image.Image:
         Image.init()
         with Image.open(image, formats=[f for f in DECODED_FORMATS if f in Image.OPEN]) as opened:
             if opened.width * opened.height <= MAX_PIXELS:
-                return _to_rgb(_upright(opened))
+                return upright_rgb(opened)
         cause = too_large
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         cause = too_large
@@ -39,6 +39,10 @@ def open_image(image: str, row: int = -1) -> Image.Image:
     except Exception as error:  # Pillow's decoders raise many types on damaged files
         cause = getattr(error, "strerror", None) or f"damaged: {error}"
     raise UnreadableImageError(image, cause)
+
+
+def upright_rgb(image: Image.Image) -> Image.Image:
+    return _to_rgb(_upright(image))
 
 
 def open_store(path: str) -> Array:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from frozencal.config.schema import Config
-from frozencal.data.sources import file_sets, lacking, locate
+from frozencal.data.sources import UNPACKED_MARK, file_sets, lacking, locate
 from frozencal.data.survey import survey
 from frozencal.plan.costs import MB
 from frozencal.plan.jobs import Cost, Job, Jobs, UserFile
@@ -113,21 +113,28 @@ def _download(name: str, entry: Record, archives: Path, jobs: Jobs) -> Job:
     def megabytes(files: list[Record]) -> float:
         return float(sum(file.get("bytes") or 0 for file in files) / MB)
 
-    to_fetch = megabytes(lacking(entry["files"], archives))
-    return jobs.add(
-        "download_dataset",
-        name,
-        {"name": name},
-        unkeyed={"entry": entry, "archives_dir": str(archives)},
-        depends_on=[
-            [file["name"], file.get("checksum")] for files in file_sets(entry) for file in files
-        ],
-        cost=Cost(
-            seconds=10 + megabytes(entry["files"]) / 100,
-            disk_mb=to_fetch + megabytes(entry["files"]),
-            download_mb=to_fetch,
-        ),
-    )
+    files = [file for offered in file_sets(entry) for file in offered]
+    to_fetch, unpacked = megabytes(lacking(entry["files"], archives)), megabytes(entry["files"])
+
+    def add(added_later: list[str]) -> Job:
+        return jobs.add(
+            "download_dataset",
+            name,
+            {"name": name},
+            unkeyed={"entry": entry, "archives_dir": str(archives)},
+            depends_on=[[file["name"], file.get("checksum")] for file in files] + added_later,
+            cost=Cost(0, 10 + unpacked / 100, disk_mb=to_fetch + unpacked, download_mb=to_fetch),
+        )
+
+    # A split file that failed to download, and that the user has since put there, must count.
+    mark = Path(add([]).output, UNPACKED_MARK)
+    optional = [archives / file["name"] for file in files if file.get("optional")]
+    late = [
+        file.name
+        for file in optional
+        if mark.exists() and file.exists() and file.stat().st_ctime > mark.stat().st_ctime
+    ]
+    return add(late)
 
 
 def _checking(rows: int) -> Cost:

@@ -105,7 +105,7 @@ class _Study:
 
     def _grid(self, method: str) -> Iterator[Record]:
         if method in PROMPT_METHODS:
-            grid = {name: getattr(self.protocol, name) for name in PROMPT_METHODS[method][0]}
+            grid = {name: getattr(self.protocol, name) for name in PROMPT_METHODS[method]}
         else:
             grids = self.planner.config.prompting.grids
             grid = {name: grids[method][name] for name in self.objectives[method].parameters}
@@ -148,8 +148,7 @@ class _Study:
     ) -> Job:
         config, setting, base = self.planner.config, self.setting, self.protocol.classes == "base"
         assert setting.backbone
-        loss = PROMPT_METHODS[method][1] if method in PROMPT_METHODS else method
-        objective = self.objectives[loss]
+        objective = None if method in PROMPT_METHODS else self.objectives[method]
         classes = math.ceil(setting.dataset.classes / (2 if base else 1))
         steps = recipe.get("epochs", 1) * max(1, classes * shots // config.prompting.batch_size)
         scope = "-".join(filter(None, [self.protocol.classes, self.held_out]))
@@ -160,11 +159,11 @@ class _Study:
             f"{setting.label}/{scope}/{method}{values}/{shots}shot/seed{seed}",
             {"train": train, "weights": setting.weights, "base_classes": base, **cell},
             unkeyed={
-                "objective_file": objective.user_file,
+                "objective_file": objective and objective.user_file,
                 "device": config.device,
                 "memory_mb": config.memory_mb,
             },
-            depends_on=objective.key,
+            depends_on=objective and objective.key,
             cost=costs.prompt_cell(
                 setting.backbone, classes, steps, "lambda1" in params, config.memory_mb
             ),

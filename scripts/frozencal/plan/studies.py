@@ -107,6 +107,7 @@ def plan_study(
         "features": sets[0]["features"],
         "weights": setting.weights,
         "options": setting.options,
+        "miniature": description["miniature"],
         "normalize": bool(setting.backbone and setting.backbone.normalize),
     }
     files = with_comparisons(jobs, description, settings, files, cost)

@@ -10,7 +10,7 @@ from frozencal.runtime.job import read_usage
 from frozencal.storage.files import PathLike, Record, file_digest, read_json, write_json
 from frozencal.storage.keys import digest
 
-_SIZE_TOLERANCE = 0.05  # some of the catalogue's sizes are estimates
+_SIZE_TOLERANCE = 0.02  # some of the catalogue's sizes are estimates
 
 
 def describe_experiment(

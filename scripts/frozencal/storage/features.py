@@ -95,3 +95,9 @@ def read_features(path: PathLike) -> FeatureSet:
     return FeatureSet(
         values=arrays["values"], examples=Examples.from_arrays(arrays), head=head, **metadata
     )
+
+
+def unit_parts(values: Array, final_width: int) -> Array:
+    """Scale the final and the middle features of each row to length 1, each on their own."""
+    parts = np.hsplit(values, [final_width])
+    return np.hstack([p / np.linalg.norm(p, axis=1, keepdims=True).clip(1e-12) for p in parts])

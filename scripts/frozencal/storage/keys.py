@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
@@ -49,10 +50,10 @@ def objectives_in(file: Path) -> dict[str, ast.FunctionDef]:
 @cache
 def objective_key(file: Path, name: str) -> str:
     """Hash one objective, those it calls, and the file's code outside any objective."""
-    objectives = objectives_in(file)
+    objectives = objectives_in(BUILT_IN_OBJECTIVES) | objectives_in(file)
     used: list[ast.AST] = [*_outside_objectives(file), objectives.pop(name)]
     for node in used:  # grows as calls are found
-        mentioned = sorted({part.id for part in ast.walk(node) if isinstance(part, ast.Name)})
+        mentioned = re.findall(r"\w+", ast.unparse(node))
         used += [objectives.pop(other) for other in mentioned if other in objectives]
     return digest([ast.unparse(node) for node in used])
 

@@ -1,0 +1,6 @@
+# One machine with 16 GB of memory and at most one GPU.
+cores: all
+resources:
+  mem_mb: 12000
+retries: 0
+scheduler: greedy

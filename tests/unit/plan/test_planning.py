@@ -1,0 +1,144 @@
+import ast
+import re
+import sys
+from importlib.metadata import packages_distributions
+
+import numpy as np
+import pytest
+import yaml
+
+from frozencal.config.load import load_config, overlay, preset
+from frozencal.config.locations import SCRIPTS
+from frozencal.plan.experiment import plan_experiment
+from frozencal.plan.probing import assign_folds
+from frozencal.plan.prompting import coop_epochs
+from frozencal.storage import keys
+from frozencal.storage.errors import InputError
+from frozencal.storage.fingerprints import Fingerprints
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda given: plan_experiment(load_config(given, []), Fingerprints(tmp_path / "prints"))
+
+
+def deviations(experiment):
+    return {s.description["id"]: s.description["deviations"] for s in experiment.studies}
+
+
+@pytest.mark.parametrize("name", ["probing_paper", "calshift_paper", "laptop", "zero_shot_check"])
+def test_the_presets_follow_the_papers(plan, name):
+    found = deviations(plan(preset(name)))
+    assert found
+    assert not any(found.values())
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        ({"datasets": {"stl10": {"limit": 100}}}, "stl10 is not"),
+        ({"backbones": {"clip_b16": {"image_size": 112}}}, "clip_b16 is not"),
+        ({"probing": {"seeds": [42]}}, "probing.seeds"),
+        ({"probing": {"methods": ["ce", "v1"]}}, "probing.methods"),
+        ({"probing": {"grids": {"v1": {"tau": [2]}}}}, "probing.grids"),
+        ({"analysis": {"bins": 10}}, "analysis.bins"),
+    ],
+)
+def test_anything_shrunk_or_swapped_is_a_deviation(plan, change, told):
+    [found] = deviations(plan(overlay(preset("laptop"), change)))["stl10/clip_b16"]
+    assert told in found
+
+
+def test_seeds_hold_out_different_folds_and_keep_them_when_one_is_added():
+    usual = [42, 123, 456, 789, 1024]
+    assert sorted(assign_folds(usual, 5).values()) == [0, 1, 2, 3, 4]
+    assert assign_folds([1, 2, 3], 5).items() <= assign_folds([0, 1, 2, 3], 5).items()
+    rng = np.random.default_rng(0)
+    for _ in range(50):
+        seeds = rng.choice(2000, rng.integers(1, 12), replace=False).tolist()
+        counts = np.bincount(list(assign_folds(seeds, 5).values()), minlength=5)
+        assert counts.max() - counts.min() <= 1
+
+
+def test_coop_epochs_follow_the_shots():
+    assert [coop_epochs(shots, "dtd") for shots in (1, 2, 4, 8, 16)] == [50, 100, 100, 200, 200]
+    assert coop_epochs(16, "imagenet") == 50
+
+
+def test_a_held_out_domain_reaches_neither_training_nor_validation(plan):
+    given = {"settings": ["pacs/clip_b16"], "protocols": ["leave_one_domain_out"]}
+    experiment = plan({"prompting": given})
+    jobs = experiment.jobs.by_output
+
+    assert len(experiment.studies) == 4
+    for study in experiment.studies:
+        domain = [study.description["held_out"]]
+        for cell in study.export["heads"]:
+            assert jobs[cell.arguments["train"]].arguments["selection"]["exclude_domains"] == domain
+        for entry in study.predictions.arguments["sets"]:
+            rows = jobs[entry["features"]].arguments["selection"]
+            assert rows["exclude_domains" if entry["eval_set"] == "val" else "domains"] == domain
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"prompting": {"settings": ["dtd/clip_b16"], "protocols": "shift"}}, "nothing to test"),
+        (
+            {"prompting": {"settings": ["dtd/clip_b16"], "protocols": "leave_one_domain_out"}},
+            "two or more domains",
+        ),
+        ({"probing": {"settings": ["cifar10/resnet110"], "validation": "folds"}}, "was trained on"),
+        (
+            {"probing": {"settings": ["dtd/resnet18", "stl10/resnet18"]}, "predict": "."},
+            "Choose from: dtd, stl10",
+        ),
+        (
+            {
+                "probing": {"settings": ["pacs/resnet18"]},
+                "datasets": {"pacs": {"train_domains": ["foto"]}},
+            },
+            'did you mean "photo"',
+        ),
+    ],
+)
+def test_an_experiment_that_cannot_work_is_refused(plan, given, message):
+    with pytest.raises(InputError, match=message):
+        plan(given)
+
+
+def third_party_imports(script):
+    """What a script needs, at any depth. Imports under TYPE_CHECKING count too."""
+    files, modules = [script], set()
+    for file in files:
+        files += [found for found in keys._imported_by(file) if found not in files]
+        for node in ast.walk(keys.syntax_tree(file)):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                names = [getattr(node, "module", None) or alias.name for alias in node.names]
+                modules |= {name.split(".")[0] for name in names}
+    return modules - sys.stdlib_module_names - {"frozencal"}
+
+
+def rules_with_scripts():
+    text = "".join(file.read_text() for file in (SCRIPTS.parent / "rules").glob("*.smk"))
+    return re.findall(r'(\w+)_ENV\n(?:.*\n)*? +"\.\./scripts/(\w+)\.py"', text)
+
+
+@pytest.mark.parametrize(("kind", "script"), rules_with_scripts())
+def test_each_rules_env_lists_what_its_script_imports(kind, script):
+    """A conda job falls back on the host's packages, so a missing one could go unnoticed."""
+
+    def plain(name):
+        return re.sub(r"-(base|cpu|gpu)$", "", name.split("=")[0].lower().replace("_", "-"))
+
+    providers = packages_distributions()
+    for file in (SCRIPTS.parent / "envs").glob(f"{kind.lower()}*.yaml"):
+        entries = yaml.safe_load(file.read_text())["dependencies"]
+        specs = [s for e in entries for s in (e["pip"] if isinstance(e, dict) else [e])]
+        listed = {plain(spec).replace("pytorch", "torch") for spec in specs}
+        needed = {
+            plain(providers[name][0]) for name in third_party_imports(SCRIPTS / f"{script}.py")
+        }
+        assert needed <= listed
+        assert all("=" in spec or spec == "pip" for spec in specs)

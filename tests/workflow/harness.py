@@ -1,0 +1,177 @@
+"""Runs the workflow as a user does, in a folder of its own."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import yaml
+from PIL import Image
+
+from frozencal.config.load import overlay
+from frozencal.storage.spreadsheets import read_csv
+from tests.unit.backbones.tiny import write_tiny_checkpoint
+
+ROOT = Path(__file__).resolve().parents[2]
+WORKFLOW_PARTS = ("Snakefile", "config", "envs", "profiles", "rules", "scripts")
+
+TINY_CNN = {"library": "cifar", "model": "resnet8", "checkpoint": "tiny.safetensors"}
+TINY_CLIP = {"library": "open_clip", "model": "miniature", "checkpoint": "clip"}
+
+PUBLISHING = {
+    "describe_experiment",
+    "write_tables",
+    "draw_figures",
+    "write_report",
+    "export_models",
+}
+
+
+@dataclass
+class Outcome:
+    status: int
+    text: str
+
+    @property
+    def jobs(self):
+        """(rule, label) of each job that ran, or that a dry run would run."""
+        ran = re.findall(r"^\[ *\d+/\d+\] (\w+) (.+)$", self.text, re.M)
+        planned = re.findall(
+            r"^(?:local)?rule (\w+):\n(?:    .*\n)*?    wildcards: \w+=(.+)$", self.text, re.M
+        )
+        return ran + [(rule, re.sub(r"-[0-9a-f]{12}$", "", name)) for rule, name in planned]
+
+    @property
+    def rules(self):
+        return Counter(rule for rule, _ in self.jobs)
+
+    def labels(self, rule):
+        return sorted(label for name, label in self.jobs if name == rule)
+
+
+class Project:
+    """A working directory with a config, and optionally a private copy of the workflow."""
+
+    def __init__(self, folder, config=None):
+        self.folder, self.config = Path(folder), config
+        self.folder.mkdir(parents=True, exist_ok=True)
+
+    @property
+    def workflow(self):
+        private = self.folder / "workflow_copy"
+        return private if private.exists() else ROOT
+
+    def copy_to(self, folder):
+        shutil.copytree(self.folder, folder, symlinks=True)
+        return Project(folder, self.config)
+
+    def change(self, **changes):
+        self.config = overlay(self.config, changes)
+
+    def source(self, path):
+        """A file of the workflow, in a copy that may be edited."""
+        private = self.folder / "workflow_copy"
+        if not private.exists():
+            private.mkdir()
+            for part in WORKFLOW_PARTS:
+                copy = shutil.copytree if (ROOT / part).is_dir() else shutil.copy
+                copy(ROOT / part, private / part)
+        return private / path
+
+    def command(self, *arguments):
+        command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "2"]
+        command += ["-s", str(self.workflow / "Snakefile"), "-d", str(self.folder)]
+        if self.config is not None:
+            (self.folder / "mine.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+            command += ["--configfile", str(self.folder / "mine.yaml")]
+        return command
+
+    def run(self, *arguments, check=True, **options):
+        done = subprocess.run(
+            self.command(*arguments),
+            cwd=self.folder.parent,
+            env=environment(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=1200,
+            **options,
+        )
+        assert not (check and done.returncode), done.stdout[-6000:]
+        return Outcome(done.returncode, done.stdout)
+
+    def dry_run(self, *arguments):
+        return self.run(*arguments, "--dry-run")
+
+    def results(self, name=None):
+        return self.folder / "results" / (name or self.config["name"])
+
+    def table(self, table, name=None):
+        return read_csv(self.results(name) / "tables" / f"{table}.csv")
+
+    def contents(self, part="tables", name=None):
+        files = sorted((self.results(name) / part).glob("[!.]*"))
+        assert files
+        return {file.name: file.read_bytes() for file in files}
+
+    def log_of(self, pattern):
+        logs = (self.folder / "results/cache/logs").glob(f"{pattern}-*.log")
+        return max(logs, key=lambda log: log.stat().st_mtime_ns).read_text()
+
+
+def environment():
+    """Offline, so that no test can come to depend on a download."""
+    return os.environ | {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+
+
+def write_image(path, label, seed):
+    """A noisy picture whose tint gives its class away, though not always."""
+    rng = np.random.default_rng([label, seed])
+    tint = 110 + 45 * np.eye(3)[label % 3] + rng.normal(0, 16, 3)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = (tint + rng.normal(0, 25, (32, 32, 3))).clip(0, 255).astype(np.uint8)
+    Image.fromarray(pixels).save(path)
+
+
+def write_class_folders(folder, classes=("cat", "dog", "eel"), sizes=None):
+    seed = 0
+    for split, count in (sizes or {"train": 20, "val": 10, "test": 10}).items():
+        for label, name in enumerate(classes):
+            for index in range(count):
+                seed += 1
+                write_image(folder / split / name / f"{index:02d}.png", label, seed)
+
+
+def write_feature_file(path, *, rows=(300, 150, 150), width=8, shares=(0.4, 0.3, 0.3), gap=1.5):
+    rng, arrays = np.random.default_rng(0), {}
+    for split, count in zip(("train", "val", "test"), rows, strict=True):
+        labels = rng.choice(len(shares), count, p=shares)
+        values = rng.normal(size=(count, width)) + gap * np.eye(len(shares), width)[labels]
+        arrays |= {f"{split}_x": values.astype(np.float32), f"{split}_y": labels}
+    np.savez(path, **arrays)
+
+
+def small_project(folder):
+    """The least that passes through every stage of the probing track."""
+    config = {
+        "name": "mine",
+        "datasets": {"pets": {"folder": "pets"}},
+        "backbones": {"cnn": TINY_CNN},
+        "probing": {
+            "settings": ["pets/cnn"],
+            "variants": ["1L"],
+            "methods": ["ce", "mixup"],
+            "seeds": [1],
+            "learning_rates": [0.1],
+        },
+        "analysis": {"resamples": 100},
+    }
+    project = Project(folder, config)
+    write_class_folders(project.folder / "pets")
+    write_tiny_checkpoint(project.folder / "tiny.safetensors")
+    return project

@@ -1,0 +1,188 @@
+"""Exactly which jobs each kind of change reruns, with and without Snakemake's own records."""
+
+import os
+import shutil
+import time
+
+import pytest
+
+from tests.unit.backbones.tiny import write_tiny_checkpoint
+from tests.workflow.harness import PUBLISHING, write_image
+
+pytestmark = pytest.mark.xdist_group("finished")
+
+PUBLISH = dict.fromkeys([*PUBLISHING, "label_images"], 1)
+ANALYSE = {"predict_study": 1, "score_study": 1, "compare_study": 1}
+AFTER_PROBES = {"select_probes": 1, "fit_probes": 1, **ANALYSE, **PUBLISH}
+ALL_PROBES = {"probe_cell": 4, **AFTER_PROBES}
+ALL_FEATURES = {"extract_features": 3, **ALL_PROBES}
+
+
+def edit(project, path, old, new):
+    file = project.source(f"scripts/{path}")
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new, 1))
+
+
+def add_code(project, path):
+    file = project.source(f"scripts/{path}")
+    file.write_text(file.read_text() + "\nNEW_CONSTANT = 1\n")
+
+
+def touch_everything(project):
+    project.source("Snakefile")
+    later = time.time() + 5
+    for folder in ("workflow_copy", "pets", "toys", "clip", "new"):
+        for file in (project.folder / folder).rglob("*"):
+            os.utime(file, (later, later))
+
+
+def reword(project):
+    edit(project, "frozencal/probing/sweep.py", '"""', '# A comment.\n"""Reworded. ')
+    edit(project, "frozencal/training/objectives.py", '"""Cross-entropy."""', '"""Plain CE."""')
+    edit(project, "extract_features.py", '"""', '"""Reworded. ')
+
+
+def reorder(project):
+    lists = {"seeds": [2, 1], "methods": ["v1", "ce"], "learning_rates": ["1e-1", 0.03]}
+    project.change(probing=lists | {"grids": {"v1": {"gamma": [3.0, 2]}}})
+
+
+def fix_label(project):
+    (project.folder / "pets/train/cat/00.png").rename(project.folder / "pets/train/dog/cat.png")
+
+
+CHANGES = {
+    "nothing": (lambda p: None, {}),
+    "every file touched": (touch_everything, {}),
+    "comments and docstrings": (reword, {}),
+    "lists reordered": (reorder, {}),
+    "experiment renamed": (lambda p: p.change(name="other"), PUBLISH),
+    "device and memory": (lambda p: p.change(device="cpu", memory_mb=500), PUBLISH),
+    "seed added": (
+        lambda p: p.change(probing={"seeds": [0, 1, 2]}),
+        {"probe_cell": 2, **AFTER_PROBES},
+    ),
+    "method added": (
+        lambda p: p.change(probing={"methods": ["ce", "focal", "v1"]}),
+        {"probe_cell": 2, **AFTER_PROBES},
+    ),
+    "variant added": (lambda p: p.change(probing={"variants": ["1L", "2L"]}), ALL_PROBES),
+    "setting added": (
+        lambda p: p.change(probing={"settings": ["pets/cnn", "toys/cnn"]}),
+        ALL_FEATURES,
+    ),
+    "prompt seed added": (
+        lambda p: p.change(prompting={"seeds": [1, 2]}),
+        {"extract_features": 1, "prompt_cell": 1, **ANALYSE, **PUBLISH},
+    ),
+    "one grid": (
+        lambda p: p.change(probing={"grids": {"v1": {"tau": [2, 4]}}}),
+        {"probe_cell": 2, **AFTER_PROBES},
+    ),
+    "one objective's code": (
+        lambda p: edit(p, "frozencal/training/objectives.py", "+ q.rival", "+ 2 * q.rival"),
+        {"probe_cell": 2, **AFTER_PROBES},
+    ),
+    "an unused objective's code": (
+        lambda p: edit(p, "frozencal/training/objectives.py", "gamma / 2", "gamma / 3"),
+        {},
+    ),
+    "sweep code": (lambda p: add_code(p, "frozencal/probing/sweep.py"), ALL_PROBES),
+    "a figure": (lambda p: add_code(p, "frozencal/report/figures.py"), PUBLISH),
+    "a reported metric": (
+        lambda p: add_code(p, "frozencal/analysis/scoring.py"),
+        {"score_study": 2, "compare_study": 2, **PUBLISH},
+    ),
+    "alpha": (
+        lambda p: p.change(analysis={"alpha": 0.01}),
+        {"score_study": 2, "compare_study": 2, **PUBLISH},
+    ),
+    "image added": (
+        lambda p: write_image(p.folder / "pets/train/cat/new.png", 0, 777),
+        {"build_manifest": 1, **ALL_FEATURES},
+    ),
+    "image replaced": (
+        lambda p: write_image(p.folder / "pets/train/cat/00.png", 0, 777),
+        {"build_manifest": 1, **ALL_FEATURES},
+    ),
+    "image removed": (
+        lambda p: (p.folder / "pets/train/cat/00.png").unlink(),
+        {"build_manifest": 1, **ALL_FEATURES},
+    ),
+    "label fixed": (fix_label, {"build_manifest": 1, **ALL_FEATURES}),
+    "weights": (
+        lambda p: write_tiny_checkpoint(p.folder / "tiny.safetensors", seed=1),
+        {"store_weights": 1, **ALL_FEATURES},
+    ),
+    "preprocessing": (lambda p: p.change(backbones={"cnn": {"resize": "pad"}}), ALL_FEATURES),
+}
+CELLS = {
+    "seed added": ["ce/seed0", "v1/seed0"],
+    "method added": ["focal/seed1", "focal/seed2"],
+    "one grid": ["v1/seed1", "v1/seed2"],
+    "one objective's code": ["v1/seed1", "v1/seed2"],
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_reruns_exactly_what_it_touches(project, change):
+    apply, expected = CHANGES[change]
+    apply(project)
+
+    planned = project.dry_run()
+
+    assert dict(planned.rules) == expected
+    if change in CELLS:
+        assert planned.labels("probe_cell") == [f"pets/cnn/2L/{cell}" for cell in CELLS[change]]
+    shutil.rmtree(project.folder / ".snakemake")
+    assert sorted(project.dry_run().jobs) == sorted(planned.jobs)
+
+
+def test_a_config_changed_and_changed_back_gives_its_own_tables_without_training(project):
+    original, tables = project.config, project.contents()
+
+    project.change(probing={"methods": ["ce"]})
+    assert "probe_cell" not in project.run().rules
+    assert set(project.table("probing")["objective"]) == {"ce"}
+    assert not (project.results() / "artifact.zip").exists()
+
+    project.config = original
+    shutil.rmtree(project.folder / ".snakemake")
+    assert dict(project.run().rules) == PUBLISH
+    assert project.contents() == tables
+
+
+def test_only_new_images_are_encoded_and_test_labels_choose_nothing(project):
+    def choices():
+        columns = ["method", "variant", "seed", "params", "epoch", "val_ece"]
+        return project.table("probing")[columns].to_dict("records")
+
+    chosen, accuracy = choices(), project.table("probing")["accuracy"]
+    reason = (project.results() / "models/pets/model.json").read_text().split('"reason"')[1][:400]
+    test = project.folder / "pets/test"
+    for old, new in [("cat", "swap"), ("dog", "cat"), ("swap", "dog")]:
+        (test / old).rename(test / new)
+    write_image(test / "eel/new.png", 2, 777)
+
+    project.run()
+
+    assert "encoded 0 of 60" in project.log_of("features/pets/cnn/train")
+    assert "encoded 1 of 31" in project.log_of("features/pets/cnn/test")
+    assert choices() == chosen
+    assert reason in (project.results() / "models/pets/model.json").read_text()
+    assert project.table("probing")["accuracy"].mean() < accuracy.mean() - 0.2
+
+
+def test_clean_removes_only_what_no_plan_lists(project):
+    cells = project.folder / "results/cache/cells/pets/cnn/2L"
+    original = project.config
+    project.change(probing={"methods": ["ce"]})
+
+    assert "Removed" in project.run("clean").text
+
+    assert len(list(cells.glob("ce/*"))) == 2
+    assert not (cells / "v1").exists()
+    assert any((project.folder / "results/cache/shards").rglob("*.safetensors"))
+    project.config = original
+    assert dict(project.dry_run().rules) == {"probe_cell": 2, **AFTER_PROBES}
