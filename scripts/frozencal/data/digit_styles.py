@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from frozencal.storage.arrays import Array
 from frozencal.storage.errors import InputError, did_you_mean
 
-STYLES: dict[str, Callable[[Array], Array]] = {"inverted": lambda images: 255 - images}
+STYLES: dict[str, Callable[[Array], Array]] = {
+    "sideways": lambda images: np.rot90(images, axes=(1, 2)).copy(),
+}
 
 
 def restyle(images: Array, style: str) -> Array:

@@ -4,6 +4,7 @@ A pretrained timm network stays frozen. Its projection and a small text tower ar
 """
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -16,19 +17,24 @@ from safetensors.torch import save_file
 from torch import Tensor
 from torch.nn import functional
 
+from frozencal.backbones.augmentation import augment
 from frozencal.backbones.checkpoints import to_tensors
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights, read_weights
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, read_manifest
 from frozencal.data.rows import select_rows
-from frozencal.storage.errors import InputError
+from frozencal.storage.errors import InputError, did_you_mean
 from frozencal.storage.files import PathLike, Record, atomic, write_text
 from frozencal.training.devices import pick_device
 
-RECIPE = {"image_size": 64, "steps": 200, "batch_size": 128, "learning_rate": 2e-3, "seed": 0}
-TEXT_TOWER = {"context_length": 32, "width": 64, "heads": 4, "layers": 2}
-EMBEDDING = 64
+# Training is brief and gentle: a tower pushed harder ignores all but the name, context included.
+RECIPE = {
+    "image_size": 64, "views": 1, "steps": 150, "batch_size": 128, "learning_rate": 3e-4, "seed": 0,
+}  # fmt: skip
+TEXT_TOWER = {"context_length": 32, "width": 128, "heads": 4, "layers": 2}
+EMBEDDING = 128
+LOGIT_SCALE = 100  # OpenAI's, for which CoOp's learning rate was chosen
 PHRASES = ("{}.", "the number {}.", "a photo of a {}.", "a small picture of a handwritten {}.")
 
 
@@ -42,13 +48,19 @@ def train_miniature(
     threads: int = 1,
 ) -> None:
     """Train on the manifest's training rows, and save an ordinary open_clip checkpoint folder."""
+    if unknown := sorted(recipe.keys() - RECIPE.keys()):
+        raise InputError(
+            f'A miniature\'s recipe has no key "{unknown[0]}"{did_you_mean(unknown[0], RECIPE)}. '
+            f"Its keys are {', '.join(RECIPE)}."
+        )
     recipe = {**RECIPE, **recipe}
     torch.set_num_threads(threads)
     torch.manual_seed(recipe["seed"])
     captioned = select_rows(read_manifest(manifest), splits=["train"])
     tower = read_weights(tower_weights)
     config = _architecture(tower, recipe["image_size"])
-    model = open_clip.CLIP(**config).to(pick_device(device)).eval()
+    model = open_clip.CLIP(**config, init_logit_scale=math.log(LOGIT_SCALE))
+    model.to(pick_device(device)).eval()
     model.visual.trunk.load_state_dict(to_tensors(tower.state))
     # Words keep their random vectors: all but a few of the 49,408 would get no gradient anyway.
     for frozen in (model.visual.trunk, model.token_embedding):
@@ -56,7 +68,7 @@ def train_miniature(
 
     size = recipe["image_size"]
     preprocessing = Preprocessing(**asdict(tower.preprocessing) | {"size": size, "scale_to": size})
-    _align(model, _encode(model, captioned, preprocessing), captioned, recipe)
+    _align(model, _encode(model, captioned, preprocessing, recipe), captioned, recipe)
 
     folder = Path(output_dir)
     with atomic(folder / "open_clip_model.safetensors") as partial:
@@ -81,13 +93,23 @@ def _architecture(tower: Weights, image_size: int) -> Record:
     return {"embed_dim": EMBEDDING, "vision_cfg": vision, "text_cfg": TEXT_TOWER}
 
 
-def _encode(model: Any, captioned: Manifest, preprocessing: Preprocessing) -> Tensor:
-    """The frozen network's features, [rows, width]."""
+def _encode(
+    model: Any, captioned: Manifest, preprocessing: Preprocessing, recipe: Mapping[str, Any]
+) -> Tensor:
+    """The frozen network's features of each image and its random crops, [1 + views, rows, width].
+
+    Without the crops it would be confidently wrong on CoOp's, and CoOp would learn only to doubt.
+    """
+    random = np.random.default_rng(recipe["seed"])
+    images = [*map(open_image, captioned.rows["image"], captioned.rows["row"])]
+    shown = [preprocessing.fit(image) for image in images]
+    shown += [augment(image, preprocessing.size, random) for image in images * recipe["views"]]
     mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
-    sources = zip(captioned.rows["image"], captioned.rows["row"], strict=True)
-    pixels = torch.from_numpy(np.stack([preprocessing.fit(open_image(*at)) for at in sources]))
-    batches = (((batch / 255 - mean) / std).permute(0, 3, 1, 2) for batch in pixels.split(64))
-    return torch.cat([model.visual.trunk(batch.to(model.logit_scale.device)) for batch in batches])
+    features = [
+        model.visual.trunk(((batch / 255 - mean) / std).permute(0, 3, 1, 2).to(model.logit_scale))
+        for batch in torch.from_numpy(np.stack(shown)).split(64)
+    ]
+    return torch.cat(features).unflatten(0, (-1, len(images)))
 
 
 def _align(model: Any, features: Tensor, captioned: Manifest, recipe: Mapping[str, Any]) -> None:
@@ -99,11 +121,13 @@ def _align(model: Any, features: Tensor, captioned: Manifest, recipe: Mapping[st
     ]
     labels = torch.tensor(captioned.examples().labels, device=features.device)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimiser = torch.optim.Adam(trained, recipe["learning_rate"])
+    optimiser = torch.optim.Adam(trained, float(recipe["learning_rate"]))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, recipe["steps"])
     for step in range(recipe["steps"]):
         rows = torch.randperm(len(labels))[: recipe["batch_size"]]
-        images = functional.normalize(model.visual.head(features[rows]), dim=1)
+        images = functional.normalize(
+            model.visual.head(features[torch.randint_like(rows, len(features)), rows]), dim=1
+        )
         texts = model.encode_text(captions[step % len(captions)].to(images.device), normalize=True)
         loss = functional.cross_entropy(model.logit_scale.exp() * images @ texts.T, labels[rows])
         optimiser.zero_grad()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from frozencal.prompting.kernels import frozen_linear, silu
 from frozencal.prompting.tree import Attention, PromptTree
 
 QUICK_GELU_SLOPE = 1.702
@@ -61,7 +62,7 @@ class TextTower:
         groups, _, size, _ = attention.mask.shape
         weight = self.weights[f"{name}.in_proj_weight"].chunk(3)
         bias = self.weights[f"{name}.in_proj_bias"].chunk(3)
-        queries, keys, values = map(functional.linear, (asking, answering, answering), weight, bias)
+        queries, keys, values = map(frozen_linear, (asking, answering, answering), weight, bias)
         queries = functional.pad(queries, (0, 0, 0, groups * size - count))
         keys, values = (functional.embedding(attention.keys, x) for x in (keys, values))
         queries, keys, values = (
@@ -76,14 +77,14 @@ class TextTower:
         if not self.quick_gelu:
             hidden = functional.gelu(self._linear(f"{name}.c_fc", states))
             return self._linear(f"{name}.c_proj", hidden)
-        # x sigmoid(ax) = silu(ax) / a: one pass over the wide layer, and a third of the memory.
+        # x sigmoid(ax) = silu(ax) / a, with both factors applied outside the wide layer.
         weight, bias = self._pair(f"{name}.c_fc")
-        hidden = torch.addmm(bias, states, weight.T, alpha=QUICK_GELU_SLOPE, beta=QUICK_GELU_SLOPE)
+        hidden = silu(frozen_linear(QUICK_GELU_SLOPE * states, weight, QUICK_GELU_SLOPE * bias))
         weight, bias = self._pair(f"{name}.c_proj")
-        return torch.addmm(bias, functional.silu(hidden), weight.T, alpha=1 / QUICK_GELU_SLOPE)
+        return bias.add(frozen_linear(hidden, weight), alpha=1 / QUICK_GELU_SLOPE)
 
     def _linear(self, name: str, states: Tensor) -> Tensor:
-        return functional.linear(states, *self._pair(name))
+        return frozen_linear(states, *self._pair(name))
 
     def _norm(self, name: str, states: Tensor) -> Tensor:
         return functional.layer_norm(states, states.shape[-1:], *self._pair(name))

@@ -199,7 +199,7 @@ def test_running_out_of_memory_shrinks_the_chunks(cell, monkeypatch, room):
 
     monkeypatch.setattr(TextTower, "encode", cramped)
     if room:
-        np.testing.assert_allclose(run(), expected, atol=1e-5)
+        np.testing.assert_allclose(run(), expected, atol=1e-3)
     else:
         with pytest.raises(torch.OutOfMemoryError):
             run()

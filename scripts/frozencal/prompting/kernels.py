@@ -1,0 +1,67 @@
+"""The text tower's two costliest operations, with cheaper derivatives than autograd's own."""
+
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional
+
+# For float32, `linear` calls MKL, which leaves AVX-512 unused on AMD processors; oneDNN does not.
+_HAS_ONEDNN = (
+    platform.machine().lower() in ("x86_64", "amd64")
+    and torch.backends.mkldnn.is_available()
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+)
+_WORTH_ONEDNN = 2**23  # multiplications; below this its cost per call outweighs the gain
+
+
+def frozen_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear` for a weight and bias that need no gradient."""
+    if _HAS_ONEDNN and inputs.is_cpu and len(inputs) * weight.numel() >= _WORTH_ONEDNN:
+        return _OneDnnLinear.apply(inputs, weight, bias)
+    return functional.linear(inputs, weight, bias)
+
+
+def silu(inputs: Tensor) -> Tensor:
+    """`functional.silu`. Its second derivative holds one wide tensor where autograd holds five."""
+    return _Silu.apply(inputs)
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.weight = weight
+        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return frozen_linear(gradient, ctx.weight.T), None, None
+
+
+class _Silu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(x)
+        return functional.silu(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _TimesSiluSlope.apply(gradient, *ctx.saved_tensors)
+
+
+class _TimesSiluSlope(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, factor: Tensor, x: Tensor) -> Tensor:
+        ctx.save_for_backward(factor, x)
+        return torch.ops.aten.silu_backward(factor, x)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        factor, x = ctx.saved_tensors
+        # With s = sigmoid(x), the curvature of silu is s (1 - s) (2 + x - 2 x s).
+        s = x.sigmoid()
+        rest = torch.addcmul(x, x, s, value=-2).add_(2).mul_(factor).mul_(gradient)
+        return torch.ops.aten.silu_backward(gradient, x), torch.ops.aten.sigmoid_backward(rest, s)

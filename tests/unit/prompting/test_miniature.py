@@ -1,0 +1,72 @@
+import numpy as np
+import open_clip
+import pandas as pd
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from frozencal.backbones.encoder import load_encoder
+from frozencal.backbones.stored import read_weights
+from frozencal.backbones.weights import store_weights
+from frozencal.data.digit_styles import restyle
+from frozencal.data.images import open_image
+from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.prompting.cell import run_prompt_cell
+from frozencal.prompting.miniature import train_miniature
+from frozencal.storage.errors import InputError
+from frozencal.storage.features import write_features
+from frozencal.storage.heads import read_heads
+
+RECIPE = {"image_size": 32, "steps": 25}
+
+
+def test_a_miniature_learns_its_captions_and_loads_like_any_checkpoint(tmp_path):
+    labels, store = np.arange(30) % 3, str(tmp_path / "colours.npy")
+    noise = np.random.default_rng(0).integers(0, 50, (30, 8, 8, 3))
+    np.save(store, (200 * np.eye(3)[labels, None, None] + noise).astype(np.uint8))
+    rows = pd.DataFrame({"id": [*map(str, range(30))], "image": store, "row": range(30)})
+    rows = rows.assign(label=labels, split=["train"] * 21 + ["test"] * 9)
+    # Test rows must never be opened.
+    rows.loc[rows["split"] == "test", "image"] = "absent.npy"
+    names = ["red", "green", "blue"]
+    manifest = Manifest(rows, names, names)
+    write_manifest(tmp_path / "manifest", manifest)
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet").state_dict(), tmp_path / "cnn.safetensors")
+    spec = {"library": "timm", "model": "test_resnet"}
+    store_weights(spec, tmp_path / "tower", checkpoint=tmp_path / "cnn.safetensors")
+
+    for folder in ("clip", "again"):
+        train_miniature(tmp_path / "manifest", tmp_path / "tower", tmp_path / folder, recipe=RECIPE)
+    for file in (tmp_path / "clip").iterdir():
+        assert file.read_bytes() == (tmp_path / "again" / file.name).read_bytes()
+    assert open_clip.create_model(f"local-dir:{tmp_path / 'clip'}").context_length == 32
+
+    weights = tmp_path / "weights"
+    store_weights({"library": "open_clip", "model": "mini"}, weights, checkpoint=tmp_path / "clip")
+    state = read_weights(weights).state
+    for name, array in read_weights(tmp_path / "tower").state.items():
+        assert np.array_equal(state[f"visual.trunk.{name}"], array)
+    encoder = load_encoder(weights, {})
+    features = encoder.encode([open_image(store, row) for row in range(30)])
+    write_features(tmp_path / "features", features, encoder.final_width, manifest.examples())
+    run_prompt_cell(
+        tmp_path / "features", weights, tmp_path / "heads",
+        method="zero_shot", seed=1, shots=0, params={}, recipe={}, base_classes=False,
+    )  # fmt: skip
+    (head,) = read_heads(tmp_path / "heads").heads
+    assert np.array_equal(head.logits(features[21:]).argmax(1), labels[21:])
+
+
+def test_a_misspelt_recipe_key_is_refused(tmp_path):
+    with pytest.raises(InputError, match='did you mean "steps"'):
+        train_miniature("manifest", "tower", tmp_path, recipe={"step": 3})
+
+
+def test_digits_turn_sideways_and_no_other_way():
+    top_row = np.zeros((1, 8, 8), np.uint8)
+    top_row[0, 0] = 255
+    assert np.array_equal(restyle(top_row, "sideways"), top_row.transpose(0, 2, 1))
+    with pytest.raises(InputError, match='did you mean "sideways"'):
+        restyle(top_row, "sidewise")
