@@ -2,7 +2,7 @@
 
 import argparse
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from frozencal.backbones.downloads import HUB_NAMES
 from frozencal.storage.arrays import Array
 from frozencal.storage.errors import InputError, did_you_mean
 from frozencal.storage.files import Record
@@ -30,9 +31,9 @@ _HARMLESS: list = [
 ]
 
 
-def read_checkpoint(path: Path) -> State:
-    """Read a file, or a folder that holds one model's weights."""
-    files = _weight_files(path) if path.is_dir() else [path]
+def read_checkpoint(path: Path, names: Sequence[str] = HUB_NAMES) -> State:
+    """Read a file, or a folder that holds one model's weights, preferably under `names`."""
+    files = _weight_files(path, names) if path.is_dir() else [path]
     return {
         ".".join(part for part in name.split(".") if part not in _WRAPPERS): tensor
         for file in files
@@ -112,11 +113,9 @@ def _to_array(tensor: Tensor) -> Array:
     return (tensor.float() if tensor.is_floating_point() else tensor).numpy(force=True)
 
 
-def _weight_files(folder: Path) -> list[Path]:
-    for suffix in _SUFFIXES:
-        files = sorted(file for file in folder.glob(f"*{suffix}") if file.name[0] != ".")
-        # A trainer's folder also holds its optimiser and arguments.
-        files = [file for file in files if "model" in file.name] or files
+def _weight_files(folder: Path, names: Sequence[str]) -> list[Path]:
+    for pattern in [*names, *(f"[!.]*{suffix}" for suffix in _SUFFIXES)]:
+        files = sorted(folder.glob(pattern))
         if len(files) > 1 and not all("-of-" in file.name for file in files):
             raise InputError(
                 f"{folder} holds several checkpoints ({files[0].name}, {files[1].name}). "

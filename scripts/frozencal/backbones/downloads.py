@@ -6,6 +6,10 @@ from pathlib import Path
 
 from frozencal.storage.errors import InputError, did_you_mean
 
+# One repository may hold the same weights in several formats, and for several libraries.
+HUB_NAMES = ("model.safetensors", "model-*.safetensors", "pytorch_model*.bin")
+OPEN_CLIP_NAMES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+
 
 @contextmanager
 def downloading(name: str) -> Iterator[None]:
@@ -20,19 +24,17 @@ def downloading(name: str) -> Iterator[None]:
         ) from error
 
 
-def hub_folder(repository: str, revision: str | None, *, weights: bool = True) -> Path:
-    """Download a Hugging Face model's JSON files and one copy of its weights."""
+def hub_folder(repository: str, revision: str | None, names: Iterable[str] = HUB_NAMES) -> Path:
+    """Download a Hugging Face model's configuration, and the first of `names` that it has."""
     from huggingface_hub import snapshot_download
 
-    def download(*patterns: str) -> Path:
-        wanted = ["*config.json", *patterns]
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
-
     with downloading(repository):
-        if not weights:
-            return download()
-        folder = download("*model*.safetensors")
-        return folder if any(folder.glob("*.safetensors")) else download("*pytorch_model*.bin")
+        for name in names:
+            wanted = ["*config.json", name]
+            folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
+            if any(folder.glob(name)):
+                break
+    return folder
 
 
 def require_known(what: str, name: str, known: Iterable[str]) -> None:

@@ -35,7 +35,8 @@ class Encoder:
             for values in (preprocessing.mean, preprocessing.std)
         )
         tower.network.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
-        self.final_width = self._try_size(preprocessing.size)
+        blank = np.zeros((1, preprocessing.size, preprocessing.size, 3), np.uint8)
+        self.final_width = self._forward(blank)[0].shape[1]
 
     def encode(self, images: Sequence[Image.Image]) -> Array:
         """Return float32 [images, final + middle]."""
@@ -82,16 +83,6 @@ class Encoder:
             final, middle = self.tower.features(batch, self._middle)
         return final.float(), middle.float()
 
-    def _try_size(self, size: int) -> int:
-        """Return the final width, from a trial pass that also shows whether `size` works."""
-        try:
-            final, _ = self._forward(np.zeros((1, size, size, 3), np.uint8))
-        except (RuntimeError, AssertionError) as error:
-            if is_out_of_memory(error):
-                raise
-            raise _wrong_size(size, error) from error
-        return final.shape[1]
-
 
 def load_encoder(weights: PathLike, options: Record, device: str = "auto") -> Encoder:
     """`options` may hold image_size, resize, mean, std, middle and precision."""
@@ -99,11 +90,11 @@ def load_encoder(weights: PathLike, options: Record, device: str = "auto") -> En
     preprocessing = stored.preprocessing.with_options(options)
     try:
         tower = load_library(stored.library).build(stored, preprocessing.size)
-    except AssertionError as error:  # how timm and torchvision refuse a size
-        raise _wrong_size(preprocessing.size, error) from error
-    return Encoder(tower, preprocessing, options, pick_device(device))
-
-
-def _wrong_size(size: int, error: Exception) -> InputError:
-    cause = str(error).partition("\n")[0]
-    return InputError(f"The backbone cannot run at {size} px ({cause}). Change `image_size`.")
+        return Encoder(tower, preprocessing, options, pick_device(device))
+    except (RuntimeError, AssertionError) as error:  # how the libraries refuse a size
+        if preprocessing.size == stored.preprocessing.size or is_out_of_memory(error):
+            raise
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"{stored.model} cannot run at {preprocessing.size} px ({cause}). Change `image_size`."
+        ) from error

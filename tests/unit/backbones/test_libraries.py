@@ -89,6 +89,13 @@ def test_timm_vit(store, pictures, trained_at, run_at):
     check(weights, pictures, transform, reference, image_size=run_at)
 
 
+@pytest.mark.parametrize("size", [8, 100])
+def test_a_size_that_patches_do_not_tile_is_refused(store, size):
+    weights = store("timm", "test_vit", timm.create_model("test_vit"))
+    with pytest.raises(InputError, match=f"cannot run at {size} px"):
+        load_encoder(weights, {"image_size": size}, "cpu")
+
+
 def test_timm_dinov2_runs_at_224_from_a_saved_folder(store, pictures, tmp_path):
     name, shrunk = "vit_small_patch14_dinov2", {"depth": 2, "embed_dim": 48}
     network = timm.create_model(name, **shrunk).eval()
@@ -202,6 +209,10 @@ def test_real_clip_architectures(store, pictures, model):
     network, _, transform = open_clip.create_model_and_transforms(model)
     visual = network.eval().visual
 
+    for name, parameter in visual.named_parameters():
+        if name.endswith("bn3.weight"):  # zero at first, which would switch the blocks off
+            parameter.fill_(0.5)
+
     def reference(batch):
         if model.startswith("RN"):
             found = visual.forward_intermediates(batch, [3])
@@ -219,6 +230,7 @@ def test_real_clip_architectures(store, pictures, model):
 
 def test_clip_folder_loads_as_open_clip_loads_it(store, pictures, tmp_path):
     folder = write_tiny_clip(tmp_path / "clip")
+    save_file({"for transformers": torch.ones(1)}, folder / "model.safetensors")
     weights = store("open_clip", "a label", folder)
     model, tokenizer = load_clip(weights, "cpu")
     theirs = open_clip.create_model(f"local-dir:{folder}").eval()

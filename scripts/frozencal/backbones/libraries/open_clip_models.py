@@ -17,7 +17,7 @@ from frozencal.backbones.checkpoints import (
     strip_prefix,
     to_tensors,
 )
-from frozencal.backbones.downloads import downloading, hub_folder, require_known
+from frozencal.backbones.downloads import OPEN_CLIP_NAMES, downloading, hub_folder, require_known
 from frozencal.backbones.libraries import timm_models
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights
@@ -32,7 +32,9 @@ _NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 1, "heads": 1, "layer
 def fetch(spec: Record, checkpoint: Path | None) -> Weights:
     model, tag = spec["model"], spec.get("pretrained") or ""
     if checkpoint is None and model.startswith("hf-hub:"):
-        checkpoint = hub_folder(model.removeprefix("hf-hub:"), spec.get("revision"))
+        checkpoint = hub_folder(
+            model.removeprefix("hf-hub:"), spec.get("revision"), OPEN_CLIP_NAMES
+        )
     if checkpoint is not None and (checkpoint / _CONFIG).is_file():
         saved = read_config(checkpoint / _CONFIG)
         if "model_cfg" not in saved:
@@ -43,7 +45,7 @@ def fetch(spec: Record, checkpoint: Path | None) -> Weights:
     if checkpoint is None:
         checkpoint = _download(f"{model} ({tag})", published, spec.get("revision"))
 
-    state = read_checkpoint(checkpoint)
+    state = read_checkpoint(checkpoint, OPEN_CLIP_NAMES)
     if tag == "openai" or "input_resolution" in state:  # only OpenAI's files have this entry
         _require_activation(model, config, "OpenAI's", quick_gelu=True)
     network = whole_model(config) if has_clip_text(config) else _image_only(config)
@@ -130,7 +132,7 @@ def _require_activation(model: str, config: Record, whose: str, quick_gelu: bool
 
 def _download(name: str, published: Record, revision: str | None) -> Path:
     if revision and published.get("hf_hub"):
-        return hub_folder(published["hf_hub"].rpartition("/")[0], revision)
+        return hub_folder(published["hf_hub"].rpartition("/")[0], revision, OPEN_CLIP_NAMES)
     with downloading(name):
         return Path(open_clip.download_pretrained(published))
 

@@ -46,7 +46,7 @@ def fetch(spec: Record, checkpoint: Path | None) -> Weights:
     def settings(name: str) -> Record:
         beside = (source if source.is_dir() else source.parent) / name
         found = beside.is_file() or checkpoint is None
-        return read_config(beside if found else hub_folder(model, revision, weights=False) / name)
+        return read_config(beside if found else hub_folder(model, revision, [name]) / name)
 
     state = read_checkpoint(source)
     if all(name.startswith("model.") for name in state):
