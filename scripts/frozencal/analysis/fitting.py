@@ -36,7 +36,7 @@ def fit_calibrators(
         return fits
     temperature, warning = best_temperature(logits, labels)
     parts = _held_out_parts(labels, groups)
-    scalings = [
+    scalings: list[Record] = [
         {"kind": "ts", "temperature": best_temperature(logits[~p], labels[~p], temperature)[0]}
         for p in parts
     ]

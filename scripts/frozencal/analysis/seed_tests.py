@@ -14,7 +14,7 @@ def seed_tests(differences: Array, *, lower_is_better: bool, alpha: float) -> tu
     """Paired two-sided tests of a - b [seeds], and a note. A test that is undefined is None."""
     gains = -differences if lower_is_better else differences
     tied = np.abs(differences) < ROUNDING
-    outcome = {
+    outcome: Record = {
         "wins": int((gains[~tied] > 0).sum()),
         "ties": int(tied.sum()),
         "losses": int((gains[~tied] < 0).sum()),

@@ -78,7 +78,7 @@ def recall_rows(results: Results) -> Iterator[Record]:
         labels, classes = seeds[0].outcomes.labels, results.classes[seeds[0].block]
         counts = np.bincount(labels)
         hits = np.bincount(labels, np.mean([each.outcomes.correct for each in seeds], axis=0))
-        for label in np.flatnonzero(counts):
+        for label in np.flatnonzero(counts).tolist():
             recall = hits[label] / counts[label]
             yield where | {"class": classes[label], "examples": counts[label], "recall": recall}
 
