@@ -55,7 +55,7 @@ def fit_selected(
             run = {"variant": variant, "method": choice["method"], "seed": int(seed), "fold": fold}
             run |= {"params": choice["params"], "epoch": choice["epochs"][seed]}
             warnings += _drift(run, choice["val_ece"][seed], scores["ece"])
-            if np.isfinite(weights).all():
+            if not np.isnan(scores["ece"]):
                 heads.append(Head(run, weights[:, :-1], weights[:, -1]))
     heads.sort(key=lambda head: (head.run["variant"], head.run["method"], head.run["seed"]))
     write_heads(output, Heads(heads, read_features(train).examples.classes, warnings))

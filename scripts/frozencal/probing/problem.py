@@ -13,7 +13,7 @@ from frozencal.storage.arrays import Array
 from frozencal.storage.errors import InputError
 from frozencal.storage.features import FeatureSet, read_features
 from frozencal.storage.files import PathLike
-from frozencal.training.devices import is_out_of_memory
+from frozencal.training.devices import is_out_of_memory, send
 from frozencal.training.scores import balancing_weights
 
 LARGEST_AUTO_BATCH = 2048
@@ -36,13 +36,11 @@ class Part:
     def batches(self, rows: Array, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield inputs [batch, width + 1], whose last column is 1 for the bias, and labels."""
         device, index = self.labels.device, torch.from_numpy(rows)
-        labels = self.labels[index.to(device, non_blocking=True)].split(size)
-        index = index.to(self.features.device, non_blocking=True)
+        labels = self.labels[send(index, device)].split(size)
+        index = send(index, self.features.device)
         for chosen, batch_labels in zip(index.split(size), labels, strict=True):
-            inputs = self.features.new_empty(len(chosen), self.features.shape[1] + 1)
-            torch.index_select(self.features, 0, chosen, out=inputs[:, :-1])
-            inputs[:, -1] = 1
-            yield inputs.to(device, non_blocking=True), batch_labels
+            features = send(self.features.index_select(0, chosen), device)
+            yield torch.cat([features, features.new_ones(len(chosen), 1)], dim=1), batch_labels
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from frozencal.training.scores import finish_scores, score_sums
 
 # In logits, on the CPU. A GPU takes as many as the memory budget allows.
 CPU_BLOCK = 6 * 2**20
-CPU_TILE_PER_THREAD = 2**19
+CPU_TILE = 2**20  # for each pair of threads
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Stack:
             block = CPU_BLOCK // (classes * max(problem.largest_batch, inputs))
             self._block_size = max(1, min(heads_at_once, block))
             logits = classes * min(problem.recipe["batch_size"], len(problem.train))
-            self._tile_size = max(1, CPU_TILE_PER_THREAD * torch.get_num_threads() // logits)
+            self._tile_size = max(1, CPU_TILE * max(1, torch.get_num_threads() // 2) // logits)
         self._blocks = self._plan()
 
     def train_epoch(self) -> None:
@@ -63,9 +63,9 @@ class Stack:
         problem, recipe = self.problem, self.problem.recipe
         self.epoch += 1
         mixed = not self.weights.is_cpu and recipe.get("precision", "float32") != "float32"
+        detach = recipe.get("detach_weights", False)
         for inputs, labels in problem.training_batches(self.epoch):
             self.step += 1
-            detach = recipe.get("detach_weights", False)
             batch = Batch(labels, problem.seed, self.step, detach, inputs)
             # Always bfloat16: in float16 the gradient of a well-classified sample would vanish.
             self._train_step(batch, inputs.bfloat16() if mixed else inputs)

@@ -1,10 +1,12 @@
 """Choosing a device, and recognising when it is full."""
 
+from collections.abc import Callable
+
 import torch
 
 from frozencal.storage.errors import InputError, did_you_mean
 
-_AVAILABLE = {  # in order of preference
+_AVAILABLE: dict[str, Callable[[], bool]] = {  # in order of preference
     "cuda": torch.cuda.is_available,
     "mps": torch.backends.mps.is_available,
     "cpu": lambda: True,
@@ -21,6 +23,11 @@ def pick_device(name: str = "auto") -> torch.device:
     if not _AVAILABLE[name]():
         raise InputError(f'device: PyTorch finds no "{name}" device here. Use "device: auto".')
     return torch.device(name)
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """Copy to the device, on CUDA without waiting. MPS could read the source after it is freed."""
+    return tensor.to(device, non_blocking=device.type == "cuda")
 
 
 def is_out_of_memory(error: BaseException) -> bool:

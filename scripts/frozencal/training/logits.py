@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from frozencal.storage.errors import InputError
+from frozencal.training.devices import send
 
 LOG2_E = math.log2(math.e)  # exp2 is several times faster than exp on some CPUs
 _TINY = 1e-30  # keeps x ** gamma differentiable where x would round to 0
@@ -212,4 +213,4 @@ def draw_mixup(alpha: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
     radial, angular = (1 - random.random(2)).tolist()
     t = torch.expm1(-math.log(radial) / alpha).sqrt() * math.cos(2 * math.pi * angular)
     partners = torch.from_numpy(random.permutation(len(batch.labels)))
-    return (1 + t.atan().sin()) / 2, partners.to(alpha.device, non_blocking=True)
+    return (1 + t.atan().sin()) / 2, send(partners, alpha.device)

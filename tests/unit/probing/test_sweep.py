@@ -61,7 +61,7 @@ def test_a_head_does_not_depend_on_its_neighbours(files, monkeypatch):
     alone = [sweep(problem, [each])[0] for each in EVERY_METHOD]
     assert_same(sweep(problem, EVERY_METHOD[::-1])[::-1], alone)
     monkeypatch.setattr(stack_module, "CPU_BLOCK", 1500)
-    monkeypatch.setattr(stack_module, "CPU_TILE_PER_THREAD", 1)
+    monkeypatch.setattr(stack_module, "CPU_TILE", 1)
     assert_same(sweep(problem, EVERY_METHOD), alone)
 
 
