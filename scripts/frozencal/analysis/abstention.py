@@ -25,8 +25,8 @@ def abstention_threshold(validation: Outcomes, target_error: float) -> float | N
 
 
 def _answered(outcomes: Outcomes, threshold: float | None) -> Array:
-    """Without a threshold nothing abstains."""
-    return outcomes.confidence.astype(np.float64) >= (threshold or 0.0)
+    """Where no threshold meets the target, the model abstains on everything."""
+    return outcomes.confidence.astype(np.float64) >= (np.inf if threshold is None else threshold)
 
 
 def _error(correct: Array) -> float | None:

@@ -104,7 +104,7 @@ def _add_choice(tables: _Tables, chosen: Contender, reason: str, settings: Recor
         tables.warn(
             study,
             f"No confidence threshold brings the validation error of {label} down to "
-            f"{100 * target:g}%, so none is set. Raise analysis.target_error to get one.",
+            f"{100 * target:g}%, so it always abstains. Raise analysis.target_error.",
         )
 
     test = next(each for each in chosen.results.on("test")[label] if each.run == export["run"])

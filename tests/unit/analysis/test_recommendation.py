@@ -89,3 +89,12 @@ def test_the_threshold_answers_as_many_as_the_target_allows(wrong, target, expec
     outcomes = Outcomes(np.zeros(10, int), rows, np.isin(rows, wrong), 1 - 0.045 * rows - 0.0225)
     found = abstention_threshold(outcomes, target)
     assert found == (expected and pytest.approx(expected))
+
+
+def test_a_model_that_cannot_meet_the_target_always_abstains(tmp_path):
+    logits, labels = sample(signal=0.4)
+    tables = tables_of(tmp_path, blocks_of(labels, v1=logits))
+    (found,) = tables.recommendations
+    assert (found["threshold"], found["test"]["coverage"]) == (None, 0)
+    assert tables["abstention"]["answered"].sum() == 0
+    assert tables["warnings"]["message"].str.contains("always abstains").any()
