@@ -79,7 +79,7 @@ def _per_class(abstention: pd.DataFrame, recall: pd.DataFrame) -> ShownTable:
     return table(
         "abstention",
         "Error by class after abstention",
-        "Worst first: the target holds on average, and a class can miss it. Recall is before "
+        "Worst first: one threshold serves all classes, so some fare worse. Recall is before "
         "abstention and averaged over seeds. Source: tables/abstention.csv and recall.csv.",
         abstention.sort_values("error", ascending=False, kind="stable").to_dict("records"),
         lambda row: {

@@ -109,7 +109,7 @@ def _outcome(metric: str, rows: pd.DataFrame, alpha: float) -> str:
         if names:
             clauses.append(f"{_listed(names)} {_is(names)} {adjective}")
     if undecided := len(rows) - len(wins) - len(losses):
-        clauses.append(f"{undecided} {'is' if undecided == 1 else 'are'} within noise")
+        clauses.append(f"{undecided} {'other is' if undecided == 1 else 'others are'} within noise")
     if doubtful := list(wins[wins["p_bootstrap_holm"] >= alpha]["a"]):
         clauses.append(f"Holm's correction removes the lead of {_listed(doubtful)}")
     return f"In {name}, " + "; ".join(clauses)

@@ -49,7 +49,9 @@ def write_report(
         not_run=page_tables.not_run_table(experiment),
         recommendations=[advise(s, s.recommendation) for s in studies if s.recommendation],
         overview=[f for f in figures if not f["study"] and f["name"] != "usage"],
-        paper_tables=paper_tables(tables_folder, experiment),
+        paper_tables=sorted(
+            paper_tables(tables_folder, experiment), key=lambda shown: shown.name != "claims"
+        ),
         usage_figures=[figure for figure in figures if figure["name"] == "usage"],
         usage=page_tables.usage_table(experiment),
         warnings=_warnings(studies, experiment),

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from frozencal.report.shown import ShownTable, percent, signed
-from frozencal.report.studies import PROTOCOLS, Study
+from frozencal.report.studies import Study, protocol_in_words
 from frozencal.report.usage import usage_by_rule
 from frozencal.storage.files import Record
 
@@ -119,7 +119,7 @@ def not_run_table(experiment: Record) -> ShownTable:
         lambda entry: {
             "Dataset": entry["dataset"],
             "Backbone": entry["backbone"],
-            "Study": PROTOCOLS.get(entry["protocol"], entry["track"]),
+            "Study": protocol_in_words(entry["protocol"]),
             "Reason": entry["reason"],
         },
     )

@@ -12,13 +12,10 @@ STUDY_TABLES = (
     *("summary", "best", "significance", "reliability", "budget", "sweep"),
     *("recall", "confusion", "abstention", "warnings"),
 )
-PROTOCOLS = {
-    "few_shot": "few-shot",
-    "base_to_new": "base to new",
-    "leave_one_domain_out": "leave one domain out",
-    "shift": "shift",
-    "lambda_sweep": "lambda sweep",
-}
+
+
+def protocol_in_words(name: str) -> str:
+    return name.replace("few_shot", "few-shot").replace("_", " ") or "linear probes"
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,7 @@ class Study:
 
     @property
     def protocol(self) -> str:
-        return PROTOCOLS.get(self.record["protocol"], "linear probes")
+        return protocol_in_words(self.record["protocol"])
 
     @property
     def setting(self) -> str:

@@ -62,7 +62,7 @@ def test_winners_losers_and_the_undecided_are_told_apart():
     text = said(study(*rows))
     assert "Probes: v1 is clearly better calibrated than temperature scaling" in text
     assert "In ECE, v1 1L (1.00%) is better; focal 1L (20.00%) is worse" in text
-    assert "1 is within noise" in text
+    assert "1 other is within noise" in text
     assert "Holm" not in text
 
 

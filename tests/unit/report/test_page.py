@@ -74,7 +74,7 @@ def test_the_confusion_matrix_has_true_classes_as_rows(probed):
         counts.get((true, said), "·") for true in (AWKWARD, "007") for said in (AWKWARD, "007")
     ]
     assert cells[1] != cells[2]
-    assert f"{AWKWARD} 1 {cells[0]} {cells[1]} 007 2 {cells[2]} {cells[3]}" in words(page)
+    assert f"{AWKWARD} {cells[0]} {cells[1]} 007 {cells[2]} {cells[3]}" in words(page)
 
 
 def test_users_text_never_becomes_markup(probed):

@@ -112,9 +112,11 @@ def accuracy_against_ece(study: Study) -> Iterator[Drawing]:
     grid[0].set_ylabel("Test accuracy (%)")
     style.log_scale(grid[0], "x")
     entries: list[Artist] = [style.key(name, mark, ls="") for name, mark in marks.items()]
+    if (rows["calibrator"] != "").any():
+        entries.append(style.key("hollow: rescaled", RING | {"ms": 5, "color": COUNTS}))
     entries.append(Patch(color=style.NOISE, label="noise floor"))
     if recommended in set(rows["candidate"]):
-        entries.append(style.key("recommended", {**RING, "ms": 10}))
+        entries.append(style.key("recommended", RING | {"ms": 12}))
     style.add_legend(figure, entries)
     caption = (
         "Up and left is better. Filled marks are objectives as trained; hollow ones have "

@@ -35,9 +35,9 @@ def equal_budget(study: Study) -> Iterator[Drawing]:
     style.log_scale(grid[0], "y")
     style.add_legend(figure, [style.key(name, mark) for name, mark in marks.items()])
     caption = (
-        "The validation ECE to expect from trying so many configurations at random and keeping "
-        "the best. Compare objectives at the same budget: a larger grid finds a lower ECE partly "
-        "by luck. Each line ends at its grid's size."
+        "The validation ECE to expect from trying so many configurations at random and selecting "
+        "one as the study did. Compare objectives at the same budget: a larger grid does better "
+        "partly by luck. Each line ends at its grid's size."
     )
     yield Drawing("budget", "Equal search budgets", caption, figure)
 
