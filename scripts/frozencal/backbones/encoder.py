@@ -40,7 +40,8 @@ class Encoder:
 
     def encode(self, images: Sequence[Image.Image]) -> Array:
         """Return float32 [images, final + middle]."""
-        return self.encode_pixels(np.stack([self.fit(image.convert("RGB")) for image in images]))
+        fitted = [np.asarray(self.fit(image.convert("RGB"))) for image in images]
+        return self.encode_pixels(np.stack(fitted))
 
     def encode_pixels(self, pixels: Array, *, pad: bool = False) -> Array:
         """Encode uint8 [images, size, size, 3], halving the batch whenever memory runs out.

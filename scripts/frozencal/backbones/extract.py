@@ -53,7 +53,7 @@ def extract_features(
         def decode(positions: Array) -> tuple[Array, Array]:
             images = _open_rows(rows, positions % len(rows))
             pairs = zip(images, keys[positions], strict=True)
-            pixels = [shown.render(image, key, preprocessing) for image, key in pairs]
+            pixels = [np.asarray(shown.render(image, key, preprocessing)) for image, key in pairs]
             return keys[positions], np.stack(pixels)
 
         def encoded() -> Iterator[tuple[Array, Array]]:

@@ -76,7 +76,7 @@ def set_size(network: Any, size: int) -> None:
 def taps(network: Any) -> Taps:
     if hasattr(network, "blocks") and hasattr(network, "num_prefix_tokens"):
         norms = [getattr(network, name, None) for name in ("norm", "fc_norm")]
-        norm = next((n for n in norms if hasattr(n, "weight")), lambda tokens: tokens)
+        norm: Any = next((n for n in norms if hasattr(n, "weight")), lambda tokens: tokens)
         if getattr(network, "cls_token", None) is None:
             return Taps(list(network.blocks), len(network.blocks) // 2, lambda x: norm(x.mean(1)))
         plain = type(network) is timm.models.VisionTransformer and network.global_pool == "token"
