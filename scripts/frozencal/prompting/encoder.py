@@ -12,8 +12,8 @@ from frozencal.prompting.tower import TextTower
 from frozencal.prompting.tree import Prompt, PromptTree, grow_tree, split_prompts
 from frozencal.training.devices import is_out_of_memory
 
-# What a step holds for each node, layer and unit of width, by the order of its derivative.
-FLOATS_HELD = {1: 16, 2: 48}
+# What a step was measured to hold for each node, layer and unit of width, by derivative order.
+FLOATS_HELD = {1: 16, 2: 42}
 
 Tensors = tuple[Tensor, ...]
 

@@ -107,7 +107,7 @@ def _encode(
     mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
     features = [
         model.visual.trunk(((batch / 255 - mean) / std).permute(0, 3, 1, 2).to(model.logit_scale))
-        for batch in torch.from_numpy(np.stack(shown)).split(64)
+        for batch in torch.from_numpy(np.stack([*map(np.asarray, shown)])).split(64)
     ]
     return torch.cat(features).unflatten(0, (-1, len(images)))
 

@@ -41,7 +41,7 @@ class PromptTree:
 def grow_tree(prompts: Sequence[Prompt], device: torch.device) -> PromptTree:
     """Merge prompts that all begin with the start token."""
     nodes: dict[Prompt, int] = {}
-    paths = []
+    paths: list[list[int]] = []
     longest = max(map(len, prompts))
     for prompt in sorted(prompts):  # so that neighbouring nodes share most of their paths
         path = [0] * longest  # the root lies on every path, so it can pad them

@@ -11,7 +11,11 @@ from torch.nn import functional
 
 import frozencal
 from frozencal.prompting.cell import run_prompt_cell
-from frozencal.prompting.prompts import initial_context
+from frozencal.prompting.coop import ContextTrainer
+from frozencal.prompting.encoder import PromptEncoder
+from frozencal.prompting.loading import load_text_tower
+from frozencal.prompting.losses import PromptLoss
+from frozencal.prompting.prompts import context_prompts, initial_context
 from frozencal.prompting.tower import TextTower
 from frozencal.storage.errors import InputError
 from frozencal.storage.features import Examples, write_features
@@ -205,16 +209,17 @@ def test_running_out_of_memory_shrinks_the_chunks(cell, monkeypatch, room):
             run()
 
 
-def test_values_are_read_back_once_an_epoch(cell):
-    def scalar_reads(batch_size):
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-            cell("calshift", {"lambda1": 0.4, "lambda2": 0.4}, epochs=1, batch_size=batch_size)
-        reads = [
-            event for event in profile.events() if event.name in ("aten::item", "aten::nonzero")
-        ]
-        return sum(event.cpu_parent is None for event in reads)
-
-    assert scalar_reads(batch_size=5) == scalar_reads(batch_size=10)
+@pytest.mark.parametrize(
+    ("method", "params"), [("calshift", {"lambda1": 1, "lambda2": 1}), ("mixup", {"alpha": 1})]
+)
+def test_a_step_stays_on_its_device_and_reads_nothing_back(tiny, method, params):
+    nowhere = torch.device("meta")  # its tensors have no values, so reading one is an error
+    tower = load_text_tower(tiny.path, nowhere)
+    context = initial_context(tower, None, 4, None, seed=1)
+    encoder = PromptEncoder(tower, context_prompts(tower, NAMES, context, "end"), 100)
+    trainer = ContextTrainer(encoder, PromptLoss(method, params, {"loss": "symmetric"}, 1), context)
+    trainer.step(torch.tensor(VIEWS[0]).to(nowhere), torch.tensor(LABELS).to(nowhere), 0.002)
+    assert trainer.context.device == nowhere
 
 
 def test_a_cell_imports_nothing_slow(cell, tiny, tmp_path):
