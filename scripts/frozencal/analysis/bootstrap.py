@@ -91,9 +91,10 @@ class Interval:
         """A percentile interval, moved to be centred on the observed difference.
 
         Resampling adds noise, which raises a small ECE more than a large one. Left in, that shift
-        would shrink every difference towards 0.
+        would shrink every difference towards 0. Exact ties stay ties: when two models differ on
+        one example, a third of the resamples miss it, and no shift may turn those into evidence.
         """
-        centred = draws - draws.mean() + difference
+        centred = np.where(np.abs(draws) <= _ZERO, 0, draws - draws.mean() + difference)
         low, high = np.quantile(centred, [alpha / 2, 1 - alpha / 2])
         beyond_zero = min((centred <= _ZERO).sum(), (centred >= -_ZERO).sum())
         return cls(float(low), float(high), min(1.0, 2 * (int(beyond_zero) + 1) / (len(draws) + 1)))

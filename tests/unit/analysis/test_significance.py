@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from frozencal.analysis import bootstrap
-from frozencal.analysis.bootstrap import resample
+from frozencal.analysis.bootstrap import Interval, resample
 from frozencal.analysis.calibration_error import ece, noise_floor
 from frozencal.analysis.metrics import balanced_accuracy
 from frozencal.analysis.seed_tests import holm, seed_tests
@@ -114,3 +114,12 @@ def test_no_seed_variance_gives_no_p_value(differences):
 def test_holm_on_a_worked_example():
     found = holm(np.array([0.04, np.nan, 0.01, 0.03, 0.005, 0.9]))
     np.testing.assert_allclose(found, [0.09, np.nan, 0.04, 0.09, 0.025, 0.9])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_difference_of_one_example_never_excludes_zero(seed):
+    times_drawn = np.random.default_rng(seed).binomial(60, 1 / 60, 1000)
+    interval = Interval.around(1 / 60, times_drawn / 60, 0.05)
+    assert interval.low == 0
+    assert not interval.excludes_zero
+    assert interval.p > 0.5
