@@ -3,7 +3,7 @@ dependencies:
   - python=3.12
   - jinja2=3.1.6
   - matplotlib-base=3.11.2
-  - numpy=2.5.5
+  - numpy=2.5.4
   - pandas=3.0.6
   - pillow=12.3.0
   - pyarrow=25.0.0

@@ -1,8 +1,7 @@
 channels: [conda-forge]
 dependencies:
   - python=3.12
-  - charset-normalizer=3.5.2
-  - numpy=2.5.5
+  - numpy=2.5.4
   - openpyxl=3.1.5
   - pandas=3.0.6
   - pillow=12.3.0

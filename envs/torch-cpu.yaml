@@ -5,7 +5,7 @@ dependencies:
   - torchvision=0.28.0
   - ftfy=6.3.1
   - huggingface_hub=1.32.0
-  - numpy=2.5.5
+  - numpy=2.5.4
   - pandas=3.0.6
   - pillow=12.3.0
   - pyarrow=25.0.0

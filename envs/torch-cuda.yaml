@@ -1,11 +1,9 @@
 channels: [conda-forge]
 dependencies:
   - python=3.12
-  - pytorch-gpu=2.13.0
-  - torchvision=0.28.0
   - ftfy=6.3.1
   - huggingface_hub=1.32.0
-  - numpy=2.5.5
+  - numpy=2.5.4
   - pandas=3.0.6
   - pillow=12.3.0
   - pyarrow=25.0.0
@@ -14,5 +12,11 @@ dependencies:
   - tqdm=4.70.1
   - transformers=5.17.0
   - pip
-  # conda-forge's open_clip is 3.3, whose attention class differs; 4.3 needs a newer timm too.
-  - pip: [open_clip_torch==4.3.0, timm==1.0.32, tiktoken==0.14.0]
+  # PyTorch's own Linux wheels bring their CUDA 13 libraries, so this env can be created on a
+  # login node that has no GPU.
+  - pip:
+      - torch==2.14.1
+      - torchvision==0.29.1
+      - open_clip_torch==4.3.0
+      - timm==1.0.32
+      - tiktoken==0.14.0
