@@ -3,6 +3,7 @@
 name: calshift_paper
 paper: [calshift]
 export: false
+memory_mb: 6000 # holds a CalShift step on 1,000 classes without chunks
 
 prompting:
   views: 200 # a new view in every epoch, which is CoOp exactly

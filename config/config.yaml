@@ -1,10 +1,48 @@
+# The demo, which runs when no experiment is given.
 name: demo
-probing:
-  settings: [digits/resnet18]
-  methods: [ce, v1]
-  seeds: [42, 123]
-  variants: [1L]
+note: >-
+  This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, with three seeds and smaller
+  grids than the paper's. Prompts adapt a miniature CLIP, trained here on other digits, to digits
+  turned sideways. None of it reproduces either paper.
+
 datasets:
-  digits: {embedded: digits, limit: 300}
+  digits: {val_fraction: 0.2, test_fraction: 0.3}
+  # Two halves of the digits that share no image.
+  captioned_digits: {embedded: digits, part: captions}
+  sideways_digits: {embedded: digits, part: adaptation, style: sideways}
+
 backbones:
-  resnet18: {image_size: 64}
+  resnet18: {image_size: 112}
+  dinov2_s14: {image_size: 112}
+  miniature_clip:
+    library: open_clip
+    model: miniature
+    miniature: {captions: captioned_digits, image_tower: resnet18, recipe: {}}
+
+probing:
+  settings: [digits/resnet18, digits/dinov2_s14]
+  methods:
+    [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4, dual_focal, cmp, fisher, calshift]
+  seeds: [42, 123, 456]
+  learning_rates: [5e-4, 1e-3, 5e-3]
+  grids:
+    v1: {gamma: [1.5, 3], tau: [1.5, 3]}
+    v2: {gamma: [1.5, 3], tau: [1.5, 3]}
+    v3: {gamma: [0.5, 2], tau: [1, 3]}
+    v4: {gamma: [0.5, 2], tau: [1, 3]}
+    focal: {gamma: [0.5, 2, 5]}
+    label_smoothing: {epsilon: [0.01, 0.05, 0.1]}
+    mixup: {alpha: [0.1, 0.4, 1]}
+    bcalerr: {lambda: [0.5, 2, 5]}
+    mdfl: {gamma: [1.5, 3, 5]}
+    dual_focal: {gamma: [1.5, 3, 5]}
+    cmp: {lambda2: [0.4, 1]}
+    fisher: {lambda1: [0.4, 1]}
+    calshift: {lambda1: [0.4, 1], lambda2: [0.4, 1]}
+
+prompting:
+  settings: [sideways_digits/miniature_clip]
+  methods: [zero_shot, coop, coop_fim, coop_cmp, calshift, focal]
+  views: 4
+  epochs: 40
+  validation_shots: all

@@ -9,5 +9,4 @@ from frozencal.runtime.job import job
 with job(snakemake.log[0]):
     from frozencal.data.precomputed import write_precomputed
 
-    selection = snakemake.params.arguments["selection"]
-    write_precomputed(snakemake.input[0], snakemake.output[0], selection=selection)
+    write_precomputed(output=snakemake.output[0], **snakemake.params.arguments)

@@ -6,8 +6,6 @@ configuration and epoch actually run, so early stopping favours nobody.
 
 import contextlib
 import io
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -202,34 +200,11 @@ def report_objectives(folder: Path, rows: int, quick: bool) -> None:
     )
 
 
-def report_start_up(folder: Path, quick: bool) -> None:
-    files = write_synthetic(folder, 90, 8, 3)
-    tiny_cell = (
-        "import sys; from frozencal.probing.cell import run_cell; run_cell(*sys.argv[1:], "
-        "variant='1L', method='ce', seed=0, grid={'lr': [0.1]}, device='cpu', "
-        f"recipe={RECIPE | {'epochs': 1}})"
-    )
-
-    def process(code: str) -> Callable[[], object]:
-        command = [sys.executable, "-c", code, *files, folder / "tiny.parquet"]
-        return partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)
-
-    tasks = {"torch": process("import torch"), "cell": process(tiny_cell)}
-    times = interleaved(tasks, 1 if quick else 3, warm_up=not quick)
-    ratio = f"{times['cell'] / times['torch']:.2f}x"
-    print_table(
-        "Start-up: a process that runs a tiny cell",
-        ["Cell, s", "import torch, s", "Ratio", "Target"],
-        [[f"{times['cell']:.2f}", f"{times['torch']:.2f}", ratio, "at most 1.3x"]],
-    )
-
-
 def main(quick: bool = False) -> None:
     rows = 2304 if quick else 45_000
     with tempfile.TemporaryDirectory() as name:
         report_v1(Path(name), rows, quick)
         report_objectives(Path(name), rows, quick)
-        report_start_up(Path(name), quick)
 
 
 if __name__ == "__main__":

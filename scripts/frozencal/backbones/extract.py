@@ -17,7 +17,7 @@ from frozencal.data.manifest import read_manifest
 from frozencal.data.rows import select_rows
 from frozencal.storage.arrays import Array, Streamed
 from frozencal.storage.errors import InputError
-from frozencal.storage.features import write_features
+from frozencal.storage.features import unit_parts, write_features
 from frozencal.storage.files import PathLike, Record
 
 
@@ -75,7 +75,7 @@ def extract_features(
         raise _no_head(stored, "its classifier does not read the pooled features alone")
     pieces = cached.pieces()
     if normalize:
-        pieces = (_unit_parts(piece, cached.final_width) for piece in pieces)
+        pieces = (unit_parts(piece, cached.final_width) for piece in pieces)
     copies = (shown.views,) if shown.kind == "augmented" else ()
     write_features(
         output,
@@ -91,12 +91,6 @@ def extract_features(
 
 def _open_rows(rows: pd.DataFrame, indices: Array) -> Iterator[Image.Image]:
     return map(open_image, rows["image"].array[indices], rows["row"].to_numpy()[indices])
-
-
-def _unit_parts(features: Array, final_width: int) -> Array:
-    for part in np.hsplit(features, [final_width]):
-        part /= np.linalg.norm(part, axis=1, keepdims=True).clip(1e-12)
-    return features
 
 
 def _own_head(stored: Weights, classes: int, normalize: bool) -> tuple[Array, Array]:

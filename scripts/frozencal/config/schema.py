@@ -49,6 +49,7 @@ class Dataset(Section):
     test_fraction: Fraction | None = None
     template: str | None = None
     names: dict[str, str] | None = None
+    normalize: bool | None = None
     part: Literal["captions", "adaptation"] | None = None
     style: str | None = None
 
@@ -68,6 +69,8 @@ class Dataset(Section):
             raise ValueError("give exactly one of folder, table and features")
         if self.path and not self.layout:
             raise ValueError("path is only for a copy of a catalogue dataset; remove it")
+        if self.normalize and not self.features:
+            raise ValueError("normalize is for a features file; for images, set it on the backbone")
         if self.template is not None and self.template.count("{}") != 1:
             raise ValueError("template needs one {} where the class name goes")
         return self
@@ -100,6 +103,8 @@ class Backbone(Section):
     family: Literal["clip", "dinov2", "same_domain_cnn", "transfer_cnn", "other"] | None = None
     image_size: Annotated[Integer, Field(ge=8, le=4096)] | None = None
     resize: Literal["crop", "pad"] | None = None
+    mean: Annotated[list[Number], Field(min_length=3, max_length=3)] | None = None
+    std: Annotated[list[Positive], Field(min_length=3, max_length=3)] | None = None
     middle: Count | None = None
     normalize: bool = False
 

@@ -9,19 +9,19 @@ from frozencal.data.feature_files import FeatureFile, open_feature_file
 from frozencal.data.manifest import read_manifest
 from frozencal.data.rows import select_rows
 from frozencal.storage.arrays import Array, Streamed
-from frozencal.storage.features import write_features
+from frozencal.storage.features import unit_parts, write_features
 from frozencal.storage.files import PathLike
 
 
 def write_precomputed(
-    manifest_path: PathLike,
+    manifest: PathLike,
     output: PathLike,
     *,
     selection: Mapping[str, Any],
     normalize: bool = False,
 ) -> None:
     """Copy the selected rows. `normalize` scales the final and middle parts to unit length."""
-    selected = select_rows(read_manifest(manifest_path), **selection)
+    selected = select_rows(read_manifest(manifest), **selection)
     file = open_feature_file(selected.rows["image"].iloc[0])
     rows = selected.rows["row"].to_numpy()
     shape = len(rows), file.width("x") + file.width("mid")
@@ -47,10 +47,7 @@ def _selected_pieces(file: FeatureFile, rows: Array, normalize: bool) -> Iterato
     for piece in file.pieces():
         first, last = np.searchsorted(rows, [start, start + len(piece)])
         values = piece[rows[first:last] - start]
-        if normalize:
-            for side in np.split(values, [file.width("x")], axis=1):
-                side /= np.linalg.norm(side, axis=1, keepdims=True).clip(1e-12)
-        yield values
+        yield unit_parts(values, file.width("x")) if normalize else values
         if last == len(rows):
             return
         start += len(piece)

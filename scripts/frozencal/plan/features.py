@@ -14,6 +14,7 @@ from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.keys import code_key, digest
 
 PLAIN: Record = {"kind": "plain"}
+_PREPROCESSING = {"image_size", "resize", "mean", "std", "middle"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Setting:
     backbone: Backbone | None
     weights: Job | None
     options: Record  # preprocessing
+    normalize: bool
 
     @property
     def label(self) -> str:
@@ -74,12 +76,13 @@ class FeaturePlanner:
         dataset_name, backbone_name = label.split("/")
         dataset, backbone = self.dataset(dataset_name), self.config.backbones.get(backbone_name)
         if backbone is None:
-            return Setting(dataset, backbone_name, None, None, {})
-        options = backbone.model_dump(include={"image_size", "resize", "middle"}, exclude_none=True)
+            normalize = bool(self.config.datasets[dataset_name].normalize)
+            return Setting(dataset, backbone_name, None, None, {}, normalize)
+        options = backbone.model_dump(include=_PREPROCESSING, exclude_none=True)
         if self.config.precision != "float32":
             options["precision"] = self.config.precision
         weights = self._weights(backbone_name, dataset)
-        return Setting(dataset, backbone_name, backbone, weights, options)
+        return Setting(dataset, backbone_name, backbone, weights, options, backbone.normalize)
 
     def features(
         self,
@@ -95,6 +98,7 @@ class FeaturePlanner:
         label = f"{dataset.name}/{setting.backbone_name}/{name}"
         selection = {key: value for key, value in selection.items() if value not in (None, [])}
         arguments: Record = {"manifest": dataset.manifest, "selection": selection}
+        arguments["normalize"] = setting.normalize
         rows = sum(dataset.sizes[split] for split in selection["splits"])
         if setting.backbone is None or setting.weights is None:
             megabytes = rows * dataset.width * 8 / costs.MB
@@ -111,7 +115,6 @@ class FeaturePlanner:
             "weights": setting.weights,
             "options": setting.options,
             "view": view,
-            "normalize": setting.backbone.normalize,
             "use_head": setting.family == "same_domain_cnn" and of is None,
         }
         # Shards outlive jobs and datasets: they depend only on how an image is encoded.

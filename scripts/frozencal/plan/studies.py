@@ -108,7 +108,7 @@ def plan_study(
         "weights": setting.weights,
         "options": setting.options,
         "miniature": description["miniature"],
-        "normalize": bool(setting.backbone and setting.backbone.normalize),
+        "normalize": setting.normalize,
     }
     files = with_comparisons(jobs, description, settings, files, cost)
     return Study(description, settings, files, export, predictions)

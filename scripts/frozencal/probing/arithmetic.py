@@ -1,27 +1,18 @@
 """The sweep's matrix product and Adam update, each through the fastest kernel PyTorch ships."""
 
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
-# For float32, torch.mm calls MKL, which leaves AVX-512 unused on AMD processors; oneDNN does not.
-_HAS_ONEDNN = (
-    platform.machine().lower() in ("x86_64", "amd64")
-    and torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-)
-_WORTH_ONEDNN = 2**21  # multiplications; below this its cost per call outweighs the gain
+from frozencal.training.products import onednn_linear, suits_onednn
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right, multiplied in the type of `right` and returned in that of `left`."""
-    large = len(left) * right.numel() >= _WORTH_ONEDNN
-    if _HAS_ONEDNN and large and right.is_cpu and right.dtype == left.dtype == torch.float32:
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(left, right.T, None, "none", [], "")
-        return result
+    if suits_onednn(left, right, 2**21):
+        return onednn_linear(left, right.T)
     return (left.to(right.dtype) @ right).to(left.dtype)
 
 

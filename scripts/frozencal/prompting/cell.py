@@ -64,15 +64,9 @@ def run_prompt_cell(
             prompts = context_prompts(tower, names, context, recipe["name_position"])
             loss = PromptLoss(method, params, recipe, seed, objective_file)
             encoder = PromptEncoder(tower, prompts[:trained], memory_mb, loss.order)
-            trainer = ContextTrainer(encoder, loss, context[:trained] if sets else context)
+            trainer = ContextTrainer(encoder, loss, context)
             extras = _train(trainer, features, recipe, seed)
             context = trainer.context
-            if sets and trained < sets:
-                context = torch.cat([context, context.mean(0).expand(sets - trained, -1, -1)])
-                warnings.append(
-                    "A class-specific context was trained on base classes only, "
-                    "so each new class is given the mean of their contexts."
-                )
             extras["context"] = context.cpu().numpy()
         heads = [_head(run, _class_weights(tower, prompts, context, memory_mb), extras)]
     except _DivergedError as error:

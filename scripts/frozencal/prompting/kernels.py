@@ -1,6 +1,5 @@
 """The text tower's two costliest operations, with cheaper derivatives than autograd's own."""
 
-import platform
 from typing import Any
 
 import torch
@@ -8,18 +7,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
-# For float32, `linear` calls MKL, which leaves AVX-512 unused on AMD processors; oneDNN does not.
-_HAS_ONEDNN = (
-    platform.machine().lower() in ("x86_64", "amd64")
-    and torch.backends.mkldnn.is_available()
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-)
-_WORTH_ONEDNN = 2**23  # multiplications; below this its cost per call outweighs the gain
+from frozencal.training.products import onednn_linear, suits_onednn
 
 
 def frozen_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear` for a weight and bias that need no gradient."""
-    if _HAS_ONEDNN and inputs.is_cpu and len(inputs) * weight.numel() >= _WORTH_ONEDNN:
+    if suits_onednn(inputs, weight, 2**23):
         return _OneDnnLinear.apply(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
 
@@ -33,7 +26,7 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.weight = weight
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+        return onednn_linear(inputs, weight, bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:

@@ -13,13 +13,12 @@ from frozencal.training.logits import Batch, Logits
 from frozencal.training.objectives import misalignment
 from frozencal.training.registry import load_objective
 
-# The probe objectives of the same meaning are listed too: their Fisher term is a linear head's.
 LAMBDAS = {
-    "coop": [], "ce": [],
-    "coop_fim": ["lambda1"], "fisher": ["lambda1"],
-    "coop_cmp": ["lambda2"], "cmp": ["lambda2"],
+    "coop": [],
+    "coop_fim": ["lambda1"],
+    "coop_cmp": ["lambda2"],
     "calshift": ["lambda1", "lambda2"],
-}  # fmt: skip
+}
 
 
 class PromptLoss:

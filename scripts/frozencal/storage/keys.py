@@ -51,7 +51,8 @@ def objectives_in(file: Path) -> dict[str, ast.FunctionDef]:
 def objective_key(file: Path, name: str) -> str:
     """Hash one objective, those it calls, and the file's code outside any objective."""
     objectives = objectives_in(BUILT_IN_OBJECTIVES) | objectives_in(file)
-    used: list[ast.AST] = [*_outside_objectives(file), objectives.pop(name)]
+    used: list[ast.AST] = [objectives.pop(name)]
+    used += [node for each in (BUILT_IN_OBJECTIVES, file) for node in _outside_objectives(each)]
     for node in used:  # grows as calls are found
         mentioned = re.findall(r"\w+", ast.unparse(node))
         used += [objectives.pop(other) for other in mentioned if other in objectives]

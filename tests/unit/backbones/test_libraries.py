@@ -12,10 +12,10 @@ import transformers
 from safetensors.torch import save_file
 from torchvision import transforms
 
-from frozencal.backbones.clip import load_clip
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.weights import store_weights
+from frozencal.prompting.loading import load_text_tower
 from frozencal.storage.errors import InputError
 from tests.unit.backbones.tiny import TINY_CLIP, write_tiny_clip
 
@@ -232,12 +232,10 @@ def test_clip_folder_loads_as_open_clip_loads_it(store, pictures, tmp_path):
     folder = write_tiny_clip(tmp_path / "clip")
     save_file({"for transformers": torch.ones(1)}, folder / "model.safetensors")
     weights = store("open_clip", "a label", folder)
-    model, tokenizer = load_clip(weights, "cpu")
-    theirs = open_clip.create_model(f"local-dir:{folder}").eval()
-    tokens = tokenizer(["a photo of a cat."])
-    assert torch.equal(model.encode_text(tokens), theirs.encode_text(tokens))
-    assert not model.training
-    assert not any(parameter.requires_grad for parameter in model.parameters())
+    theirs = open_clip.create_model(f"local-dir:{folder}").state_dict()
+    ours = read_weights(weights).state
+    assert ours.keys() == theirs.keys()
+    assert all(np.array_equal(ours[name], theirs[name]) for name in theirs)
     assert load_encoder(weights, {"image_size": 48}, "cpu").encode(pictures).shape == (3, 64)
 
 
@@ -247,8 +245,8 @@ def test_a_foreign_text_tower_serves_probes_but_not_prompts(store, pictures, tmp
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
     weights = store("open_clip", "mine", folder)
     assert load_encoder(weights, {}, "cpu").encode(pictures).shape == (3, 64)
-    with pytest.raises(InputError, match="no text tower"):
-        load_clip(weights, "cpu")
+    with pytest.raises(InputError, match="text tower"):
+        load_text_tower(weights, torch.device("cpu"))
 
 
 def test_openai_file_is_recognised_without_a_tag(store, tmp_path):

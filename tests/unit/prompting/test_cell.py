@@ -134,7 +134,9 @@ def test_each_term_is_logged_for_each_epoch_and_runs_repeat(cell, capsys, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, value in vars(objectives).items() if isinstance(value, Objective)]
+    "name",
+    # The probes' fisher is a linear head's closed form; prompts have coop_fim.
+    [n for n, value in vars(objectives).items() if isinstance(value, Objective) and n != "fisher"],
 )
 def test_every_probing_objective_trains_a_prompt(cell, name):
     params = dict.fromkeys(getattr(objectives, name).parameters, 0.5)
@@ -160,13 +162,11 @@ def test_one_shot_of_ten_classes_trains_with_batch_32(cell):
     assert losses[-1] < 0.9 * losses[0]
 
 
-@pytest.mark.parametrize("class_specific", [False, True])
-def test_new_classes_play_no_part_in_training_but_get_a_row(cell, class_specific):
-    options = {"labels": LABELS % 3, "class_specific": class_specific}
+def test_new_classes_play_no_part_in_training_but_get_a_row(cell):
+    options = {"labels": LABELS % 3}
     trained = cell(job={"base_classes": True}, **options)
     weight = np.array(trained.heads[0].weight)
     assert weight.shape == (5, 12)
-    assert any("new class" in warning for warning in trained.warnings) == class_specific
     renamed = cell(names=[*NAMES[:3], "dog", "tram"], job={"base_classes": True}, **options)
     np.testing.assert_allclose(renamed.heads[0].weight[:3], weight[:3], atol=1e-5)
 
