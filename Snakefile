@@ -1,8 +1,7 @@
-"""frozencal: which way of training a classifier on frozen features gives trustworthy confidences?
-
-Every job is planned, and named by a key, before any runs (scripts/frozencal/plan/). A rule looks
-its job up in that plan and hands it to a script.
-"""
+# frozencal: which way of training a classifier on frozen features gives trustworthy confidences?
+#
+# Every job is planned, and named by a key, before any runs (scripts/frozencal/plan/). A rule looks
+# its job up in that plan and hands it to a script.
 
 import sys
 from pathlib import Path

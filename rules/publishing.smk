@@ -31,7 +31,13 @@ rule write_tables:
     input:
         step.inputs,
     output:
-        report(directory(step.output), patterns=["{table}.csv"], caption="captions/table.rst", category="Tables", labels={"table": "{table}"}),
+        report(
+            directory(step.output),
+            patterns=["{table}.csv"],
+            caption="captions/table.rst",
+            category="Tables",
+            labels={"table": "{table}"},
+        ),
     log:
         step.log,
     conda:
@@ -53,7 +59,13 @@ rule draw_figures:
     input:
         step.inputs,
     output:
-        report(directory(step.output), patterns=["{figure}.png"], caption="captions/figure.rst", category="Figures", labels={"figure": "{figure}"}),
+        report(
+            directory(step.output),
+            patterns=["{figure}.png"],
+            caption="captions/figure.rst",
+            category="Figures",
+            labels={"figure": "{figure}"},
+        ),
     log:
         step.log,
     conda:

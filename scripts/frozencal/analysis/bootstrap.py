@@ -80,6 +80,22 @@ def resample_seeds(draws: Array) -> Array:
     return np.take_along_axis(draws, drawn, axis=0).mean(axis=0)
 
 
+def could_be_highest(scores: Array, draws: Array, alpha: float) -> list[bool]:
+    """For each model, whether no rival leads it by more than the luckiest of so many would.
+
+    Testing against the observed best alone would ignore that it was picked for its luck, and drop
+    most of a large field of equals. This is Hsu's comparison with the best, by the bootstrap.
+    """
+    noise = draws - draws.mean(axis=1, keepdims=True)
+    kept = []
+    for score, own_noise in zip(scores, noise, strict=True):
+        luck = noise - own_noise
+        spread = luck.std(axis=1).clip(_ZERO)
+        luckiest = np.quantile((luck / spread[:, None]).max(axis=0), 1 - alpha)
+        kept.append(bool(((scores - score - _ZERO) / spread).max() <= luckiest))
+    return kept
+
+
 @dataclass(frozen=True)
 class Interval:
     low: float

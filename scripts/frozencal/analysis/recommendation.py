@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
-from frozencal.analysis.bootstrap import Interval, resample, resample_seeds
+from frozencal.analysis.bootstrap import Interval, could_be_highest, resample, resample_seeds
 from frozencal.analysis.calibration_error import ece, noise_floor
 from frozencal.analysis.metrics import balanced_accuracy
 from frozencal.storage.arrays import Array
@@ -66,8 +67,9 @@ def recommend(field: Sequence[Contender], settings: Record) -> tuple[Contender, 
 
     ranking = np.argsort(scores, kind="stable")
     chosen = best = int(ranking[0])
+    kind = "pooled out-of-fold" if accurate[best].study["folds"] else "validation"
     reason += (
-        f" {accurate[best].name} has the lowest validation {_CRITERIA[criterion]} "
+        f" {accurate[best].name} has the lowest {kind} {_CRITERIA[criterion]} "
         f"among them ({shown(best)})."
     )
     methods = [each.candidate["method"] for each in accurate]
@@ -91,17 +93,10 @@ def _within_noise_of_most_accurate(
     field: Sequence[Contender], settings: Record
 ) -> tuple[list[Contender], str]:
     scores, draws = _resample(field, "balanced_accuracy", settings)
-    top = int(scores.argmax())
-    accurate = [
-        each
-        for each, score, drawn in zip(field, scores, draws, strict=True)
-        if not Interval.around(
-            scores[top] - score, draws[top] - drawn, settings["alpha"]
-        ).excludes_zero
-    ]
+    accurate = list(compress(field, could_be_highest(scores, draws, settings["alpha"])))
     return accurate, (
         f"On validation, {len(accurate)} of {len(field)} candidates had a balanced accuracy within "
-        f"noise of the best ({scores[top]:.1%})."
+        f"noise of the best ({scores.max():.1%})."
     )
 
 

@@ -99,7 +99,9 @@ def _uses_folds(config: Config, setting: Setting) -> bool:
 
 
 def _variants(config: Config, setting: Setting) -> list[str]:
-    variants = [v for v in config.probing.variants if v == "1L" or setting.dataset.has_middle]
+    variants: list[str] = [
+        v for v in config.probing.variants if v == "1L" or setting.dataset.has_middle
+    ]
     if not variants:
         raise InputError(
             f"probing.variants: {setting.dataset.name} has no middle features (train_mid), which "

@@ -112,7 +112,7 @@ def load_problem(
     if not len(training) or not len(validation):
         raise InputError(
             f"{train} gives {len(training)} training and {len(validation)} validation examples, "
-            "and a probe needs some of each. Add images, or use fewer folds."
+            "and a probe needs some of each. Add images or groups, or lower probing.folds."
         )
     start = torch.from_numpy(starting_head(source, variant, training.rows)).to(features.dtype)
     resolved = resolve_recipe(recipe, train_size, val_size)

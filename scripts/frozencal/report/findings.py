@@ -28,9 +28,13 @@ def _main_comparisons(study: Study) -> pd.DataFrame:
     rows = _comparisons(study)
     if study.probing:
         return rows
-    # CoOp is not calibrated post hoc, so a rival that is would win for the wrong reason.
-    calibrated = study["summary"][study["summary"]["calibrator"] != ""]["candidate"]
-    return rows[(rows["method_b"] == "coop") & ~rows["a"].isin(calibrated)]
+    return like_for_like(rows[rows["method_b"] == "coop"], study["summary"])
+
+
+def like_for_like(comparisons: pd.DataFrame, summary: pd.DataFrame) -> pd.DataFrame:
+    """Leave out calibrated rivals of plain CoOp, which would win for the wrong reason."""
+    calibrated = summary[summary["calibrator"] != ""]["candidate"]
+    return comparisons[(comparisons["method_b"] != "coop") | ~comparisons["a"].isin(calibrated)]
 
 
 def _headline(comparisons: list[pd.DataFrame], alpha: float) -> str:

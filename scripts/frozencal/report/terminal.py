@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from frozencal.report.findings import like_for_like
 from frozencal.report.papers.claims import claims_table
 from frozencal.report.papers.reproduction import TOLERANCES, reference_check
 from frozencal.report.papers.results import HELD_OUT, Results, where
@@ -15,7 +16,7 @@ from frozencal.storage.files import PathLike, read_json
 
 MAX_LINES, MAX_COLUMNS = 25, 100
 
-_SETTING_WIDTH, _METHOD_WIDTH = 36, 40
+_SETTING_WIDTH, _METHOD_WIDTH = 42, 34
 _SECTION_LINES = 3
 _BASELINES = {"ce_ts": "CE+TS", "ce": "CE", "coop": "CoOp"}
 
@@ -25,7 +26,7 @@ def closing_summary(tables_folder: PathLike, experiment: Mapping[str, Any]) -> s
     results = Results.read(tables_folder, experiment)
     advice = read_json(Path(tables_folder) / "recommendations.json", "recommendations")
     findings = [
-        *_real_winners(results),
+        *_real_winners(results, experiment["config"]["analysis"]["alpha"]),
         *_at_most(_SECTION_LINES, _recommendations(results, advice["recommendations"])),
         *_at_most(_SECTION_LINES, _zero_shot_check(results, experiment["paper"])),
         *_verdicts(results, experiment["paper"]),
@@ -79,17 +80,19 @@ def _columns(setting: str, method: str, *scores: str) -> str:
     return f"{setting:{_SETTING_WIDTH}} {method:{_METHOD_WIDTH}} {accuracy:>8} {ece:>6} {floor:>6}"
 
 
-def _real_winners(results: Results) -> list[str]:
+def _real_winners(results: Results, alpha: float) -> list[str]:
     tests = _on_own_test_set(where(results.significance, comparison="vs_baseline"))
     lines = []
     for method, baseline in _BASELINES.items():
-        compared = where(tests, method_b=method)
+        compared = like_for_like(where(tests, method_b=method), results.summary)
         wins = compared[compared.winner == compared.a]
         if len(wins):
             best = wins.loc[wins.difference.abs().idxmax()]
+            firm = wins[wins.p_bootstrap_holm < alpha].study.nunique()
             lines += [
                 f"{baseline} is beaten beyond noise in {wins.study.nunique()} of "
-                f"{compared.study.nunique()} studies, by most in:",
+                f"{compared.study.nunique()} studies ({firm} after Holm's correction), "
+                "by most in:",
                 f"  {_label(best, _SETTING_WIDTH)}: {_fit(best.a, _METHOD_WIDTH)}, "
                 f"{percent(abs(best.difference))} points of {best.metric.replace('ece', 'ECE')}",
             ]

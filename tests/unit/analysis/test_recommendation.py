@@ -3,6 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from frozencal.analysis.abstention import abstention_threshold
+from frozencal.analysis.bootstrap import could_be_highest, resample
 from frozencal.analysis.calibrators import apply_calibrator
 from frozencal.storage.results import Outcomes
 from tests.simulated import calibrated_logits
@@ -98,3 +99,15 @@ def test_a_model_that_cannot_meet_the_target_always_abstains(tmp_path):
     assert (found["threshold"], found["test"]["coverage"]) == (None, 0)
     assert tables["abstention"]["answered"].sum() == 0
     assert tables["warnings"]["message"].str.contains("always abstains").any()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_large_field_of_equals_stays_in_the_running_and_a_worse_model_does_not(seed):
+    rng, rows = np.random.default_rng(seed), np.arange(500)
+    models = [
+        Outcomes(np.zeros(500, int), rows, rng.random(500) < accuracy, np.ones(500))
+        for accuracy in [0.9] * 100 + [0.75]
+    ]
+    kept = could_be_highest(*resample(models, "accuracy", bins=15, resamples=500), alpha=0.05)
+    assert sum(kept[:100]) >= 85
+    assert not kept[100]

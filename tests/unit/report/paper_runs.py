@@ -17,7 +17,7 @@ COLUMNS = {
     "best": f"study role chosen_on candidate method ece_sd note {SCORES}",
     "significance": "study eval_set classes shots comparison chosen_on metric a b method_a "
     "method_b mean_a mean_b difference ci_low ci_high p_t p_wilcoxon wins ties losses "
-    "seed_verdict winner note",
+    "seed_verdict p_bootstrap_holm winner note",
 }
 FLOOR = {"ece_floor": 0.003, "ece_floor_high": 0.005}
 
@@ -30,6 +30,7 @@ class Run:
         self.recommendations = []
         self.experiment = {"paper": list(paper), "studies": [], "not_run": [], "usage": []}
         self.experiment["config"] = {"backbones": {k: {"family": v} for k, v in FAMILIES.items()}}
+        self.experiment["config"]["analysis"] = {"alpha": 0.05}
 
     def write(self, folder):
         for name, columns in COLUMNS.items():
@@ -120,7 +121,7 @@ class Run:
                 "ci_high": difference + noise,
             }
             | {"p_t": 0.2, "p_wilcoxon": 0.0625, "wins": 3, "ties": 0, "losses": 2}
-            | {"seed_verdict": seed_verdict or "tie"}
+            | {"seed_verdict": seed_verdict or "tie", "p_bootstrap_holm": 0.01}
             | {"winner": better["candidate"] if abs(difference) > noise else ""}
         )
 

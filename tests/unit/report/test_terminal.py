@@ -27,7 +27,7 @@ def test_it_names_a_real_winner_but_not_a_real_loser(tmp_path):
     run.probe("pets/resnet50", ts=2.0, bcalerr=0.5, v=5.0)
     run.probe("cars/resnet50", ts=1.0, bcalerr=9.0, v=9.0)
     assert summary(run, tmp_path)[-2:] == [
-        "CE+TS is beaten beyond noise in 1 of 2 studies, by most in:",
+        "CE+TS is beaten beyond noise in 1 of 2 studies (1 after Holm's correction), by most in:",
         "  pets/resnet50: bcalerr 1L, 1.50 points of ECE",
     ]
 

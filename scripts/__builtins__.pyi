@@ -1,3 +1,0 @@
-from typing import Any
-
-snakemake: Any  # Snakemake puts it in every script
