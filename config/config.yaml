@@ -8,8 +8,9 @@ note: >-
 datasets:
   digits: {val_fraction: 0.2, test_fraction: 0.3}
   # Two halves of the digits that share no image.
-  captioned_digits: {embedded: digits, part: captions}
-  sideways_digits: {embedded: digits, part: adaptation, style: sideways}
+  captioned_digits: {embedded: digits, part: captions, template: "a photo of the digit {}."}
+  sideways_digits:
+    {embedded: digits, part: adaptation, style: sideways, template: "a photo of the digit {}."}
 
 backbones:
   resnet18: {image_size: 112}

@@ -1,5 +1,6 @@
 # The catalogue of public datasets. This file runs nothing; docs/datasets.md explains each key.
-# No link here has been tried. `bytes` and `sizes` serve the plan only, and some are estimates.
+# No link here has been tried. `bytes` serve the plan only. `sizes` also tell a partial copy.
+# Some of both are estimates.
 
 # ---- The probing paper's five ----
 

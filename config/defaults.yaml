@@ -14,7 +14,10 @@ precision: float32
 memory_mb: 2000
 
 datasets: # and the catalogue in datasets.yaml
-  digits: {embedded: digits, title: Handwritten digits (scikit-learn)}
+  digits:
+    embedded: digits
+    title: Handwritten digits (scikit-learn)
+    template: "a photo of the digit {}."
 
 backbones:
   resnet18: {library: timm, model: resnet18.a1_in1k, family: transfer_cnn}

@@ -14,5 +14,5 @@ prompting:
   settings: [eurosat/clip_b16]
   views: 200
   protocols:
-    few_shot: {shots: [1, 2, 4, 8, 16], classes: base}
+    few_shot: {shots: [1, 2, 4, 8, 16]} # all classes, for which CoOp has published figures
     base_to_new: {}

@@ -6,4 +6,3 @@ export: false
 prompting:
   settings: [eurosat/clip_b16, oxford_pets/clip_b16]
   methods: [zero_shot]
-  views: 200 # unused here; as in the paper's preset

@@ -17,3 +17,7 @@ wildcard_constraints:
 
 def planned(rule_name):
     return Planned(RUN, rule_name, ancient)
+
+
+def requested_targets():
+    return workflow.dag_settings.targets

@@ -8,7 +8,7 @@ rule artifact:
 rule plan:
     """Print the downloads, disk, jobs and time that the experiment will take."""
     input:
-        f"results/{RUN.config.name}/plan.json",
+        lambda wildcards: RUN.plan_files(requested_targets()),
     log:
         f"results/{RUN.config.name}/logs/plan.log",
     localrule: True
@@ -36,11 +36,11 @@ rule clean:
         "../scripts/clean_cache.py"
 
 
-# Each table of a preset, and each setting, is a target of its own.
+# Each table of a preset, and each setting, is a target of its own. Beside `plan`, it is only priced.
 for part in RUN.parts:
 
     rule:
         name:
             part
         input:
-            lambda wildcards, part=part: RUN.targets(part),
+            lambda wildcards, part=part: [] if "plan" in requested_targets() else RUN.targets(part),

@@ -11,6 +11,6 @@ with job(snakemake.log[0]):
     from frozencal.plan.stored import read_plan
     from frozencal.runtime.speed import matmul_rate
 
-    plan = read_plan(snakemake.input[0])
-    rate, device = matmul_rate(plan.config["device"])
-    print(overview(plan, rate, device, snakemake.threads), file=sys.__stdout__, flush=True)
+    for plan in map(read_plan, snakemake.input):
+        rate, device = matmul_rate(plan.config["device"])
+        print(overview(plan, rate, device, snakemake.threads), file=sys.__stdout__, flush=True)

@@ -42,9 +42,9 @@ class Outcome:
         """(rule, label) of each job that ran, or that a dry run would run."""
         ran = re.findall(r"^\[ *\d+/\d+\] (\w+) (.+)$", self.text, re.M)
         planned = re.findall(
-            r"^(?:local)?rule (\w+):\n(?:    .*\n)*?    wildcards: \w+=(.+)$", self.text, re.M
+            r"^ *(?:local)?rule (\w+):\n(?:    .*\n)*? +wildcards: \w+=(.+)$", self.text, re.M
         )
-        return ran + [(rule, re.sub(r"-[0-9a-f]{12}$", "", name)) for rule, name in planned]
+        return ran + [(rule, re.sub(r"-[0-9a-f]{12}.*$", "", name)) for rule, name in planned]
 
     @property
     def rules(self):
@@ -126,7 +126,8 @@ class Project:
 
 def environment():
     """Offline, so that no test can come to depend on a download."""
-    return os.environ | {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
+    quick = {"PYTHONDONTWRITEBYTECODE": ""}  # or every job would compile the library anew
+    return os.environ | quick | {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 
 def write_image(path, label, seed):

@@ -66,6 +66,7 @@ def test_a_full_disk_is_named_and_the_next_run_recovers(undisturbed, tmp_path):
 
 def test_a_truncated_table_is_named_and_remade(undisturbed, tmp_path):
     project = undisturbed.copy_to(tmp_path / "project")
+    project.dry_run("--config", "note=another plan in between")
     os.truncate(project.results() / "tables/probing.csv", 300)
 
     assert "results/mine/tables/probing.csv is not as" in project.run().text
@@ -88,3 +89,19 @@ def test_a_truncated_cached_file_is_named(undisturbed, tmp_path, stage, reader):
     assert failed.status == 1
     assert f"{damaged.relative_to(project.folder)} is damaged" in failed.text
     assert "Traceback" not in failed.text
+
+
+def test_code_edited_during_a_run_stops_it_and_caches_nothing(undisturbed, tmp_path):
+    project = undisturbed.copy_to(tmp_path / "project")
+    code = project.source("scripts/frozencal/training/objectives.py")
+    project.change(probing={"methods": ["ce"], "seeds": [7]})
+    with subprocess.Popen(
+        project.command(), env=environment(), stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert any("Job stats" in line for line in process.stderr)
+        code.write_text(code.read_text().replace("return logits.cross", "return 9 * logits.cross"))
+        told = process.stderr.read()
+
+    assert "objectives.py changed after this run was planned" in told
+    assert "may be from an earlier run" in told
+    assert not list((project.folder / "results/cache/cells").rglob("seed7*"))

@@ -133,3 +133,11 @@ def test_the_calshift_preset_runs_to_the_end_when_shrunk(tmp_path):
     assert set(scores["eval_set"]) == {"test", "imagenet_a"}
     assert set(scores["classes"]) == {"all", "base", "new"}
     assert set(project.table("claims")["verdict"]) <= {"not run", ""}
+
+
+def test_plan_prices_one_part_and_runs_none_of_it(tmp_path):
+    outcome = Project(tmp_path, preset("calshift_paper")).run("plan", "eurosat/clip_b16")
+
+    assert "Plan for calshift_paper.eurosat-clip_b16" in outcome.text
+    assert "sun397" not in outcome.text
+    assert set(outcome.rules) <= {"plan"}

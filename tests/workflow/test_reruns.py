@@ -52,6 +52,11 @@ def fix_label(project):
     (project.folder / "pets/train/cat/00.png").rename(project.folder / "pets/train/dog/cat.png")
 
 
+def move_data(project):
+    (project.folder / "pets").rename(project.folder / "moved")
+    project.change(datasets={"pets": {"folder": "moved"}})
+
+
 CHANGES = {
     "nothing": (lambda p: None, {}),
     "every file touched": (touch_everything, {}),
@@ -111,6 +116,7 @@ CHANGES = {
         {"build_manifest": 1, **ALL_FEATURES},
     ),
     "label fixed": (fix_label, {"build_manifest": 1, **ALL_FEATURES}),
+    "data moved": (move_data, {"build_manifest": 1, **PUBLISH}),
     "weights": (
         lambda p: write_tiny_checkpoint(p.folder / "tiny.safetensors", seed=1),
         {"store_weights": 1, **ALL_FEATURES},
@@ -174,15 +180,16 @@ def test_only_new_images_are_encoded_and_test_labels_choose_nothing(project):
     assert project.table("probing")["accuracy"].mean() < accuracy.mean() - 0.2
 
 
-def test_clean_removes_only_what_no_plan_lists(project):
+def test_clean_removes_only_what_neither_a_plan_nor_published_results_rest_on(project):
     cells = project.folder / "results/cache/cells/pets/cnn/2L"
+    stray = cells / "focal/seed1-000000000000.parquet"
+    stray.parent.mkdir()
+    stray.touch()
     original = project.config
     project.change(probing={"methods": ["ce"]})
 
-    assert "Removed" in project.run("clean").text
+    assert "Removed 1 cached" in project.run("clean").text
 
-    assert len(list(cells.glob("ce/*"))) == 2
-    assert not (cells / "v1").exists()
-    assert any((project.folder / "results/cache/shards").rglob("*.safetensors"))
+    assert not stray.parent.exists()
     project.config = original
-    assert dict(project.dry_run().rules) == {"probe_cell": 2, **AFTER_PROBES}
+    assert set(project.dry_run().rules) <= set(PUBLISH)

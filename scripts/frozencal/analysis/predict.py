@@ -1,6 +1,5 @@
 """Apply a study's heads to its sets. No job before this one reads test features."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from frozencal.storage.arrays import Array, Streamed
 from frozencal.storage.errors import InputError
-from frozencal.storage.features import Examples, read_features
+from frozencal.storage.features import Examples, base_class_count, read_features
 from frozencal.storage.files import PathLike, Record
 from frozencal.storage.heads import Head, read_heads
 from frozencal.storage.predictions import Block, write_predictions
@@ -61,7 +60,7 @@ def predict_study(
 
 def _competing(classes: list[str], subset: str, present: Sequence[str]) -> list[int]:
     """The heads' rows that compete on a set: those in `subset` whose class the set has."""
-    base, known = math.ceil(len(classes) / 2), set(present)
+    base, known = base_class_count(len(classes)), set(present)
     span = {"all": range(len(classes)), "base": range(base), "new": range(base, len(classes))}
     return [index for index in span[subset] if classes[index] in known]
 

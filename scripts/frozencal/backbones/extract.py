@@ -83,7 +83,6 @@ def extract_features(
         cached.final_width,
         selected.examples(),
         class_names=selected.class_names,
-        template=selected.template,
         head=head,
         warnings=selected.warnings,
     )

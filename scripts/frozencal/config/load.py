@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from frozencal.config.locations import CONFIGS
 from frozencal.config.messages import refuse, schema_problems
 from frozencal.config.methods import CALIBRATOR_SUFFIXES
-from frozencal.config.references import PRECOMPUTED, find_problems
+from frozencal.config.references import PRECOMPUTED, find_problems, uncalibrated_methods
 from frozencal.config.schema import SOURCE_KINDS, Config, Dataset
 from frozencal.storage.files import PathLike, Record
 
@@ -23,6 +23,11 @@ _DEFINING_KEYS = {*SOURCE_KINDS, "library"}
 def load_config(given: Mapping[str, Any], files: Sequence[PathLike] = ()) -> Config:
     """Resolve `given`, the merged content of the user's `files` and `--config` options."""
     given = dict(given)
+    if given.get("archive"):
+        fixed = sorted(given.keys() - {"archive", "name"})
+        refuse(
+            [((key,), "an archive is rebuilt as it was run. Remove this") for key in fixed], files
+        )
     if "images" in given:
         given = _own_images(given)
     elif not files and not _names_an_experiment(given):
@@ -32,6 +37,7 @@ def load_config(given: Mapping[str, Any], files: Sequence[PathLike] = ()) -> Con
     except ValidationError as error:
         refuse(schema_problems(error), files)
         raise
+    refuse(uncalibrated_methods(config), files)
     for section in (config.probing, config.prompting):
         section.methods = sorted({_trained_as(method) for method in section.methods})
     refuse(find_problems(config), files)

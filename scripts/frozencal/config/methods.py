@@ -21,6 +21,7 @@ CALIBRATOR_SUFFIXES = ("_ts", "_vector", "_dirichlet")
 class Objective:
     name: str
     parameters: tuple[str, ...]
+    options: tuple[str, ...]  # the keys of the recipe that it reads
     file: Path
 
     @property
@@ -46,5 +47,6 @@ def find_objectives(user_files: list[str]) -> dict[str, Objective]:
                     "Rename the function."
                 )
             parameters = tuple(arg.arg.removesuffix("_") for arg in function.args.args[1:])
-            found[name] = Objective(name, parameters, file)
+            options = tuple(arg.arg for arg in function.args.kwonlyargs)
+            found[name] = Objective(name, parameters, options, file)
     return found

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from frozencal.config.methods import PROMPT_METHODS, Objective, find_objectives
+from frozencal.config.locations import SCRIPTS
+from frozencal.config.methods import CALIBRATOR_SUFFIXES, PROMPT_METHODS, Objective, find_objectives
 from frozencal.config.protocols import resolve_protocols
 from frozencal.config.schema import Config, Training
 from frozencal.storage.errors import did_you_mean
@@ -11,12 +12,14 @@ from frozencal.storage.errors import did_you_mean
 Problem = tuple[tuple[str | int, ...], str]  # the key's path, and what is wrong there
 
 PRECOMPUTED = "precomputed"
+_TARGETS = {"all", "artifact", "clean", "plan", *(file.stem for file in SCRIPTS.glob("*.py"))}
 
 _RANGES: dict[str, tuple[Callable[[float], bool], str]] = {
     "tau": (lambda value: value > 0, "above 0"),
     "alpha": (lambda value: value > 0, "above 0"),
     "epsilon": (lambda value: 0 <= value < 1, "from 0 to below 1"),
 }
+_RATE_KEYS = {"probing": "probing.learning_rates", "prompting": "prompting.learning_rate"}
 _NOT_NEGATIVE = (lambda value: value >= 0, "0 or more")
 
 
@@ -26,6 +29,11 @@ def find_problems(config: Config) -> Iterator[Problem]:
     if not (config.archive or config.probing.settings or any(p.settings for p in protocols)):
         yield ("probing", "settings"), "nothing to run. List DATASET/BACKBONE pairs here"
 
+    for part in config.parts.keys() & _TARGETS:
+        yield ("parts", part), "the workflow has a target of this name. Choose another"
+    images = [s for s in config.probing.settings if not s.endswith(f"/{PRECOMPUTED}")]
+    if config.shift.corruptions and not (images or any(p.settings for p in protocols)):
+        yield ("shift", "corruptions"), "features cannot be corrupted, only images. Remove this"
     yield from _unknown(("skip",), "dataset", config.skip, config.datasets)
     for source, targets in config.shift.test_on.items():
         yield from _unknown(("shift", "test_on"), "dataset", [source, *targets], config.datasets)
@@ -52,13 +60,26 @@ def find_problems(config: Config) -> Iterator[Problem]:
             yield ("prompting", "shots"), "only zero_shot can do with 0 shots. Add a count above 0"
 
 
+def uncalibrated_methods(config: Config) -> Iterator[Problem]:
+    """Listed methods such as `focal_ts` that the analysis would not make."""
+    analysis = config.analysis
+    for section in ("probing", "prompting"):
+        for method in getattr(config, section).methods:
+            trained, _, calibrator = method.rpartition("_")
+            reaches = trained in {"ce", "coop"} or (calibrator == "ts" and analysis.ts_on_all)
+            is_made = reaches and calibrator in analysis.calibrators
+            if method.endswith(CALIBRATOR_SUFFIXES) and not is_made:
+                fix = "see analysis.calibrators and ts_on_all"
+                yield (section, "methods"), f"{method} would not be made; {fix}"
+
+
 def _unknown(
     key: tuple[str, ...], kind: str, given: Iterable[str], valid: Iterable[str]
 ) -> Iterator[Problem]:
     options = sorted(valid)
     for name in given:
         if name not in options:
-            hint = did_you_mean(name, options) or f". Choose from: {', '.join(options)}"
+            hint = did_you_mean(name, options) or f". Choose from: {', '.join(options) or 'none'}"
             yield key, f'unknown {kind} "{name}"{hint}'
 
 
@@ -82,6 +103,8 @@ def _settings(config: Config, section: str, settings: list[str]) -> Iterator[Pro
             yield key, f"{data_name} holds images. Name a backbone in place of {PRECOMPUTED}"
         elif section == "prompting" and (not backbone or backbone.library != "open_clip"):
             yield key, f"{setting} has no text tower. Prompts need an open_clip backbone"
+        elif backbone and backbone.miniature and backbone.miniature.captions == data_name:
+            yield key, f"{backbone_name} is trained on {data_name}. Caption other images"
         elif backbone and backbone.checkpoint:
             checkpoint = Path(backbone.checkpoint.replace("{dataset}", data_name)).expanduser()
             if not checkpoint.exists():
@@ -94,7 +117,9 @@ def _grids(
     yield from _unknown((section, "grids"), "objective", training.grids, objectives)
     for name, objective in objectives.items():
         key, grid = (section, "grids", name), training.grids.get(name, {})
-        yield from _unknown(key, "parameter", grid, objective.parameters)
+        if "lr" in grid:
+            yield (*key, "lr"), f"all objectives share their rates. Set {_RATE_KEYS[section]}"
+        yield from _unknown(key, "parameter", grid.keys() - {"lr"}, objective.parameters)
         if name in methods and (missing := [p for p in objective.parameters if p not in grid]):
             yield key, f"no values for {', '.join(missing)}. Add a list for each"
         for parameter, values in grid.items():

@@ -57,9 +57,7 @@ def _read(source: Source, root: PathLike | None, store_dir: Path) -> tuple[Manif
         if not listing.entries:
             listing.problems.stop_if_any()
         names = [listing.names[name] for name in listing.classes]
-        return Manifest(
-            to_frame(listing), listing.classes, names, listing.template
-        ), listing.problems
+        return Manifest(to_frame(listing), listing.classes, names), listing.problems
 
     from frozencal.data.layouts import read_catalogued
 
@@ -70,7 +68,6 @@ def _read(source: Source, root: PathLike | None, store_dir: Path) -> tuple[Manif
         manifest,
         rows=manifest.rows.assign(place=manifest.rows["id"]),
         class_names=list(map(given.get, manifest.classes, manifest.class_names)),
-        template=source.get("template", manifest.template),
     )
     return manifest, Problems(str(root))
 

@@ -46,4 +46,4 @@ def read_digits(source: Source, store_dir: Path) -> Listing:
         for row, label in zip(rows.tolist(), digits.target[rows].tolist(), strict=True)
     ]
     names = {str(digit): name for digit, name in enumerate(DIGIT_NAMES)}
-    return Listing(entries, Problems("digits"), [*names], names, "a photo of the digit {}.")
+    return Listing(entries, Problems("digits"), [*names], names)

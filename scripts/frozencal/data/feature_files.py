@@ -13,6 +13,7 @@ from frozencal.data.npz import StoredArray, list_arrays
 from frozencal.data.problems import Problems, some
 from frozencal.storage.arrays import Array
 from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.storage.freshness import require_unchanged
 
 _ROLES = {
     "x": "x", "features": "x", "y": "y", "labels": "y", "label": "y", "mid": "mid",
@@ -61,6 +62,7 @@ class FeatureFile:
 
 def open_feature_file(path: str) -> FeatureFile:
     require_file(path)
+    require_unchanged(path)
     problems = Problems(path)
     parts: dict[str, Part] = {split: {} for split in _PART_ORDER}
     shared: Part = {}

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from frozencal.data.formats import DECODED_FORMATS, refusal
 from frozencal.storage.arrays import Array
 from frozencal.storage.errors import DamagedFileError, InputError
+from frozencal.storage.freshness import require_unchanged
 
 MAX_PIXELS = 80_000_000
 
@@ -23,6 +24,7 @@ def open_image(image: str, row: int = -1) -> Image.Image:
     """Decode a file by its content, or take `row` of a packed store. Safe in threads."""
     if row >= 0:
         return Image.fromarray(np.array(open_store(image)[row])).convert("RGB")
+    require_unchanged(image)
     too_large = f"over the limit of {MAX_PIXELS // 10**6} megapixels: scale it down"
     try:
         Image.init()

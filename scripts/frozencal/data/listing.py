@@ -34,7 +34,6 @@ class Listing:
     problems: Problems
     classes: list[str] = field(default_factory=list)  # if empty, the labels found
     names: dict[str, str] = field(default_factory=dict)  # readable, where the id does not give it
-    template: str = "a photo of a {}."
 
 
 def skips_unreadable(source: Source) -> bool:

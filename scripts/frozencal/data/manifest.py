@@ -34,7 +34,6 @@ class Manifest:
     rows: pd.DataFrame
     classes: list[str]  # stable ids, unique: folder names, labels as written, WordNet ids
     class_names: list[str]  # readable, for prompts; two may be the same
-    template: str = "a photo of a {}."
     warnings: list[str] = field(default_factory=list)
     made_splits: list[str] = field(default_factory=list)  # splits that the source did not give
 
@@ -47,7 +46,7 @@ class Manifest:
 
     def examples(self) -> Examples:
         rows = self.rows
-        groups = np.where(rows["group"] == "", "id:" + rows["id"], "group:" + rows["group"])
+        groups = ("group:" + rows["group"]).mask(rows["group"] == "", "id:" + rows["id"])
         return Examples(
             ids=rows["id"].tolist(),
             labels=rows["label"].to_numpy(np.int64),

@@ -35,7 +35,6 @@ def write_precomputed(
         file.width("x"),
         selected.examples(),
         class_names=selected.class_names,
-        template=selected.template,
         head=head,
         warnings=warnings,
     )

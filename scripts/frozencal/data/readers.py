@@ -10,6 +10,7 @@ from frozencal.data.listing import Entry, Listing, Source
 from frozencal.data.names import folded, natural_order, readable_name
 from frozencal.data.problems import Problems, some
 from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.storage.freshness import require_unchanged
 
 
 def read_source(source: Source, store_dir: Path = Path()) -> Listing:
@@ -27,6 +28,7 @@ def read_source(source: Source, store_dir: Path = Path()) -> Listing:
         from frozencal.data.label_tables import read_label_table
 
         listing = read_label_table(source) if "table" in source else read_folder(source)
+        require_unchanged(*filter(None, [source.get("table")]))
         listing.entries.sort()  # the order of a table's rows means nothing
         for field in ("label", "group", "domain"):
             listing.entries = _one_spelling(listing.entries, field, listing.problems)
@@ -99,7 +101,6 @@ def _settle_classes(listing: Listing, source: Source) -> None:
         case = f'"{name}"{did_you_mean(name, listing.classes)}'
         problems.error("Keys of `names` that are no class", case, "Quote ids such as '007'.")
     listing.names = {name: readable_name(name) for name in listing.classes} | listing.names | given
-    listing.template = source.get("template") or listing.template
 
 
 def _check_domains(listing: Listing, source: Source) -> None:

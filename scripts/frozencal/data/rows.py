@@ -1,7 +1,6 @@
 """Selecting a manifest's rows: splits, domains, base classes and shots."""
 
 import hashlib
-import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from frozencal.data.manifest import Manifest
 from frozencal.storage.arrays import Array
 from frozencal.storage.errors import InputError
+from frozencal.storage.features import base_class_count
 
 _NAMED_CLASSES = 10
 
@@ -33,7 +33,7 @@ def select_rows(
     rows = manifest.rows
     classes = manifest.classes
     if base_classes:
-        classes = classes[: math.ceil(len(classes) / 2)]
+        classes = classes[: base_class_count(len(classes))]
     keep = rows["split"].isin(splits) & (rows["label"] < len(classes))
     if domains is not None:
         keep &= rows["domain"].isin(domains)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from frozencal.plan.jobs import CACHE, CACHED_RULES, LOGS, RESULTS
-from frozencal.plan.stored import read_plan
+from frozencal.plan.stored import FINISHED_PLAN, read_plan
 
 
 def clean_cache() -> str:
     listed: set[Path] = set()
-    for file in Path(RESULTS).glob("*/plan.json"):
+    for file in [*Path(RESULTS).glob("*/plan.json"), *Path(RESULTS).glob(f"*/{FINISHED_PLAN}")]:
         for job in read_plan(file).jobs:
             # Packed images and training state lie beside an output, under its name less the suffix.
             beside = Path(CACHE, CACHED_RULES.get(job.rule, ("",))[0], job.name)

@@ -1,8 +1,10 @@
 """Jobs that turn each dataset into a manifest."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from frozencal.config.load import preset
 from frozencal.config.schema import Config
 from frozencal.data.sources import UNPACKED_MARK, file_sets, lacking, locate
 from frozencal.data.survey import survey
@@ -13,8 +15,9 @@ from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.keys import digest
 
-# Catalogue fields that describe a dataset and cannot change its manifest.
-_DESCRIPTIVE = {"title", "manual", "files", "sizes", "classes", "path"}
+# Fields that describe a dataset or say where it lies, and cannot change its content.
+_DESCRIPTIVE = {"title", "manual", "files", "sizes", "classes", "path", "template", "normalize"}
+_PLACES = ("root", "folder", "table", "features")
 
 
 class UnavailableError(Exception):
@@ -30,6 +33,7 @@ class PlannedDataset:
     domains: list[str]
     train_domains: list[str] | None
     has_own_validation: bool
+    template: str  # of zero-shot prompts
     width: int = 0  # of precomputed features
     has_middle: bool = True
 
@@ -41,7 +45,10 @@ class PlannedDataset:
 def plan_dataset(name: str, config: Config, jobs: Jobs, prints: Fingerprints) -> PlannedDataset:
     if name in config.skip:
         raise UnavailableError(f"{name} is listed under skip.")
-    source = config.datasets[name].model_dump(exclude_none=True) | {"folds": config.probing.folds}
+    source = config.datasets[name].model_dump(exclude_none=True)
+    validation = config.probing.validation
+    may_fold = validation == "folds" or (validation == "auto" and "layout" not in source)
+    source["folds"] = config.probing.folds if may_fold else preset("defaults")["probing"]["folds"]
     if "layout" in source:
         dataset = _catalogued(name, source, config.data_dir, jobs, prints)
     else:
@@ -58,13 +65,20 @@ def plan_dataset(name: str, config: Config, jobs: Jobs, prints: Fingerprints) ->
 
 def _users_own(name: str, source: Record, jobs: Jobs, prints: Fingerprints) -> PlannedDataset:
     found = survey(source)
+    places = {key: source[key] for key in _PLACES if key in source}
     owner = source.get("folder") or source.get("table") or source.get("features") or name
-    content = digest(prints.of_files(owner, found.files))
+    base = source.get("root") or source.get("folder") or Path(owner).parent
+    content = {
+        "" if Path(file) == Path(owner) else os.path.relpath(file, base): checksum
+        for file, checksum in prints.of_files(owner, found.files).items()
+    }
     manifest = jobs.add(
         "build_manifest",
         name,
-        {"source": source},
-        depends_on=content,
+        {},
+        unkeyed={"source": source},
+        depends_on=[_keyed(source), list(places), digest(content)],
+        place=places,
         cost=_checking(found.rows),
     )
     shares = {"train": 0.7, "val": 0.1, "test": 0.2}
@@ -77,6 +91,7 @@ def _users_own(name: str, source: Record, jobs: Jobs, prints: Fingerprints) -> P
         found.domains,
         source.get("train_domains"),
         has_own_validation=found.has_val or "embedded" in source,
+        template=source.get("template", "a photo of a {}."),
         width=found.width,
         has_middle=found.has_middle,
     )
@@ -91,7 +106,7 @@ def _catalogued(
         raise UnavailableError(location.instructions)
     if location.kind == "copy":
         content = prints.of_tree(location.path, quick_if_large=True)
-        root = UserFile(str(location.path), f"{location.path}:{content}")
+        root = UserFile(str(location.path), content)
     else:
         root = _download(name, entry, location.path, jobs)
     whole = entry.get("sizes", {})
@@ -101,12 +116,19 @@ def _catalogued(
         name,
         {"root": root},
         unkeyed={"source": entry},
-        depends_on={key: value for key, value in entry.items() if key not in _DESCRIPTIVE},
+        depends_on=_keyed(entry),
+        place=str(location.path) if location.kind == "copy" else None,
         cost=_checking(sum(whole.values())),
     )
     sizes = {split: round(whole.get(split, 0) * share) for split in ("train", "val", "test")}
     domains, classes = entry.get("domains", []), entry.get("classes", 10)
-    return PlannedDataset(name, manifest, sizes, classes, domains, entry.get("train_domains"), True)
+    return PlannedDataset(
+        name, manifest, sizes, classes, domains, entry.get("train_domains"), True, entry["template"]
+    )
+
+
+def _keyed(source: Record) -> Record:
+    return {key: value for key, value in source.items() if key not in {*_DESCRIPTIVE, *_PLACES}}
 
 
 def _download(name: str, entry: Record, archives: Path, jobs: Jobs) -> Job:

@@ -3,6 +3,7 @@
 from functools import cache
 
 from frozencal.config.load import defaults, overlay, preset
+from frozencal.config.protocols import resolve_protocols
 from frozencal.config.schema import Config
 from frozencal.plan.features import Setting
 
@@ -19,7 +20,8 @@ def _paper(track: str) -> Config:
     return Config.model_validate(overlay(defaults(), preset(_PRESETS[track])))
 
 
-def deviations(config: Config, setting: Setting, track: str) -> list[str]:
+def deviations(config: Config, setting: Setting, track: str, datasets: list[str]) -> list[str]:
+    """`datasets` are all on which the study trains or is scored."""
     paper = _paper(track)
     ours, theirs = getattr(config, track).model_dump(), getattr(paper, track).model_dump()
     changed = [key for key in ours if key not in _ROW_CHOICES[track] and ours[key] != theirs[key]]
@@ -28,7 +30,10 @@ def deviations(config: Config, setting: Setting, track: str) -> list[str]:
             changed.append("methods")
         if any(ours["grids"].get(name) != theirs["grids"].get(name) for name in theirs["methods"]):
             changed.append("grids")
+    elif all(protocol.methods == ["zero_shot"] for protocol in resolve_protocols(config.prompting)):
+        changed = []  # nothing is trained
     changed = [f"{track}.{key}" for key in changed]
+    changed += ["precision"] * (config.precision != paper.precision)
     changed += [
         f"analysis.{key}"
         for key in ("bins", "alpha")
@@ -36,13 +41,15 @@ def deviations(config: Config, setting: Setting, track: str) -> list[str]:
     ]
     found = [f"not the paper's {', '.join(changed)}"] if changed else []
 
-    name = setting.dataset.name
     whereabouts = {"path", "files", "manual"}
-    published = (
-        paper.datasets[name].model_dump(exclude=whereabouts) if name in paper.datasets else 0
-    )
-    if config.datasets[name].model_dump(exclude=whereabouts) != published:
-        found.append(f"{name} is not a catalogue dataset as published")
+    published = {
+        name: each.model_dump(exclude=whereabouts) for name, each in paper.datasets.items()
+    }
+    found += [
+        f"{name} is not a catalogue dataset as published"
+        for name in datasets
+        if config.datasets[name].model_dump(exclude=whereabouts) != published.get(name)
+    ]
     ours_backbone = setting.backbone
     if ours_backbone and ours_backbone.train:  # the papers' own CNNs are unpublished anyway
         ours_backbone = ours_backbone.model_copy(update={"checkpoint": None})

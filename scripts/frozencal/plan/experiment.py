@@ -33,13 +33,20 @@ class Experiment:
         def belongs(name: str) -> bool:
             return any(fnmatchcase(name, pattern) for pattern in patterns)
 
-        return replace(
+        part_alone = replace(
             self,
             config=self.config.model_copy(update={"name": part_name(self.config, part)}),
             studies=[study for study in self.studies if belongs(study.description["id"])],
             not_run=[e for e in self.not_run if belongs(e["id"]) or belongs(f"{e['id']}/")],
             to_label=None,
         )
+        if not (part_alone.studies or part_alone.not_run):
+            ids = [study.description["id"] for study in self.studies]
+            raise InputError(
+                f"parts.{part}: no study matches {', '.join(patterns)}. "
+                f"Use patterns of study ids, such as {', '.join(ids[:3])}."
+            )
+        return part_alone
 
 
 def parts_of(config: Config) -> list[str]:

@@ -163,6 +163,7 @@ class FeaturePlanner:
         arguments = {
             "manifest": captions.manifest,
             "tower_weights": self._weights(backbone.miniature.image_tower, captions),
+            "template": captions.template,
             "recipe": backbone.miniature.recipe,
         }
         unkeyed = {"device": self.config.device}

@@ -89,7 +89,7 @@ class Job:
 
     @property
     def label(self) -> str:
-        return self.name.removesuffix(f"-{self.key}")
+        return self.name.partition(f"-{self.key}")[0]
 
     @property
     def output(self) -> str:
@@ -115,12 +115,14 @@ class Jobs:
         *,
         unkeyed: Record | None = None,
         depends_on: Any = None,
+        place: Any = None,
         cost: Cost | None = None,
     ) -> Job:
         """Plan a job. Other jobs, anywhere in its arguments, become its inputs.
 
         The key covers the rule's code, `arguments` and `depends_on`; the script is called with
-        `arguments` and `unkeyed`.
+        `arguments` and `unkeyed`. Paths that the output records are its `place`: they enter its
+        name but not its key, so moving data reruns this job and none after it.
         """
         code = code_key(SCRIPTS / f"{rule}.py")
         key = digest([code, label, _resolve([arguments, depends_on], "key", [])])[:KEY_LENGTH]
@@ -129,6 +131,7 @@ class Jobs:
             plain = _resolve(arguments | (unkeyed or {}), "path", inputs)
             _resolve(depends_on, "path", inputs)
             name = label if rule in PUBLISHING_RULES else f"{_as_path(label)}-{key}"
+            name += f"-{digest(place)[:6]}" if place else ""
             job = Job(rule, name, key, list(dict.fromkeys(inputs)), plain, cost or Cost())
             self._by_key[key] = self.by_output[job.output] = job
         return self._by_key[key]

@@ -34,9 +34,11 @@ def overview(plan: Plan, flops_per_second: float, device: str, cores: int) -> st
         lines.append(
             f"  {rule:<22}{len(group):>7,}{len(left):>8,}{_size(disk):>11}{_duration(time):>11}"
         )
+    free = shutil.disk_usage(".").free / 1e6
+    too_little = free < sum(job.cost.disk_mb for job in pending)
     lines += [
         "",
-        f"Free disk here: {_size(shutil.disk_usage('.').free / 1e6)}.",
+        f"Free disk here: {_size(free)}{', which is NOT ENOUGH' if too_little else ''}.",
         f"Times are rough: they count every epoch, leave out downloading, and take half of the "
         f"{flops_per_second / 1e9:,.0f} GFLOP/s just measured on {device} with {cores} cores.",
     ]
@@ -44,6 +46,8 @@ def overview(plan: Plan, flops_per_second: float, device: str, cores: int) -> st
         lines += ["", "Not run until you fetch them by hand, and not counted above:"]
         reasons = {entry["dataset"]: entry["reason"] for entry in plan.not_run}
         lines += [f"  {dataset}: {reason}" for dataset, reason in reasons.items()]
+        if plan.config["paper"]:
+            lines.append("A claim that covers one of them cannot be reproduced without it.")
     return "\n".join(lines)
 
 

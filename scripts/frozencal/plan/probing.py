@@ -7,7 +7,6 @@ from frozencal.config.load import preset
 from frozencal.config.methods import Objective
 from frozencal.config.schema import Config
 from frozencal.plan import costs
-from frozencal.plan.deviations import deviations
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
 from frozencal.plan.studies import Study, describe, plan_study, scored_sets
@@ -27,7 +26,7 @@ def plan_probing(
         train = val = planner.features(setting, "pool", {"splits": ["train", "val"]})
     else:
         train, val = (planner.features(setting, s, {"splits": [s]}) for s in ("train", "val"))
-    shared = {"train": train, "val": val, "recipe": _recipe(config)}
+    shared = {"train": train, "val": val}
     machine = {"device": config.device, "memory_mb": config.memory_mb}
 
     def cost(variant: str, heads: int) -> costs.Cost:
@@ -39,7 +38,8 @@ def plan_probing(
         objective = objectives[method]
         grid = {"lr": probing.learning_rates}
         grid |= {parameter: probing.grids[method][parameter] for parameter in objective.parameters}
-        cell = {"variant": variant, "method": method, "grid": grid}
+        cell: Record = {"variant": variant, "method": method, "grid": grid}
+        cell["recipe"] = _recipe(config, [objective])
         cells += [
             planner.jobs.add(
                 "probe_cell",
@@ -59,7 +59,12 @@ def plan_probing(
     heads = planner.jobs.add(
         "fit_probes",
         setting.label,
-        {**shared, "selection": selection, "folds": {str(s): f for s, f in folds.items()} or None},
+        {
+            **shared,
+            "recipe": _recipe(config, [objectives[method] for method in probing.methods]),
+            "selection": selection,
+            "folds": {str(seed): fold for seed, fold in folds.items()} or None,
+        },
         unkeyed={**machine, "objective_files": user_files},
         cost=cost("2L", 4 * len(cells)),  # heads trained apart cost more than in a stack
     )
@@ -68,9 +73,9 @@ def plan_probing(
         {"eval_set": "val", "features": val, "fold": fold, "runs": {"seed": seed}}
         for seed, fold in folds.items()
     ] or [{"eval_set": "val", "features": val}]
-    sets += [{"eval_set": n, "features": job} for n, job in scored_sets(planner, setting).items()]
-    differences = deviations(config, setting, "probing")
-    description = describe(setting, "probing", differences, folds=bool(folds))
+    scored = scored_sets(planner, setting)
+    sets += [{"eval_set": name, "features": job} for name, job in scored.items()]
+    description = describe(config, setting, "probing", scored, folds=bool(folds))
     return plan_study(planner, setting, description, probing, [heads], sets, len(cells), selection)
 
 
@@ -110,7 +115,7 @@ def _variants(config: Config, setting: Setting) -> list[str]:
     return variants
 
 
-def _recipe(config: Config) -> Record:
+def _recipe(config: Config, objectives: list[Objective]) -> Record:
     fields = {"epochs", "batch_size", "patience", "weight_decay", "select_on"}
-    fields |= {"detach_weights", "cmp_form", "fisher_scale"}
+    fields |= {"detach_weights", *(option for each in objectives for option in each.options)}
     return config.probing.model_dump(include=fields) | {"precision": config.precision}

@@ -1,6 +1,5 @@
 """The prompting track: the cells of one protocol on one setting."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
@@ -8,11 +7,11 @@ from itertools import product
 from frozencal.config.methods import PROMPT_METHODS, Objective
 from frozencal.config.protocols import ResolvedProtocol
 from frozencal.plan import costs
-from frozencal.plan.deviations import deviations
-from frozencal.plan.features import FeaturePlanner, Setting
+from frozencal.plan.features import PLAIN, FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
 from frozencal.plan.studies import Study, describe, plan_study, scored_sets
 from frozencal.storage.errors import InputError
+from frozencal.storage.features import base_class_count
 from frozencal.storage.files import Record
 
 _RECIPE = {
@@ -92,9 +91,10 @@ class _Study:
             for subset in (["base", "new"] if protocol.classes == "base" else ["all"])
         ]
         description = describe(
+            config,
             self.setting,
             "prompting",
-            deviations(config, self.setting, "prompting"),
+            scored,
             protocol=protocol.name,
             held_out=self.held_out,
             trained_on=protocol.classes,
@@ -120,18 +120,24 @@ class _Study:
             "seed": seed,
         }
 
+    def _features(self, name: str, rows: Record, view: Record = PLAIN) -> Job:
+        name += f"-without-{self.held_out}" if self.held_out else ""
+        return self.planner.features(self.setting, name, rows, view=view)
+
     def _validation(self, shots: int, seed: int) -> Job:
         wanted = self.planner.config.prompting.validation_shots
         if wanted == "all":
-            return self.planner.features(self.setting, "val", self._rows("val"))
+            return self._features("val", self._rows("val"))
         count = min(shots or VALIDATION_SHOTS, VALIDATION_SHOTS) if wanted == "auto" else wanted
         rows = self._rows("val", count, seed)
-        return self.planner.features(self.setting, f"val-{count}shot-seed{seed}", rows)
+        return self._features(f"val-{count}shot-seed{seed}", rows)
 
     def _zero_shot(self) -> Job:
         # It reads only class names, so any features will do that a change of seeds leaves alone.
         names = self._validation(0, seed=1)
-        return self._add_cell("zero_shot", names, {}, 0, 0, {})
+        return self._add_cell(
+            "zero_shot", names, {}, 0, 0, {"template": self.setting.dataset.template}
+        )
 
     def _cell(self, method: str, params: Record, shots: int, seed: int) -> Job:
         prompting = self.planner.config.prompting
@@ -139,7 +145,7 @@ class _Study:
         epochs = coop_epochs(shots, self.setting.dataset.name) if epochs == "auto" else epochs
         view = {"kind": "augmented", "views": min(prompting.views, epochs), "seed": seed}
         rows = self._rows("train", shots, seed)
-        train = self.planner.features(self.setting, f"{shots}shot-seed{seed}", rows, view=view)
+        train = self._features(f"{shots}shot-seed{seed}", rows, view)
         recipe = prompting.model_dump(include=_RECIPE) | {"epochs": epochs}
         return self._add_cell(method, train, params, shots, seed, recipe)
 
@@ -149,7 +155,7 @@ class _Study:
         config, setting, base = self.planner.config, self.setting, self.protocol.classes == "base"
         assert setting.backbone
         objective = None if method in PROMPT_METHODS else self.objectives[method]
-        classes = math.ceil(setting.dataset.classes / (2 if base else 1))
+        classes = base_class_count(setting.dataset.classes) if base else setting.dataset.classes
         steps = recipe.get("epochs", 1) * max(1, classes * shots // config.prompting.batch_size)
         scope = "-".join(filter(None, [self.protocol.classes, self.held_out]))
         values = "".join(f"-{name}_{value:g}" for name, value in params.items())

@@ -70,7 +70,8 @@ def publish(experiment: Experiment) -> list[Job]:
             )
 
     logits = [study.predictions for study in studies if config.archive_logits and study.predictions]
-    archive = jobs.add("pack_archive", name, read | {"logits": logits}, depends_on=files, cost=cost)
+    packed = read | {"logits": logits, "objectives": config.objectives}
+    archive = jobs.add("pack_archive", name, packed, depends_on=files, cost=cost)
     return [*published, archive]
 
 

@@ -9,6 +9,9 @@ from frozencal.storage.errors import DamagedFileError
 from frozencal.storage.files import PathLike, Record, read_json, seal, write_json, write_text
 from frozencal.storage.fingerprints import Fingerprints
 
+# The plan behind the published files. A dry run or a failed one replaces only plan.json.
+FINISHED_PLAN = "plan.finished.json"
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -23,11 +26,8 @@ class Plan:
 
     def save(self) -> None:
         """Write the plan if it changed, and only then, for its date is what reruns the tables."""
-        jobs = [vars(job) | {"cost": vars(job.cost)} for job in self.jobs]
-        text = seal("plan", vars(self) | {"jobs": jobs}) + "\n"
-        path = plan_file(self.name)
+        path, text = plan_file(self.name), self._text()
         if not path.exists() or path.read_bytes() != text.encode():
-            self._checksums.unlink(missing_ok=True)
             write_text(path, text)
 
     def record_outputs(self, prints: Fingerprints) -> None:
@@ -39,9 +39,13 @@ class Plan:
         found = prints.of_files(self.folder, files)
         checksums = {Path(f).relative_to(self.folder).as_posix(): found[f] for f in sorted(found)}
         write_json(self._checksums, "checksums", {"files": checksums})
+        write_text(self.folder / FINISHED_PLAN, self._text())
 
     def reset_if_damaged(self, prints: Fingerprints) -> list[str]:
         """Have the published files remade if any is not as written, and say which are not."""
+        finished = self.folder / FINISHED_PLAN
+        if not finished.exists() or finished.read_bytes() != self._text().encode():
+            return []  # they are remade anyway
         recorded: dict[str, str] = {}
         with suppress(FileNotFoundError, DamagedFileError):
             files = read_json(self._checksums, "checksums")["files"]
@@ -54,6 +58,10 @@ class Plan:
             (self.folder / PUBLISHING_RULES["describe_experiment"]).unlink(missing_ok=True)
             self._checksums.unlink()
         return damaged
+
+    def _text(self) -> str:
+        jobs = [vars(job) | {"cost": vars(job.cost)} for job in self.jobs]
+        return seal("plan", vars(self) | {"jobs": jobs}) + "\n"
 
     @property
     def _checksums(self) -> Path:

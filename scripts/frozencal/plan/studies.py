@@ -1,5 +1,6 @@
 """A study is one set of comparable runs. From their heads on, probes and prompts share all jobs."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
@@ -7,6 +8,7 @@ from itertools import product
 from frozencal.config.schema import Config, Training
 from frozencal.plan import costs
 from frozencal.plan.datasets import UnavailableError
+from frozencal.plan.deviations import deviations
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job, Jobs
 from frozencal.storage.errors import InputError
@@ -28,7 +30,12 @@ class Study:
     predictions: Job | None = None
 
 
-def describe(setting: Setting, track: str, deviations: list[str], **particulars: object) -> Record:
+def describe(
+    config: Config, setting: Setting, track: str, scored: Iterable[str], **particulars: object
+) -> Record:
+    """`scored` names the study's evaluation sets, some of which may be other datasets."""
+    name = setting.dataset.name
+    datasets = [name, *(each for each in scored if each in config.shift.test_on.get(name, []))]
     description: Record = {
         "track": track,
         "dataset": setting.dataset.name,
@@ -39,7 +46,8 @@ def describe(setting: Setting, track: str, deviations: list[str], **particulars:
         "trained_on": "all",
         "folds": False,
         "miniature": bool(setting.backbone and setting.backbone.miniature),
-        "deviations": deviations,
+        "datasets": datasets,
+        "deviations": deviations(config, setting, track, datasets),
         **particulars,
     }
     parts = [description[key] for key in ("dataset", "backbone", "protocol", "held_out")]

@@ -16,7 +16,7 @@ from frozencal.prompting.prompts import context_prompts, initial_context, writte
 from frozencal.prompting.tower import TextTower
 from frozencal.prompting.tree import Prompt
 from frozencal.storage.arrays import Array
-from frozencal.storage.features import FeatureSet, read_features
+from frozencal.storage.features import FeatureSet, base_class_count, read_features
 from frozencal.storage.files import PathLike
 from frozencal.storage.heads import Head, Heads, write_heads
 from frozencal.training.devices import pick_device
@@ -43,7 +43,7 @@ def run_prompt_cell(
 ) -> None:
     """Write the head that the prompts of all the dataset's classes amount to.
 
-    `train` holds the augmented views of the shots; zero-shot reads only its names and template.
+    `train` holds the augmented views of the shots; zero-shot reads only its class names.
     With `base_classes` only the first half of the classes take part in training.
     """
     features = read_features(train)
@@ -53,10 +53,10 @@ def run_prompt_cell(
     run = {"method": method, "seed": seed, "shots": shots, "params": dict(params), "epoch": epochs}
     try:
         if method == "zero_shot":
-            prompts = written_prompts(tower, names, features.template)
+            prompts = written_prompts(tower, names, recipe["template"])
             context, extras = tower.words[:0], {}
         else:
-            trained = math.ceil(len(names) / 2) if base_classes else len(names)
+            trained = base_class_count(len(names)) if base_classes else len(names)
             sets = len(names) if recipe["class_specific"] else None
             length, words = recipe["context_length"], recipe["context_words"]
             context = initial_context(tower, sets, length, words, seed)

@@ -43,6 +43,7 @@ def train_miniature(
     tower_weights: PathLike,
     output_dir: PathLike,
     *,
+    template: str,
     recipe: Mapping[str, Any],
     device: str = "auto",
     threads: int = 1,
@@ -68,7 +69,7 @@ def train_miniature(
 
     size = recipe["image_size"]
     preprocessing = Preprocessing(**asdict(tower.preprocessing) | {"size": size, "scale_to": size})
-    _align(model, _encode(model, captioned, preprocessing, recipe), captioned, recipe)
+    _align(model, _encode(model, captioned, preprocessing, recipe), captioned, template, recipe)
 
     folder = Path(output_dir)
     with atomic(folder / "open_clip_model.safetensors") as partial:
@@ -112,12 +113,14 @@ def _encode(
     return torch.cat(features).unflatten(0, (-1, len(images)))
 
 
-def _align(model: Any, features: Tensor, captioned: Manifest, recipe: Mapping[str, Any]) -> None:
+def _align(
+    model: Any, features: Tensor, captioned: Manifest, template: str, recipe: Mapping[str, Any]
+) -> None:
     """Teach each image to pick its class's caption, in a phrasing that changes with every step."""
     tokenizer = open_clip.SimpleTokenizer(context_length=model.context_length)
     captions = [
         tokenizer([phrase.replace("{}", name) for name in captioned.class_names])
-        for phrase in (captioned.template, *PHRASES)
+        for phrase in (template, *PHRASES)
     ]
     labels = torch.tensor(captioned.examples().labels, device=features.device)
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]

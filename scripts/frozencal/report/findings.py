@@ -53,7 +53,21 @@ def _headline(comparisons: list[pd.DataFrame], alpha: float) -> str:
         where = f" in any of {total} studies" if total > 1 else ""
         return f"no method is clearly better calibrated or more accurate than {baseline}{where}."
     calibration = _claim("ece", f"clearly better calibrated than {baseline}", wins["ece"], alpha)
-    return f"{calibration}; {_claim('accuracy', 'clearly more accurate', wins['accuracy'], alpha)}."
+    accuracy = _claim("accuracy", "clearly more accurate", wins["accuracy"], alpha)
+    costly = sum(
+        set(won["a"]) <= less_accurate(rows)
+        for rows, won in zip(comparisons, wins["ece"], strict=True)
+        if len(won)
+    )
+    where = f" in {costly} of those studies" if total > 1 else ""
+    cost = f" The better calibration costs accuracy{where}." if costly else ""
+    return f"{calibration}; {accuracy}.{cost}"
+
+
+def less_accurate(comparisons: pd.DataFrame) -> set[str]:
+    """The candidates of one study that lose to the baseline in accuracy."""
+    rows = comparisons[comparisons["metric"] == "accuracy"]
+    return set(rows[rows["winner"] == rows["b"]]["a"])
 
 
 def _claim(metric: str, better: str, wins: list[pd.DataFrame], alpha: float) -> str:

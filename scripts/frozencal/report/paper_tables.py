@@ -16,7 +16,7 @@ from frozencal.report.papers.reproduction import (
     references_table,
     reproduction_table,
 )
-from frozencal.report.papers.results import PaperTable, Results
+from frozencal.report.papers.results import PaperTable, Results, where
 from frozencal.report.papers.sources import PROBING_COST
 from frozencal.report.shown import NOT_RUN, ShownTable
 from frozencal.storage.files import PathLike
@@ -47,15 +47,24 @@ def _build(folder: PathLike, experiment: Mapping[str, Any]) -> list[PaperTable]:
     tracks = {*results.studies.track, *results.not_run.track}
     tables = []
     if "probing" in tracks:
-        tables += probing_tables(results)
+        tables += _with_changes(probing_tables(results), where(results.studies, track="probing"))
     if "prompting" in tracks:
-        tables += calshift_tables(results)
+        tables += _with_changes(calshift_tables(results), where(results.studies, track="prompting"))
     if papers:
         tables += [claims_table(results, papers), reproduction_table(results, papers)]
         if "calshift" in papers:
             tables.append(references_table(results))
         tables.append(inconsistencies_table(papers))
     return tables
+
+
+def _with_changes(tables: list[PaperTable], studies: pd.DataFrame) -> list[PaperTable]:
+    """A table that bears a paper's name must say which of its settings are not the paper's."""
+    changed = ", ".join(studies.setting[studies.changes != ""].unique())
+    if not changed:
+        return tables
+    note = f" Not a reproduction, as the data, backbone or recipe is not the paper's: {changed}."
+    return [replace(t, shown=replace(t.shown, caption=t.shown.caption + note)) for t in tables]
 
 
 def _cost(usage: list[dict[str, Any]]) -> ShownTable:

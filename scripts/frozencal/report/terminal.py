@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from frozencal.report.findings import like_for_like
+from frozencal.report.findings import less_accurate, like_for_like
 from frozencal.report.papers.claims import claims_table
 from frozencal.report.papers.reproduction import TOLERANCES, reference_check
 from frozencal.report.papers.results import HELD_OUT, Results, where
@@ -59,7 +59,7 @@ def _on_own_test_set(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _leading_rows(study: pd.DataFrame, results: Results) -> pd.DataFrame:
-    """The baselines, then Best LP or else the objective that is best calibrated on validation."""
+    """The baselines, then the objective that is best calibrated on validation."""
     study = study[study.shots.fillna(0).isin([0, study.shots.max()])].sort_values("val_ece")
     roles = where(results.best, study=study.study.iloc[0], chosen_on="validation")
     ts, best_lp = (
@@ -67,12 +67,15 @@ def _leading_rows(study: pd.DataFrame, results: Results) -> pd.DataFrame:
     )
     others = where(study, calibrator="", selected=True).query("method not in ['zero_shot', 'coop']")
     baselines = [where(study, method="zero_shot"), where(study, method="coop"), ts]
-    return pd.concat([*baselines, best_lp if len(best_lp) else others.head(1)])
+    rivals = pd.concat([best_lp, others[others.method != "ce"]]).sort_values(
+        "val_ece", kind="stable"
+    )
+    return pd.concat([*baselines, (rivals if len(rivals) else others).head(1)])
 
 
 def _score_line(row: Any) -> str:
     scores = map(percent, (row.accuracy, row.ece, row.ece_floor))
-    return _columns(_label(row, _SETTING_WIDTH), _fit(row.candidate, _METHOD_WIDTH), *scores)
+    return _columns(_label(row, _SETTING_WIDTH), _method(row.candidate), *scores)
 
 
 def _columns(setting: str, method: str, *scores: str) -> str:
@@ -89,12 +92,14 @@ def _real_winners(results: Results, alpha: float) -> list[str]:
         if len(wins):
             best = wins.loc[wins.difference.abs().idxmax()]
             firm = wins[wins.p_bootstrap_holm < alpha].study.nunique()
+            costly = best.a in less_accurate(where(compared, study=best.study))
             lines += [
                 f"{baseline} is beaten beyond noise in {wins.study.nunique()} of "
                 f"{compared.study.nunique()} studies ({firm} after Holm's correction), "
                 "by most in:",
-                f"  {_label(best, _SETTING_WIDTH)}: {_fit(best.a, _METHOD_WIDTH)}, "
+                f"  {_label(best, _SETTING_WIDTH)}: {_method(best.a)}, "
                 f"{percent(abs(best.difference))} points of {best.metric.replace('ece', 'ECE')}",
+                *["  but it is clearly less accurate there."] * costly,
             ]
         elif len(compared):
             lines.append(f"Nothing beats {baseline} by more than noise.")
@@ -144,11 +149,14 @@ def _not_run(results: Results) -> list[str]:
 
 
 def _label(study: Any, width: int) -> str:
-    """A study's name within `width`. Whatever else is cut, "miniature" is not."""
+    """A study's name within `width`. What is cut is never the domain, nor "miniature"."""
     protocol = "" if study.protocol == "few_shot" else study.protocol
-    name = f"{study.dataset}/{study.backbone} {study.held_out or protocol}".strip()
-    suffix = " (miniature)" if study.miniature else ""
-    return _fit(name, width - len(suffix)) + suffix
+    suffix = f" {_fit(study.held_out or protocol, 14)}".rstrip() + " (miniature)" * study.miniature
+    return _fit(f"{study.dataset}/{study.backbone}", width - len(suffix)) + suffix
+
+
+def _method(candidate: str) -> str:
+    return _fit(candidate.replace("lambda", "l"), _METHOD_WIDTH)
 
 
 def _fit(text: str, width: int) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from frozencal.runtime.gpus import claim_gpu
 from frozencal.storage.errors import InputError
 from frozencal.storage.files import PathLike, Record
+from frozencal.storage.freshness import require_unchanged_code, start_watching
 
 BAD_INPUT_STATUS = 65
 
@@ -37,9 +38,11 @@ def job(log: PathLike, *, gpu: bool = False) -> Iterator[None]:
     ):
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}")
         try:
+            start_watching()
             if gpu:
                 claim_gpu()
             yield
+            require_unchanged_code()
             print(_USAGE_MARK + json.dumps(_usage(time.monotonic() - started)))
         except Exception as error:
             cause = _in_users_words(error)

@@ -34,9 +34,9 @@ def describe_experiment(
         if job.name in manifests
     }
     for study in outline["studies"]:
-        dataset = datasets[study["dataset"]]
-        if "sizes" in config["datasets"][study["dataset"]] and not dataset["complete"]:
-            study["deviations"].append(f"only part of {study['dataset']} was used")
+        for name in study["datasets"]:
+            if "sizes" in config["datasets"][name] and not datasets[name]["complete"]:
+                study["deviations"].append(f"only part of {name} was used")
 
     by_output = {job.output: job for job in jobs}
     networks = {}
@@ -65,18 +65,23 @@ def describe_experiment(
     write_json(output, "experiment", outline | facts)
 
 
+def is_whole(found: Mapping[str, int], expected: Mapping[str, int]) -> bool:
+    """Test rows are counted apart, since half of them could go missing within a large total."""
+    pairs = [(sum(found.values()), sum(expected.values())), (found["test"], expected.get("test"))]
+    return all(abs(ours - full) <= _SIZE_TOLERANCE * full for ours, full in pairs if full)
+
+
 def _dataset(path: PathLike, entry: Record) -> Record:
     manifest = read_manifest(path)
     rows = manifest.rows
-    expected = sum(entry.get("sizes", {}).values()) or len(rows)
-    is_whole = abs(len(rows) - expected) <= _SIZE_TOLERANCE * expected
+    sizes = {split: int((rows["split"] == split).sum()) for split in SPLITS}
     content = [rows[column].tolist() for column in ("id", "hash", "label", "split")]
     return {
         "title": entry.get("title", ""),
         "checksum": digest([manifest.classes, content]),
-        "sizes": {split: int((rows["split"] == split).sum()) for split in SPLITS},
+        "sizes": sizes,
         "classes": len(manifest.classes),
         "made_splits": manifest.made_splits,
         "warnings": manifest.warnings,
-        "complete": is_whole and "limit" not in entry,
+        "complete": is_whole(sizes, entry.get("sizes", sizes)) and "limit" not in entry,
     }

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,9 @@ from frozencal.runtime.console import Console
 from frozencal.runtime.gpus import visible_gpus
 from frozencal.runtime.locks import release_stale_locks
 from frozencal.storage.errors import InputError
-from frozencal.storage.files import PathLike
+from frozencal.storage.files import PathLike, write_text
 from frozencal.storage.fingerprints import Fingerprints
+from frozencal.storage.freshness import PLANNED_AT
 
 
 @contextmanager
@@ -30,6 +32,14 @@ def stopping_on_bad_input() -> Iterator[None]:
         os._exit(1)  # Snakemake would wrap any exception in a traceback
 
 
+def _planning_time(name: str, now: int | None) -> str:
+    """Kept beside the plan for cluster jobs. Inside it, it would rerun the tables every time."""
+    file = plan_file(name).with_name(".planned_at")
+    if now is not None:
+        write_text(file, str(now))
+    return file.read_text()
+
+
 class Run:
     def __init__(self, given: Mapping[str, Any], files: Sequence[PathLike], is_main: bool) -> None:
         """Plan the experiment. Cluster jobs, which are not `is_main`, read the stored plan."""
@@ -39,6 +49,7 @@ class Run:
         self._requested: list[Plan] = []
         self._experiment: Experiment | None = None
         self._prints = Fingerprints(f"{CACHE}/fingerprints")
+        started = time.time_ns()
         with stopping_on_bad_input():
             self.config = config = load_config(given, [os.path.relpath(file) for file in files])
             if config.archive and "name" not in given:
@@ -51,6 +62,7 @@ class Run:
                     else plan_experiment(config, self._prints)
                 )
                 self._adopt(self._experiment)
+            os.environ[PLANNED_AT] = _planning_time(config.name, started if is_main else None)
         self.parts = parts_of(config)
 
     @property
@@ -70,14 +82,17 @@ class Run:
 
     def targets(self, part: str | None = None) -> list[str]:
         """What the whole experiment, or one part of it, publishes."""
-        plan = self.plan()
-        if part and self._experiment:
-            plan = self._adopt(self._experiment.part(part))
+        plan = self._plan_of(part)
         if plan not in self._requested:
             self._requested.append(plan)
             self._announce(plan)
         wanted = PUBLISHING_RULES.keys() - {"pack_archive"}
         return [job.output for job in plan.jobs if job.rule in wanted]
+
+    def plan_files(self, targets: Iterable[str]) -> list[str]:
+        """The stored plans of the parts among `targets`, or else of the whole experiment."""
+        parts: Sequence[str | None] = sorted(set(targets) & set(self.parts))
+        return [str(plan_file(self._plan_of(part).name)) for part in parts or [None]]
 
     def finish(self) -> None:
         """Record the results of a run that succeeded, and show them."""
@@ -93,6 +108,15 @@ class Run:
     def fail(self) -> None:
         for error in self.console.errors:
             print(f"\n{error}\n", file=sys.stderr)
+        for plan in self._requested:
+            if (plan.folder / "report.html").exists():
+                print(f"What {plan.folder}/ holds may be from an earlier run.", file=sys.stderr)
+
+    def _plan_of(self, part: str | None) -> Plan:
+        if part and self._experiment:
+            with stopping_on_bad_input():
+                return self._adopt(self._experiment.part(part))
+        return self.plan()
 
     def _adopt(self, experiment: Experiment) -> Plan:
         name = experiment.config.name
@@ -103,7 +127,9 @@ class Run:
             plan.save()
             self._index(plan)
             for file in plan.reset_if_damaged(self._prints)[:5]:
-                print(f"{file} is not as the workflow wrote it; remaking it.", file=sys.stderr)
+                print(
+                    f"{file} is not as the workflow wrote it; it will be remade.", file=sys.stderr
+                )
         return self._plans[name]
 
     def _index(self, plan: Plan) -> None:

@@ -19,9 +19,16 @@ def member_of(study_index: int, kind: str, path: PathLike) -> str:
     return f"studies/{study_index:03d}/{kind}{Path(path).suffix}"
 
 
-def pack_archive(experiment: PathLike, output: PathLike, *, logits: Sequence[PathLike]) -> None:
+def pack_archive(
+    experiment: PathLike,
+    output: PathLike,
+    *,
+    logits: Sequence[PathLike],
+    objectives: Sequence[PathLike],
+) -> None:
     """Pack the description, and each study's validation scores and per-example results."""
     members = {EXPERIMENT_MEMBER: experiment}
+    members |= {f"objectives/{i}-{Path(file).name}": file for i, file in enumerate(objectives)}
     for index, study in enumerate(read_json(experiment, "experiment")["studies"]):
         files = {kind: path for kind, path in study["files"].items() if kind != "significance"}
         if logits:

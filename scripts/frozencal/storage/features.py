@@ -57,7 +57,6 @@ class FeatureSet:
     final_width: int  # columns before this are the final features, the rest the middle ones
     examples: Examples
     class_names: Sequence[str]  # readable, for prompts
-    template: str
     head: tuple[Array, Array] | None  # the backbone's own [classes, final_width] weight and bias
     warnings: Sequence[str]
 
@@ -73,7 +72,6 @@ def write_features(
     examples: Examples,
     *,
     class_names: Sequence[str] | None = None,
-    template: str = "a photo of a {}.",
     head: tuple[Array, Array] | None = None,
     warnings: Sequence[str] = (),
 ) -> None:
@@ -83,7 +81,6 @@ def write_features(
     metadata = {
         "final_width": int(final_width),
         "class_names": list(class_names or examples.classes),
-        "template": template,
         "warnings": list(warnings),
     }
     write_arrays(path, "features", arrays, metadata)
@@ -95,6 +92,11 @@ def read_features(path: PathLike) -> FeatureSet:
     return FeatureSet(
         values=arrays["values"], examples=Examples.from_arrays(arrays), head=head, **metadata
     )
+
+
+def base_class_count(classes: int) -> int:
+    """The base classes are the first half, and the new ones the rest."""
+    return (classes + 1) // 2
 
 
 def unit_parts(values: Array, final_width: int) -> Array:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from frozencal.storage.errors import DamagedFileError, InputError
+from frozencal.storage.freshness import require_unchanged_code
 
 FORMAT_VERSION = 1
 
@@ -24,6 +25,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         yield partial
+        require_unchanged_code()
         partial.replace(path)
     except OSError as error:
         error.filename = error.filename or str(path)  # a full disk names no file by itself

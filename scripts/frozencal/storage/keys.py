@@ -28,7 +28,7 @@ def syntax_tree(file: Path) -> ast.Module:
         tree = ast.parse(file.read_bytes())
     except SyntaxError as error:
         raise InputError(f"{file}, line {error.lineno}: {error.msg}. Mend the Python.") from error
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
             del node.body[0]
     return tree
@@ -66,6 +66,14 @@ def code_key(script: Path) -> str:
     for file in files:  # grows as imports are found
         files += [found for found in _imported_by(file) if found not in files]
     return digest(sorted(_file_key(file) for file in files))
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Like ast.walk, but several times quicker for not entering expressions."""
+    yield node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _statements(child)
 
 
 def _outside_objectives(file: Path) -> list[ast.stmt]:
@@ -110,7 +118,7 @@ def _is_named(file: Path) -> bool:
 
 
 def _imported_names(tree: ast.Module) -> Iterator[str]:
-    for node in ast.walk(tree):
+    for node in _statements(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module:

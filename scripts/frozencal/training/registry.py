@@ -14,6 +14,7 @@ from torch import Tensor
 
 from frozencal.storage.errors import InputError, did_you_mean
 from frozencal.storage.files import PathLike
+from frozencal.storage.freshness import require_unchanged
 from frozencal.training.devices import is_out_of_memory
 from frozencal.training.logits import Batch, Logits
 
@@ -100,6 +101,7 @@ def objective(function: Callable[..., Tensor]) -> Objective:
 def load_objective(name: str, file: PathLike | None = None) -> Objective:
     """Find a built-in objective, or one in a user's file."""
     members = _run(file) if file else vars(import_module("frozencal.training.objectives"))
+    require_unchanged(*filter(None, [file]))
     found = {key: value for key, value in members.items() if isinstance(value, Objective)}
     if name not in found:
         raise InputError(

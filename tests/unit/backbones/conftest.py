@@ -45,7 +45,7 @@ def manifest_of(tmp_path):
             "split": split,
         }
         names = [f"class{label}" for label in range(classes)]
-        manifest = Manifest(pd.DataFrame(rows), names, [n.upper() for n in names], "a {}", ["note"])
+        manifest = Manifest(pd.DataFrame(rows), names, [n.upper() for n in names], ["note"])
         write_manifest(tmp_path / "manifest.parquet", manifest)
         return tmp_path / "manifest.parquet"
 

@@ -54,7 +54,7 @@ def test_equals_encoding_one_image_at_a_time(extract, tiny_weights, tmp_path):
     np.testing.assert_allclose(features.values, expected, atol=1e-5)
     assert encoded == 20
     assert features.examples.labels.tolist() == [number % 10 for number in numbers]
-    assert (features.final_width, features.template, features.warnings) == (64, "a {}", ["note"])
+    assert (features.final_width, features.warnings) == (64, ["note"])
     assert features.class_names[0] == "CLASS0"
 
 

@@ -45,7 +45,6 @@ def check(name, manifest):
     """Names are in CoOp's order, and every image is upright and has its own class's colour."""
     entry, rows = CATALOGUE[name], manifest.rows
     assert manifest.class_names == BUILDERS[name]().class_names
-    assert manifest.template == entry["template"]
     assert set(rows["split"]) == ({"test"} if entry.get("test_only") else set(SPLITS))
     assert set(rows["domain"]) == set(entry.get("domains", [""]))
     assert rows["id"].is_unique

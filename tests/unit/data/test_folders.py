@@ -156,9 +156,9 @@ def test_readable_names(class_id, name):
 
 def test_classes_are_in_natural_order_and_can_be_renamed():
     write_folders({"10": 5, "2": 5, "SeaLake": 5})
-    manifest = built(folder="photos", names={"2": "two"}, template="a map of {}.")
+    manifest = built(folder="photos", names={"2": "two"})
     assert manifest.classes == ["2", "10", "SeaLake"]
-    assert (manifest.class_names, manifest.template) == (["two", "10", "sea lake"], "a map of {}.")
+    assert manifest.class_names == ["two", "10", "sea lake"]
     assert 'mean "SeaLake"' in refusal(survey, {"folder": "photos", "names": {"SeaLak": "x"}})
 
 

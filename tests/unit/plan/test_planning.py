@@ -12,6 +12,7 @@ from frozencal.config.locations import SCRIPTS
 from frozencal.plan.experiment import plan_experiment
 from frozencal.plan.probing import assign_folds
 from frozencal.plan.prompting import coop_epochs
+from frozencal.runtime.provenance import is_whole
 from frozencal.storage import keys
 from frozencal.storage.errors import InputError
 from frozencal.storage.fingerprints import Fingerprints
@@ -43,11 +44,38 @@ def test_the_presets_follow_the_papers(plan, name):
         ({"probing": {"methods": ["ce", "v1"]}}, "probing.methods"),
         ({"probing": {"grids": {"v1": {"tau": [2]}}}}, "probing.grids"),
         ({"analysis": {"bins": 10}}, "analysis.bins"),
+        ({"precision": "bfloat16"}, "precision"),
+        (
+            {"shift": {"test_on": {"stl10": ["dtd"]}}, "datasets": {"dtd": {"limit": 9}}},
+            "dtd is not",
+        ),
     ],
 )
 def test_anything_shrunk_or_swapped_is_a_deviation(plan, change, told):
     [found] = deviations(plan(overlay(preset("laptop"), change)))["stl10/clip_b16"]
     assert told in found
+
+
+def test_a_copy_that_lacks_half_of_a_small_test_set_is_not_whole():
+    full = {"train": 1_255_544, "val": 25_623, "test": 50_000}
+    assert is_whole(full, full)
+    assert not is_whole(full | {"test": 25_000}, full)
+
+
+@pytest.mark.parametrize(
+    ("change", "rerun"),
+    [
+        ({"probing": {"folds": 10, "cmp_form": "complement", "fisher_scale": "sum"}}, []),
+        ({"datasets": {"stl10": {"title": "Mine", "template": "a {}"}}}, []),
+        ({"datasets": {"eurosat": {"template": "a map of {}."}}}, ["zero_shot"] * 2),
+    ],
+)
+def test_a_setting_reruns_no_training_that_ignores_it(plan, change, rerun):
+    before = plan(preset("laptop")).jobs.by_output
+    after = plan(overlay(preset("laptop"), change)).jobs.by_output
+    costly = ("extract_features", "probe_cell", "prompt_cell")
+    new = [job for path, job in after.items() if path not in before and job.rule in costly]
+    assert [job.arguments.get("method") for job in new] == rerun
 
 
 def test_seeds_hold_out_different_folds_and_keep_them_when_one_is_added():
@@ -90,6 +118,14 @@ def test_a_held_out_domain_reaches_neither_training_nor_validation(plan):
             "two or more domains",
         ),
         ({"probing": {"settings": ["cifar10/resnet110"], "validation": "folds"}}, "was trained on"),
+        ({"parts": {"plan": ["*"]}}, "has a target of this name"),
+        ({"probing": {"methods": ["focal_vector"]}}, "focal_vector would not be made"),
+        ({"probing": {"grids": {"ce": {"lr": [0.1]}}}}, "Set probing.learning_rates"),
+        ({"archive": ".", "analysis": {"alpha": 0.5}}, "rebuilt as it was run"),
+        (
+            {"backbones": {"miniature_clip": {"miniature": {"captions": "sideways_digits"}}}},
+            "Caption other",
+        ),
         (
             {"probing": {"settings": ["dtd/resnet18", "stl10/resnet18"]}, "predict": "."},
             "Choose from: dtd, stl10",

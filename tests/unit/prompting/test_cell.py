@@ -45,7 +45,7 @@ def cell(tiny, tmp_path):
         with_middle = np.concatenate([views, views], axis=2)
         write_features(
             tmp_path / "train", with_middle, 12, examples,
-            class_names=names, template="a {} texture.", warnings=["owl has one image"],
+            class_names=names, warnings=["owl has one image"],
         )  # fmt: skip
         arguments = {"seed": 1, "shots": 2, "base_classes": False, "device": "cpu"} | dict(job)
         run_prompt_cell(
@@ -63,7 +63,7 @@ def context_of(trained):
 
 def test_zero_shot_gives_clips_logits_and_keeps_classes_of_one_name_apart(cell, tiny):
     names = ["missile", "cat", "missile"]
-    trained = cell("zero_shot", names=names, job={"shots": 0})
+    trained = cell("zero_shot", names=names, job={"shots": 0}, template="a {} texture.")
     texts = tiny.model.encode_text(open_clip.tokenize([f"a {n} texture." for n in names]), True)
     images = functional.normalize(torch.from_numpy(VIEWS[0]))
     (head,) = trained.heads

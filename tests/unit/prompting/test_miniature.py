@@ -18,6 +18,7 @@ from frozencal.storage.errors import InputError
 from frozencal.storage.features import write_features
 from frozencal.storage.heads import read_heads
 
+TEMPLATE = "a photo of a {}."
 RECIPE = {"image_size": 32, "steps": 25}
 
 
@@ -38,7 +39,13 @@ def test_a_miniature_learns_its_captions_and_loads_like_any_checkpoint(tmp_path)
     store_weights(spec, tmp_path / "tower", checkpoint=tmp_path / "cnn.safetensors")
 
     for folder in ("clip", "again"):
-        train_miniature(tmp_path / "manifest", tmp_path / "tower", tmp_path / folder, recipe=RECIPE)
+        train_miniature(
+            tmp_path / "manifest",
+            tmp_path / "tower",
+            tmp_path / folder,
+            template=TEMPLATE,
+            recipe=RECIPE,
+        )
     for file in (tmp_path / "clip").iterdir():
         assert file.read_bytes() == (tmp_path / "again" / file.name).read_bytes()
     assert open_clip.create_model(f"local-dir:{tmp_path / 'clip'}").context_length == 32
@@ -53,7 +60,8 @@ def test_a_miniature_learns_its_captions_and_loads_like_any_checkpoint(tmp_path)
     write_features(tmp_path / "features", features, encoder.final_width, manifest.examples())
     run_prompt_cell(
         tmp_path / "features", weights, tmp_path / "heads",
-        method="zero_shot", seed=1, shots=0, params={}, recipe={}, base_classes=False,
+        method="zero_shot", seed=1, shots=0, params={}, recipe={"template": TEMPLATE},
+        base_classes=False,
     )  # fmt: skip
     (head,) = read_heads(tmp_path / "heads").heads
     assert np.array_equal(head.logits(features[21:]).argmax(1), labels[21:])
@@ -61,7 +69,7 @@ def test_a_miniature_learns_its_captions_and_loads_like_any_checkpoint(tmp_path)
 
 def test_a_misspelt_recipe_key_is_refused(tmp_path):
     with pytest.raises(InputError, match='did you mean "steps"'):
-        train_miniature("manifest", "tower", tmp_path, recipe={"step": 3})
+        train_miniature("manifest", "tower", tmp_path, template=TEMPLATE, recipe={"step": 3})
 
 
 def test_digits_turn_sideways_and_no_other_way():

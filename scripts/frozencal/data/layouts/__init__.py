@@ -56,7 +56,6 @@ def read_catalogued(entry: Record, root: PathLike, store_dir: PathLike) -> Manif
             name or class_id.replace("_", " ")
             for class_id, name in zip(ids, classes["name"], strict=True)
         ],
-        template=entry["template"],
     )
     if len(ids) != entry["classes"]:
         count = f"{entry['title']} has {entry['classes']} classes, and this copy has {len(ids)}."

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from frozencal.report.papers.results import HELD_OUT, PaperTable, Results, setting_label, where
-from frozencal.report.papers.sources import PROMPT_METHODS, PROTOCOLS
+from frozencal.report.papers.sources import METHOD_TITLES, PROTOCOLS
 from frozencal.report.shown import NOT_RUN, percent, signed
 
 METRICS = {"accuracy": "Accuracy", "ece": "ECE"}
@@ -101,7 +101,7 @@ def _against_coop(runs: pd.DataFrame) -> pd.DataFrame:
     rows = over_seeds(runs, [*_CONTEXT, *_RUN, "selected"])
     rows = rows.assign(
         context=rows.groupby(_CONTEXT, sort=False).ngroup(),
-        rank=rows.method.map(list(PROMPT_METHODS).index),
+        rank=rows.method.map(list(METHOD_TITLES).index),
     ).sort_values(["context", "shots", "rank", "lambda1", "lambda2"])
     shared = [*_CONTEXT, "shots"]
     coop = where(rows, method="coop")[[*shared, *METRICS]]
@@ -160,4 +160,4 @@ def _table(
 
 def method_label(method: str, lambda1: float, lambda2: float) -> str:
     weights = [f"λ{i}={weight:g}" for i, weight in enumerate([lambda1, lambda2], 1) if weight > 0]
-    return " ".join([PROMPT_METHODS[method], *weights])
+    return " ".join([METHOD_TITLES[method], *weights])

@@ -25,10 +25,10 @@ class Claim:
 
 
 def _gain(name: str, statement: str, table: int, metric: str, *datasets: str) -> Claim:
-    beyond_noise = " and CoOp's ECE is above its noise floor" if metric == "ece" else ""
+    beyond_noise = ", with CoOp's ECE above its noise floor" if metric == "ece" else ""
     criterion = (
         "Not reproduced if the interval of our mean gain ends below half the published one. "
-        f"Otherwise reproduced if it lies above 0{beyond_noise}."
+        f"Reproduced if the gain is at least that half and its interval lies above 0{beyond_noise}."
     )
     judge = partial(judging.calshift_gain, table=table, metric=metric, datasets=datasets)
     return Claim("calshift", name, statement, criterion, judge)

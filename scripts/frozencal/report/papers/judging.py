@@ -24,6 +24,11 @@ class Judgement(NamedTuple):
     evidence: str
 
 
+_NOTHING_RAN = Judgement(
+    NOT_RUN, "No setting of it ran with the paper's data, backbone and recipe."
+)
+
+
 def clip_regime(results: Results) -> Judgement:
     def judge(test: Any) -> Judgement:
         lead = test.best_v - test.best_lp  # by the paper's text, Best LP is BCalErr here
@@ -73,7 +78,7 @@ def six_of_eight(results: Results) -> Judgement:
     claimed = (settings.best_lp < settings.ts).sum()
     tests = _tests(results, "best_lp_vs_ts", settings)
     if tests.empty:
-        return Judgement(NOT_RUN, "")
+        return _NOTHING_RAN
     lower = tests[tests.difference < 0]
     verdict = _verdict(
         holds=len(tests) == len(settings), fails=len(tests) - len(lower) > len(settings) - claimed
@@ -91,7 +96,7 @@ def outcome_counts(results: Results, *, comparison: str) -> Judgement:
     settings = where(sources.probing_outcomes(), comparison=comparison)
     tests = _tests(results, comparison, settings[["dataset", "backbone", "outcome"]])
     if tests.empty:
-        return Judgement(NOT_RUN, "")
+        return _NOTHING_RAN
     testable = tests[tests.p_t.notna() & ~tests.note.str.contains("no seed variance")]
     differing = testable[testable.seed_verdict != testable.outcome]
     swapped = (differing.seed_verdict != "tie") & (differing.outcome != "tie")
@@ -125,17 +130,16 @@ def calshift_gain(
     keys = [*CELL, *RUN, "domains"]
     ran = cells.merge(ours.astype(cells.dtypes[keys].to_dict()), on=keys)
     if ran.empty:
-        return Judgement(NOT_RUN, "")
+        return _NOTHING_RAN
 
     # The mean of the intervals' ends bounds the mean's interval however the columns correlate.
     mean = ran.mean(numeric_only=True)
     better = 1 if metric == "accuracy" else -1
     published = mean.published - mean.published_coop
     least, most = sorted([better * mean.ci_low, better * mean.ci_high])
-    verdict = _verdict(
-        holds=least > 0 and (metric == "accuracy" or mean.mean_b > mean.ece_floor_high),
-        fails=most < _SHARE_OF_PUBLISHED * better * published,
-    )
+    enough = _SHARE_OF_PUBLISHED * better * published
+    is_real = least > 0 and (metric == "accuracy" or mean.mean_b > mean.ece_floor_high)
+    verdict = _verdict(holds=is_real and better * mean.difference >= enough, fails=most < enough)
     evidence = (
         f"{_ran(len(ran), len(cells), 'columns')} Difference from CoOp {_interval(mean)} points "
         f"({signed(mean.difference / mean.mean_b, digits=1)}%), published {signed(published)} "
@@ -183,7 +187,7 @@ def _in_each(
 ) -> Judgement:
     """Judge a claim that must hold in every one of `settings`."""
     if tests.empty:
-        return Judgement(NOT_RUN, "")
+        return _NOTHING_RAN
     judged = {test.setting: judge(test) for test in tests.itertuples()}
     verdicts = [verdict for verdict, _ in judged.values()] + [NOT_RUN] * (
         len(settings) - len(tests)

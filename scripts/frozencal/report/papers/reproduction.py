@@ -67,7 +67,7 @@ def references_table(results: Results) -> PaperTable:
     text = pd.DataFrame(
         {
             "Setting": setting_label(row.dataset, row.backbone),
-            "Accuracy of": _quantity(sources.PROMPT_METHODS[row.method], row._asdict()),
+            "Accuracy of": _quantity(sources.METHOD_TITLES[row.method], row._asdict()),
             "Published": percent(row.published),
             "Ours": percent(row.ours, row.ours_sd),
             "Tolerance": "" if pd.isna(row.ours) else percent(row.tolerance),

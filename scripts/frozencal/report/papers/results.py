@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from frozencal.report.papers.sources import PROMPT_METHODS
+from frozencal.report.papers.sources import METHOD_TITLES
 from frozencal.report.shown import ShownTable
 from frozencal.storage.files import PathLike
 from frozencal.storage.spreadsheets import read_csv
@@ -59,7 +59,7 @@ class Results:
             _with_studies(read_csv(Path(folder) / f"{name}.csv"), studies)
             for name in ("summary", "best", "significance", "prompting")
         )
-        prompts = prompts[prompts.method.isin(list(PROMPT_METHODS))]
+        prompts = prompts[prompts.method.isin(list(METHOD_TITLES))]
         # A penalty that a method lacks has weight 0.
         prompts = prompts.astype({"lambda1": float, "lambda2": float, "shots": int})
         prompts = prompts.fillna({"lambda1": 0.0, "lambda2": 0.0})

@@ -5,7 +5,7 @@ from importlib.resources import files
 import pandas as pd
 
 ROLES = {"ts": "TS", "best_lp": "Best LP", "best_v": "Best V"}
-PROMPT_METHODS = {
+METHOD_TITLES = {
     "zero_shot": "CLIP zero-shot",
     "coop": "CoOp",
     "coop_fim": "CoOp+FIM",
@@ -42,7 +42,7 @@ def calshift_scores() -> pd.DataFrame:
 
     `domains` is how many held-out domains the score is a mean over, and otherwise 1.
     """
-    scores = _one_score_a_row(_read("calshift"), list(PROMPT_METHODS), "method")
+    scores = _one_score_a_row(_read("calshift"), list(METHOD_TITLES), "method")
     return scores.assign(
         backbone=CALSHIFT_BACKBONE,
         protocol=[
