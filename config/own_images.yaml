@@ -9,4 +9,4 @@ probing:
     focal: {gamma: [1, 2, 3, 5]}
     label_smoothing: {epsilon: [0.01, 0.05, 0.1]}
     bcalerr: {lambda: [0.5, 2, 5]}
-    v1: {gamma: [1.5, 3], tau: [1.5, 3]}
+    v1: {gamma: [1.5, 3, 5], tau: [1.5, 3, 5]}

@@ -15,7 +15,7 @@ def abstention_threshold(validation: Outcomes, target_error: float) -> float | N
     """The lowest confidence from which the error is at most the target; None if there is none."""
     levels, answered, error = risk_coverage(validation.confidence, validation.correct)
     if error[-1] <= target_error:
-        return 0.0
+        return float(levels[-1])  # validation says nothing of lower confidences
     # A handful of right answers is no evidence: there must be room for one error.
     meets = (error <= target_error) & (answered * target_error >= 1)
     if not meets.any():

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from frozencal.storage.arrays import Array, Streamed
+from frozencal.storage.conventions import base_class_count
 from frozencal.storage.errors import InputError
-from frozencal.storage.features import Examples, base_class_count, read_features
+from frozencal.storage.features import Examples, read_features
 from frozencal.storage.files import PathLike, Record
 from frozencal.storage.heads import Head, read_heads
 from frozencal.storage.predictions import Block, write_predictions

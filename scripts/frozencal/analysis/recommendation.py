@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from frozencal.analysis.bootstrap import Interval, could_be_highest, resample, resample_seeds
+from frozencal.analysis.bootstrap import could_be_highest, resample, resample_seeds
 from frozencal.analysis.calibration_error import ece, noise_floor
 from frozencal.analysis.metrics import balanced_accuracy
 from frozencal.storage.arrays import Array
@@ -75,15 +75,15 @@ def recommend(field: Sequence[Contender], settings: Record) -> tuple[Contender, 
     methods = [each.candidate["method"] for each in accurate]
     simple = next((i for name in _SIMPLEST_METHODS for i in ranking if methods[i] == name), best)
     if simple != best:
-        gap = Interval.around(
-            scores[simple] - scores[best], draws[simple] - draws[best], settings["alpha"]
-        )
         rival = f"{accurate[simple].name} ({shown(simple)})"
-        if gap.excludes_zero and _above_noise_floor(accurate[simple], settings["bins"]):
-            reason += f" It beats the simpler {rival} by more than noise."
-        else:
+        if could_be_highest(-scores, -draws, settings["alpha"])[simple]:
             reason += f" The simpler {rival} cannot be told apart from it, so it is preferred."
             chosen = int(simple)
+        elif criterion == "ece" and not _above_noise_floor(accurate[simple], settings["bins"]):
+            reason += f" The simpler {rival} is within its own noise floor, so it is preferred."
+            chosen = int(simple)
+        else:
+            reason += f" It beats the simpler {rival} by more than noise."
     if accurate[chosen].candidate["objective"] == "mdfl":
         reason += " The paper leaves mdfl undefined, so this rests on our definition of it."
     return accurate[chosen], reason

@@ -10,12 +10,12 @@ from frozencal.analysis.candidates import describe, mark_selected, mean_score
 from frozencal.analysis.fitting import MOST_DIRICHLET_CLASSES, Fit, fit_calibrators
 from frozencal.analysis.metrics import VALIDATION_SCORES, Answers
 from frozencal.storage.arrays import Array
+from frozencal.storage.conventions import automatic_criterion
 from frozencal.storage.files import PathLike, Record
 from frozencal.storage.predictions import Block, read_predictions
 from frozencal.storage.results import Evaluation, Results, write_results
 
 _BASELINE_OBJECTIVES = ("ce", "coop")
-_FEWEST_EXAMPLES_FOR_ECE = 500
 
 
 @dataclass
@@ -44,7 +44,7 @@ def _criterion(blocks: Sequence[Block[Array]], study: Record, settings: Record) 
         return str(settings["select_on"])
     ids = [block.examples.ids for block in blocks if block.eval_set == "val"]
     examples = len(set().union(*ids)) if study["folds"] else max(map(len, ids), default=0)
-    return "ece" if examples >= _FEWEST_EXAMPLES_FOR_ECE else "nll"
+    return automatic_criterion(examples)
 
 
 def _runs_by_configuration(blocks: Sequence[Block[Array]]) -> list[list[_Run]]:

@@ -21,7 +21,7 @@ def select(cells: Sequence[PathLike], output: PathLike, *, guard: str) -> None:
         cell = metadata | table.to_pydict()
         by_method.setdefault((cell["variant"], cell["method"]), []).append(cell)
 
-    choices, sweep, warnings = [], [], []
+    choices, sweep, warnings, overruled = [], [], [], []
     for (variant, method), seeds in sorted(by_method.items()):
         seeds.sort(key=lambda cell: cell["seed"])
         rows, requirement = _configurations(seeds, guard)
@@ -36,6 +36,9 @@ def select(cells: Sequence[PathLike], output: PathLike, *, guard: str) -> None:
         # min() keeps the first of equals, and cells list their grid in sorted order.
         best = min(eligible, key=lambda index: rows[index]["val_" + rows[index]["select_on"]])
         rows[best] |= {"selected": True, "at_edge": _at_edge(rows, best)}
+        lowest_nll = min(row["val_nll"] for row in rows if row["val_nll"] is not None)
+        if lowest_nll < min(rows[index]["val_nll"] for index in eligible):
+            overruled.append(f"{method} {variant}")
         choices.append(
             {
                 "variant": variant,
@@ -44,6 +47,12 @@ def select(cells: Sequence[PathLike], output: PathLike, *, guard: str) -> None:
                 "epochs": {str(cell["seed"]): cell["epoch"][best] for cell in seeds},
                 "val_ece": {str(cell["seed"]): cell["val_ece"][best] for cell in seeds},
             }
+        )
+    if overruled:
+        warnings.append(
+            f"The guard dropped the configuration with the lowest NLL of {', '.join(overruled)}, "
+            "whose answers were near chance. With a rare class and a weak signal, its "
+            "probabilities may still be the better ones."
         )
     write_json(output, "selection", {"choices": choices, "warnings": warnings, "sweep": sweep})
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from scipy.stats import entropy
 
 from frozencal.analysis import abstention, study_rows
 from frozencal.analysis.budget import budget_rows
@@ -105,6 +107,13 @@ def _add_choice(tables: _Tables, chosen: Contender, reason: str, settings: Recor
             study,
             f"No confidence threshold brings the validation error of {label} down to "
             f"{100 * target:g}%, so it always abstains. Raise analysis.target_error.",
+        )
+
+    if chosen.candidate["val_nll"] >= entropy(np.bincount(validation.labels)):
+        tables.warn(
+            study,
+            f"The recommended {label} has a validation NLL no better than the class frequencies "
+            "alone, so do not rely on its probabilities. Add data, or try another backbone.",
         )
 
     test = next(each for each in chosen.results.on("test")[label] if each.run == export["run"])

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from frozencal.data.checks import check_rows, note_class_sizes, to_frame
+from frozencal.data.checks import check_rows, check_test_classes, note_class_sizes, to_frame
 from frozencal.data.listing import Source
 from frozencal.data.manifest import SPLITS, Manifest, write_manifest
-from frozencal.data.problems import Problems
+from frozencal.data.problems import Problems, some
 from frozencal.data.readers import read_source
 from frozencal.data.splits import make_folds, make_splits, take_subset
 from frozencal.storage.files import PathLike
@@ -18,8 +18,8 @@ _DEFAULTS: Source = {"split_seed": 0, "val_fraction": 0.1, "test_fraction": 0.2,
 
 def build_manifest(
     source: Source, output: PathLike, *, root: PathLike | None = None, threads: int = 1
-) -> None:
-    """Write the manifest of `source`. `root` is where a catalogued dataset lies."""
+) -> str:
+    """Write the manifest of `source`, and say what was found. `root` holds a catalogued one."""
     source = {**_DEFAULTS, **{key: value for key, value in source.items() if value is not None}}
     seed = source["split_seed"]
     manifest, problems = _read(source, root, Path(output).with_suffix(""))
@@ -33,6 +33,7 @@ def build_manifest(
         rows = rows.assign(split="test")
     else:
         rows, made = _complete_splits(rows, source, problems)
+    check_test_classes(rows, manifest.classes, problems)
     problems.stop_if_any()
     if source.get("limit"):
         rows = take_subset(rows, source["limit"], seed)
@@ -44,11 +45,8 @@ def build_manifest(
     made = [split for split in SPLITS if split in made or split in manifest.made_splits]
     write_manifest(output, replace(manifest, made_splits=made))
     sizes = ", ".join(f"{(rows['split'] == split).sum():,} {split}" for split in SPLITS)
-    print(
-        f"{problems.subject}: {len(manifest.classes)} classes; {sizes}",
-        *manifest.warnings,
-        sep="\n",
-    )
+    classes = f"{len(manifest.classes)} classes ({some(manifest.classes)})"
+    return "\n  ".join([f"{problems.subject}: {classes}; {sizes}", *manifest.warnings])
 
 
 def _read(source: Source, root: PathLike | None, store_dir: Path) -> tuple[Manifest, Problems]:

@@ -22,6 +22,7 @@ Row = tuple[int, list[str]]  # the line, counted as an editor does, and its cell
 
 _SEPARATORS = ",;\t| "
 _END = "\0"  # never in decoded text
+_SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 
 
@@ -48,6 +49,7 @@ def is_workbook(path: str) -> bool:
 def _tidy(rows: Iterable[Row]) -> Iterator[Row]:
     for line, cells in rows:
         cells = [_INVISIBLE.sub("", cell).replace("\xa0", " ").strip() for cell in cells]
+        cells = ["" if cell in _SPREADSHEET_ERRORS else cell for cell in cells]
         if any(cells):
             yield line, cells
 

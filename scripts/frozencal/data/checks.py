@@ -9,6 +9,7 @@ import pandas as pd
 from frozencal.data.hashes import hash_features, hash_images
 from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
 from frozencal.data.problems import UNREADABLE, Problems, some
+from frozencal.storage.errors import did_you_mean
 
 TINY_CLASS = 10  # examples
 STRONG_IMBALANCE = 5  # the largest class over the smallest
@@ -99,6 +100,18 @@ def _check_groups(rows: pd.DataFrame, problems: Problems, *, stop: bool) -> None
             problems.error("Groups in two splits", case, fix)
         else:
             problems.warn("Groups in two splits", case)
+
+
+def check_test_classes(rows: pd.DataFrame, classes: Sequence[str], problems: Problems) -> None:
+    trained, tested = (
+        {classes[label] for label in rows["label"][rows["split"] == split].unique()}
+        for split in ("train", "test")
+    )
+    if trained and not trained & tested:
+        for name in sorted(tested):
+            fix = "Name its classes as in train, or move unlabelled images out and use `predict`."
+            case = f'"{name}"{did_you_mean(name, trained)}'
+            problems.error("A test set with no class that train has", case, fix)
 
 
 def note_class_sizes(rows: pd.DataFrame, classes: Sequence[str], problems: Problems) -> None:

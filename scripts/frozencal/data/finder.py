@@ -10,6 +10,8 @@ from frozencal.data.formats import is_image
 from frozencal.data.names import folded
 from frozencal.storage.errors import did_you_mean
 
+_PADDED = "/"  # in no file's name; marks a number whose leading zeros a spreadsheet dropped
+
 
 class ImageFinder:
     def __init__(self, root: str) -> None:
@@ -28,7 +30,7 @@ class ImageFinder:
             return [direct]
         *folders, name = [folded(part) for part in written.split("/") if part != "."] or [""]
         by_fit = defaultdict(list)
-        for parts in self._by_name.get(name, []):
+        for parts in self._by_name.get(name) or self._by_name.get(_PADDED + name, []):
             pairs = list(zip(reversed(folders), map(folded, reversed(parts[:-1])), strict=False))
             path = os.path.normpath(os.path.join(self.root, *parts))
             if all(ours == theirs for ours, theirs in pairs) and is_image(path):
@@ -57,6 +59,8 @@ class ImageFinder:
         index = defaultdict(list)
         for parts in self._files:
             name = folded(parts[-1])
-            for key in {name, os.path.splitext(name)[0]}:
+            stem = os.path.splitext(name)[0]
+            unpadded = [f"{_PADDED}{int(stem)}"] if stem.isdecimal() else []
+            for key in {name, stem, *unpadded}:
                 index[key].append(parts)
         return index

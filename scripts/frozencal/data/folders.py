@@ -1,6 +1,7 @@
 """Folders of images: a folder a class, perhaps within folders for splits and domains."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,13 +9,16 @@ from pathlib import Path
 
 from frozencal.data.formats import is_image, obstacle
 from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
-from frozencal.data.names import split_named
+from frozencal.data.names import folded, split_named
 from frozencal.data.problems import Problems, some
 from frozencal.storage.errors import InputError, did_you_mean
 from frozencal.storage.files import PathLike
 
 Parts = tuple[str, ...]
 
+_LIKE_A_SPLIT = re.compile(
+    r"(?<![a-z])(train(ing)?|test(ing)?|val(id|idation)?|eval(uation)?|dev|holdout|pred)(?![a-z])"
+)
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 
 
@@ -87,6 +91,10 @@ def read_folder(source: Source) -> Listing:
             f"{folder} has no readable images in class folders. "
             f"Arrange them as {shape}, or give a label table."
         )
+    outer = sorted({entry.domain or entry.label for entry in entries})
+    if len(outer) > 1 and all(_LIKE_A_SPLIT.search(folded(name)) for name in outer):
+        fix = "Name them train, val and test, each with a folder a class, or give a label table."
+        problems.error("Folders that look like splits, not classes", some(outer), fix)
     if depth == 1:
         _note_nesting({e.label for e in entries}, [f for _, f in meanings.values()], problems)
     return Listing(entries, problems)

@@ -20,9 +20,18 @@ _SPELLINGS = {
         "classid labelid",
     ),
     "split": ("split",),
-    "group": ("group groupid", "patient patientid subject subjectid", "lesionid"),
+    "group": (
+        "group groupid patient patientid patientno patientnr patientnumber subject subjectid "
+        "subjectno participant participantid", "lesionid",
+    ),
     "domain": ("domain",),
 }  # fmt: skip
+# Columns that mark a split by yes or no: the split of the marked rows, and that of the others.
+_FLAGS = {
+    "istest": ("test", "train"), "istrain": ("train", "test"),
+    "isval": ("val", "train"), "isvalid": ("val", "train"),
+}  # fmt: skip
+_YES, _NO = {"1", "true", "yes", "y"}, {"", "0", "false", "no", "n"}
 _REQUIRED = ("path", "label")
 _HEADER_WITHIN = 50  # rows that are not blank
 
@@ -60,9 +69,14 @@ def find_table(path: str, named: Mapping[str, str], problems: Problems) -> Table
         )
     (line, header), rows = next(iter(found.values()))
     body = [row for row in rows if row[1] != header]  # joined files repeat the header
-    columns = _columns(f"{path}, line {line}", header, named)
+    if all(len(row) == len(header) + 1 and row[0].isdigit() and row[-1] for _, row in body):
+        header = ["", *header]  # R leaves its row numbers without a header
+    place = f"{path}, line {line}"
+    columns = _columns(place, header, named)
     if "split" not in columns:
-        columns |= _split_by_content(f"{path}, line {line}", header, body, columns)
+        columns |= _split_by_content(place, header, body, columns)
+    if "split" not in columns:
+        columns |= _split_by_flag(place, header, body, columns)
     if "group" in columns.keys() - named.keys() and bare(header[columns["group"]]) != "group":
         problems.warn("Column taken as the group, which no split divides", header[columns["group"]])
     return Table(header, columns, body)
@@ -105,6 +119,26 @@ def _split_by_content(
         and sum(map(bool, map(split_named, values))) > len(values) / 2
     ]
     return {"split": _only(place, header, "split", matches)} if matches else {}
+
+
+def _split_by_flag(
+    place: str, header: Sequence[str], body: Sequence[Row], columns: Mapping[str, int]
+) -> dict[str, int]:
+    """Rewrite a column such as `is_test` as names of splits."""
+    matches = [
+        index
+        for index, name in enumerate(header)
+        if bare(name) in _FLAGS and index not in columns.values()
+    ]
+    if not matches:
+        return {}
+    index = _only(place, header, "split", matches)
+    marked, unmarked = _FLAGS[bare(header[index])]
+    for _, cells in body:
+        cells += [""] * (index + 1 - len(cells))
+        flag = cells[index].lower().removesuffix(".0")
+        cells[index] = marked if flag in _YES else unmarked if flag in _NO else cells[index]
+    return {"split": index}
 
 
 def _only(place: str, header: Sequence[str], role: str, matches: Sequence[int]) -> int:

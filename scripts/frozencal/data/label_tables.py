@@ -49,7 +49,7 @@ def read_label_table(source: Source) -> Listing:
     if missing and not entries:
         fix = "Set `root` to their folder."
         problems.error("None of the images was found", f"searched {finder.root}", fix)
-    _check_blanks(list(entries.values()), problems)
+    _check_blanks(list(entries.values()), source, problems)
     return Listing(list(entries.values()), problems)
 
 
@@ -84,11 +84,15 @@ def _plain(value: str) -> str:
     return str(int(float(value))) if is_whole else value
 
 
-def _check_blanks(entries: list[Entry], problems: Problems) -> None:
+def _check_blanks(entries: list[Entry], source: Source, problems: Problems) -> None:
     # A table may mark only its held-out rows. Beside `train`, a blank is an oversight.
     has_train = any(entry.split == "train" for entry in entries)
     has_domains = any(entry.domain for entry in entries)
+    has_groups = any(entry.group for entry in entries) and not source.get("group_pattern")
     for entry in entries:
+        if has_groups and not entry.group:
+            fix = "Fill them in, also under merged cells. An unknown one needs an id of its own."
+            problems.error("Rows without a group", entry.place, fix)
         if has_train and not entry.split:
             problems.error("Rows without a split", entry.place, "Write train, val or test.")
         if has_domains and not entry.domain:

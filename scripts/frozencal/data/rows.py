@@ -7,8 +7,8 @@ import numpy as np
 
 from frozencal.data.manifest import Manifest
 from frozencal.storage.arrays import Array
+from frozencal.storage.conventions import base_class_count
 from frozencal.storage.errors import InputError
-from frozencal.storage.features import base_class_count
 
 _NAMED_CLASSES = 10
 

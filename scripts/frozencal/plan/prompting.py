@@ -10,8 +10,8 @@ from frozencal.plan import costs
 from frozencal.plan.features import PLAIN, FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
 from frozencal.plan.studies import Study, describe, plan_study, scored_sets
+from frozencal.storage.conventions import base_class_count
 from frozencal.storage.errors import InputError
-from frozencal.storage.features import base_class_count
 from frozencal.storage.files import Record
 
 _RECIPE = {

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from frozencal.storage.arrays import Array
+from frozencal.storage.conventions import automatic_criterion
 from frozencal.storage.errors import InputError
 from frozencal.storage.features import FeatureSet, read_features
 from frozencal.storage.files import PathLike
@@ -18,7 +19,6 @@ from frozencal.training.scores import balancing_weights
 
 LARGEST_AUTO_BATCH = 2048
 FEWEST_AUTO_STEPS = 20
-FEWEST_EXAMPLES_FOR_ECE = 500
 _ROWS_AT_ONCE = 2048  # for prototypes and validation, where the size changes no result
 
 
@@ -122,7 +122,7 @@ def load_problem(
 def resolve_recipe(recipe: Mapping[str, Any], train_size: int, val_size: int) -> dict[str, Any]:
     automatic = {
         "batch_size": max(1, min(LARGEST_AUTO_BATCH, train_size // FEWEST_AUTO_STEPS)),
-        "select_on": "ece" if val_size >= FEWEST_EXAMPLES_FOR_ECE else "nll",
+        "select_on": automatic_criterion(val_size),
     }
     return {**recipe, **{key: value for key, value in automatic.items() if recipe[key] == "auto"}}
 

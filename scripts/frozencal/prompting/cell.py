@@ -16,7 +16,8 @@ from frozencal.prompting.prompts import context_prompts, initial_context, writte
 from frozencal.prompting.tower import TextTower
 from frozencal.prompting.tree import Prompt
 from frozencal.storage.arrays import Array
-from frozencal.storage.features import FeatureSet, base_class_count, read_features
+from frozencal.storage.conventions import base_class_count
+from frozencal.storage.features import FeatureSet, read_features
 from frozencal.storage.files import PathLike
 from frozencal.storage.heads import Head, Heads, write_heads
 from frozencal.training.devices import pick_device

@@ -58,12 +58,10 @@ def _abstention(recommendation: Record, classes: pd.DataFrame) -> str:
     if threshold is None:
         return f"No confidence threshold brings the validation error down to the {target} target."
     answered = classes["answered"].sum()
-    rule = (
-        f"abstain below {percent(threshold, digits=1)}% confidence"
-        if threshold
-        else "always answer"
+    advice = (
+        f"For at most {target} errors on validation, abstain below "
+        f"{percent(threshold, digits=1)}% confidence."
     )
-    advice = f"For at most {target} errors on validation, {rule}."
     if not answered:
         return f"{advice} On the test set that leaves no example answered."
     error = (classes["error"].astype(float) * classes["answered"]).sum() / answered

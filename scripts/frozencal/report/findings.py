@@ -104,7 +104,7 @@ def verdict(study: Study, alpha: float) -> list[str]:
         if (rows["winner"] == "").all():
             outcomes = ["No difference from it is beyond noise"]
         floor = _at_noise_floor(study, str(classes), str(baseline))
-        paragraphs.append(f"{where} is {baseline} ({scores}). {'. '.join(outcomes)}.{floor}")
+        paragraphs.append(f"{where} is {baseline} (mean {scores}). {'. '.join(outcomes)}.{floor}")
     return paragraphs
 
 

@@ -71,6 +71,7 @@ def _score_cells(row: Record) -> Record:
         "Candidate": row["candidate"],
         "Classes": _subset(row),
         "Validation ECE %": percent(row["val_ece"]),
+        "Validation NLL": number(row["val_nll"]),
         "Accuracy %": percent(row["accuracy"], row["accuracy_sd"]),
         "ECE %": percent(row["ece"], row["ece_sd"]),
         "Noise floor %": f"{percent(row['ece_floor'])} ({percent(row['ece_floor_high'])})",
@@ -147,7 +148,7 @@ def provenance_tables(experiment: Record) -> list[ShownTable]:
         table(
             "datasets",
             "Datasets",
-            "",
+            "Where seeds hold out folds, these are dealt from train and val together.",
             experiment["datasets"].items(),
             lambda item: {
                 "Dataset": item[0],

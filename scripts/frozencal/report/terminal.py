@@ -13,6 +13,7 @@ from frozencal.report.papers.reproduction import TOLERANCES, reference_check
 from frozencal.report.papers.results import HELD_OUT, Results, where
 from frozencal.report.shown import NOT_RUN, percent
 from frozencal.storage.files import PathLike, read_json
+from frozencal.storage.spreadsheets import read_csv
 
 MAX_LINES, MAX_COLUMNS = 25, 100
 
@@ -31,7 +32,9 @@ def closing_summary(tables_folder: PathLike, experiment: Mapping[str, Any]) -> s
         *_at_most(_SECTION_LINES, _zero_shot_check(results, experiment["paper"])),
         *_verdicts(results, experiment["paper"]),
         *_not_run(results),
+        *_warnings(tables_folder),
     ]
+    findings = "\n".join(findings).splitlines()
     lines = [*_scores(results, room=MAX_LINES - len(findings) - 1), "", *findings]
     return "\n".join(_fit(line, MAX_COLUMNS) for line in lines).strip("\n")
 
@@ -45,7 +48,7 @@ def _scores(results: Results, room: int) -> list[str]:
     if not studies:
         return []
     header = [
-        "Test scores in percent, chosen on validation. Floor: the ECE if perfectly calibrated.",
+        "Mean test scores in percent, chosen on validation. Floor: the ECE if fully calibrated.",
         _columns("Setting", "Method", "Accuracy", "ECE", "Floor"),
     ]
     room -= len(header)
@@ -107,12 +110,14 @@ def _real_winners(results: Results, alpha: float) -> list[str]:
 
 
 def _recommendations(results: Results, recommendations: list[dict[str, Any]]) -> list[str]:
-    scores = _on_own_test_set(results.summary)
+    """The scores are those of the exported seed, as on its card."""
+    studies = results.studies.set_index("study")
     return [
-        f"Recommended: {_label(row, _SETTING_WIDTH)}, {row.candidate} "
-        f"(accuracy {percent(row.accuracy)}, ECE {percent(row.ece)})"
+        f"Recommended: {_label(studies.loc[advice['study']], _SETTING_WIDTH)}, "
+        f"{_method(advice['candidate'])}\n  as exported: accuracy "
+        f"{percent(advice['test']['accuracy'])}, balanced "
+        f"{percent(advice['test']['balanced_accuracy'])}, ECE {percent(advice['test']['ece'])}"
         for advice in recommendations
-        for row in where(scores, study=advice["study"], candidate=advice["candidate"]).itertuples()
     ]
 
 
@@ -148,10 +153,17 @@ def _not_run(results: Results) -> list[str]:
     return [f"Not run ({len(settings)}): {', '.join(settings)}"] if len(settings) else []
 
 
+def _warnings(tables_folder: PathLike) -> list[str]:
+    count = read_csv(Path(tables_folder) / "warnings.csv")["message"].nunique()
+    return [f"Warnings on these results: {count}, in the report."] if count else []
+
+
 def _label(study: Any, width: int) -> str:
     """A study's name within `width`. What is cut is never the domain, nor "miniature"."""
     protocol = "" if study.protocol == "few_shot" else study.protocol
-    suffix = f" {_fit(study.held_out or protocol, 14)}".rstrip() + " (miniature)" * study.miniature
+    suffix = f" {_fit(study.held_out or protocol, 14)}".rstrip() + " (miniature)" * bool(
+        study.miniature
+    )
     return _fit(f"{study.dataset}/{study.backbone}", width - len(suffix)) + suffix
 
 

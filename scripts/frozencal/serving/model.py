@@ -111,7 +111,10 @@ class Model:
     def _checked(self, features: Any) -> Array:
         if hasattr(features, "detach"):
             features = features.detach().cpu().float()
-        values = np.asarray(features, np.float32)
+        try:
+            values = np.asarray(features, np.float32)
+        except (ValueError, TypeError) as error:
+            raise InputError("features must hold numbers only, in rows of one length.") from error
         widths = self.card["features"]
         allowed = {widths["width"], widths["final_width"] + widths["middle_width"]}
         if values.ndim != 2 or values.shape[1] not in allowed:
@@ -125,11 +128,13 @@ class Model:
 
 
 def _listed(images: Pictures) -> list[Picture]:
-    pictures: list[Picture]
-    if isinstance(images, str | Path):
-        pictures = [*list_images(images)] if os.path.isdir(images) else [images]
-    else:
-        pictures = [images] if isinstance(images, Image.Image) else list(images)
+    given = [images] if isinstance(images, str | Path | Image.Image) else list(images)
+    pictures: list[Picture] = []
+    for each in given:
+        if isinstance(each, str | Path) and not os.path.isfile(each):
+            pictures += list_images(each)  # or the error for a path that is missing
+        else:
+            pictures.append(each)
     if not pictures:
         raise InputError(f"There are no images in {images}. Check the path.")
     if not all(isinstance(picture, str | Path | Image.Image) for picture in pictures):

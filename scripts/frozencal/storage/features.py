@@ -94,11 +94,6 @@ def read_features(path: PathLike) -> FeatureSet:
     )
 
 
-def base_class_count(classes: int) -> int:
-    """The base classes are the first half, and the new ones the rest."""
-    return (classes + 1) // 2
-
-
 def unit_parts(values: Array, final_width: int) -> Array:
     """Scale the final and the middle features of each row to length 1, each on their own."""
     parts = np.hsplit(values, [final_width])

@@ -83,7 +83,12 @@ def test_the_exported_calibrator_and_threshold_give_the_reported_errors(tmp_path
 
 @pytest.mark.parametrize(
     ("wrong", "target", "expected"),
-    [([], 0.05, 0), ([8, 9], 0.125, 0.595), ([0, 1, 2], 0.25, None), ([1, 2, 3, 4], 0.1, None)],
+    [
+        ([], 0.05, 0.5725),
+        ([8, 9], 0.125, 0.595),
+        ([0, 1, 2], 0.25, None),
+        ([1, 2, 3, 4], 0.1, None),
+    ],
 )
 def test_the_threshold_answers_as_many_as_the_target_allows(wrong, target, expected):
     rows = np.arange(10)
@@ -105,9 +110,25 @@ def test_a_model_that_cannot_meet_the_target_always_abstains(tmp_path):
 def test_a_large_field_of_equals_stays_in_the_running_and_a_worse_model_does_not(seed):
     rng, rows = np.random.default_rng(seed), np.arange(500)
     models = [
-        Outcomes(np.zeros(500, int), rows, rng.random(500) < accuracy, np.ones(500))
+        Outcomes(np.zeros(500, int), rows, rng.random(500) > accuracy, np.ones(500))
         for accuracy in [0.9] * 100 + [0.75]
     ]
     kept = could_be_highest(*resample(models, "accuracy", bins=15, resamples=500), alpha=0.05)
     assert sum(kept[:100]) >= 85
     assert not kept[100]
+
+
+def test_a_clear_gap_in_nll_is_not_vetoed_by_the_floor_of_ece(tmp_path):
+    logits, labels = sample(rows=3000)
+    answers = logits.argmax(axis=1)
+    hits = (answers == labels).mean()
+    always_as_sure = np.log(np.where(np.eye(4)[answers], hits, (1 - hits) / 3))
+    blocks = blocks_of(labels, ce=always_as_sure, v1=logits)
+    tables = tables_of(tmp_path, blocks, settings=TS_ONLY | {"select_on": "nll"})
+    assert tables.recommendations[0]["method"] == "v1"
+
+
+def test_a_model_no_better_than_the_class_frequencies_gets_a_warning(tmp_path):
+    logits, labels = sample(signal=0.6)
+    tables = tables_of(tmp_path, blocks_of(labels, v1=20 * logits), settings=TS_ONLY)
+    assert tables["warnings"]["message"].str.contains("no better than the class frequencies").any()

@@ -174,3 +174,17 @@ survey({{"embedded": "digits"}})
 assert not {{"pandas", "PIL", "sklearn", "scipy", "torch"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("folders", "told"),
+    [
+        (["train/cat", "train/dog", "test1"], "look like splits"),
+        (["train", "valid", "test"], "look like splits"),
+        (["seg_train/cat", "seg_train/dog", "seg_test/cat", "seg_test/dog"], "look like splits"),
+        (["train/cat", "train/dog", "test/cats"], 'did you mean "cat"'),
+    ],
+)
+def test_splits_are_never_taken_for_classes_nor_scored_on_none_of_them(folders, told):
+    write_folders(dict.fromkeys(folders, 4))
+    assert told in refusal(built, folder="photos")

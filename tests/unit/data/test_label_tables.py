@@ -42,6 +42,8 @@ def joined(rows, separator=",", cell="{}"):
 
 SAVED = {
     "clean": CLEAN,
+    "R's row numbers": joined([ROWS[0], *([str(n), *row] for n, row in enumerate(ROWS[1:]))]),
+    "patient number": CLEAN.replace("group", "Patient No."),
     "semicolons": joined(ROWS, ";"),
     "tabs": joined(ROWS, "\t"),
     "bars": joined(ROWS, " | "),
@@ -197,3 +199,35 @@ def test_read_text_gives_plain_line_ends_and_names_a_missing_file():
     Path("a.yaml").write_bytes("é: 1\r\nb: 2\r\n".encode("utf-16"))
     assert read_text("a.yaml") == "é: 1\nb: 2\n"
     assert refusal(read_text, "b.yaml").startswith("b.yaml cannot be read")
+
+
+@pytest.mark.parametrize(
+    ("header", "splits"),
+    [
+        ("is_test", ["test", "train"]),
+        ("Is Valid", ["val", "train"]),
+        ("is_train", ["train", "test"]),
+    ],
+)
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("TRUE", "False"), ("yes", "")])
+def test_a_yes_or_no_column_gives_the_split(header, splits, yes, no):
+    entries = read(f"path,label,{header}\nimg/a.png,cat,{yes}\nimg/b.png,dog,{no}\n")
+    assert [entry[3] for entry in entries] == splits
+
+
+def test_ids_find_their_files_after_a_spreadsheet_dropped_their_zeros():
+    for name in ("0007", "0070", "70"):
+        write_image(f"img/{name}.png")
+    assert [entry[0] for entry in read("id,label\n7,a\n70,b\n")] == ["img/0007.png", "img/70.png"]
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        (CLEAN.replace(",p2", ","), "Rows without a group"),
+        (CLEAN.replace("007", "#N/A"), "Rows without a label"),
+        (CLEAN.replace("split", "patient_id"), "could each be the group"),
+    ],
+)
+def test_what_could_leak_a_patient_or_invent_a_class_is_refused(content, told):
+    assert told in refusal(read, content)

@@ -140,7 +140,8 @@ def test_each_term_is_logged_for_each_epoch_and_runs_repeat(cell, capsys, tmp_pa
 )
 def test_every_probing_objective_trains_a_prompt(cell, name):
     params = dict.fromkeys(getattr(objectives, name).parameters, 0.5)
-    assert np.allclose(context_of(cell(name, params)), context_of(cell())) == (name == "ce")
+    is_coop = np.allclose(context_of(cell(name, params)), context_of(cell()), atol=1e-5)
+    assert is_coop == (name == "ce")
 
 
 def test_a_users_objective_trains_a_prompt(cell, tmp_path):

@@ -12,6 +12,7 @@ FAMILIES = {"clip_b16": "clip", "dinov2_b14": "dinov2", "resnet50": "transfer_cn
 SCORES = "accuracy ece ece_floor ece_floor_high"
 PROMPT = "eval_set classes candidate method calibrator shots lambda1 lambda2 selected val_ece"
 COLUMNS = {
+    "warnings": "study message",
     "prompting": f"study seed {PROMPT} {SCORES}",
     "summary": f"study {PROMPT} {SCORES}",
     "best": f"study role chosen_on candidate method ece_sd note {SCORES}",

@@ -1,6 +1,8 @@
 from frozencal.report.terminal import closing_summary
 from tests.unit.report.paper_runs import Run, calshift_as_published, probing_as_published
 
+EXPORTED = {"accuracy": 0.91, "balanced_accuracy": 0.6, "ece": 0.021}
+
 
 def summary(run, folder):
     lines = closing_summary(*run.write(folder)).splitlines()
@@ -12,13 +14,14 @@ def summary(run, folder):
 def test_it_shows_the_baseline_the_best_row_and_the_recommendation(tmp_path):
     run = Run()
     study = run.probe("pets/resnet50", ts=2.0, bcalerr=1.9, v=5.0)
-    run.recommendations.append({"study": study, "candidate": "ce_ts 1L"})
+    run.recommendations.append({"study": study, "candidate": "ce_ts 1L", "test": EXPORTED})
     lines = summary(run, tmp_path)
     assert lines[2].split() == ["pets/resnet50", "ce_ts", "1L", "90.00", "2.00", "0.30"]
     assert lines[3].split() == ["pets/resnet50", "bcalerr", "1L", "90.00", "1.90", "0.30"]
     assert lines[5:] == [
         "Nothing beats CE+TS by more than noise.",
-        "Recommended: pets/resnet50, ce_ts 1L (accuracy 90.00, ECE 2.00)",
+        "Recommended: pets/resnet50, ce_ts 1L",
+        "  as exported: accuracy 91.00, balanced 60.00, ECE 2.10",
     ]
 
 
@@ -37,7 +40,9 @@ def test_a_miniature_is_labelled_on_every_line_however_long_its_name(tmp_path):
     accuracies = {"zero_shot": 50, "coop": 70, "calshift": 75}
     runs = [{"method": name, "accuracy": value, "ece": 5} for name, value in accuracies.items()]
     study = run.prompts("digits\n" * 20 + "/mini", runs, miniature=True)
-    run.recommendations.append({"study": study, "candidate": run.rows["summary"][1]["candidate"]})
+    run.recommendations.append(
+        {"study": study, "candidate": run.rows["summary"][1]["candidate"], "test": EXPORTED}
+    )
     lines = [line for line in summary(run, tmp_path) if "digits" in line]
     assert len(lines) == 5
     assert all("(miniature)" in line for line in lines)

@@ -110,6 +110,8 @@ def accuracy_against_ece(study: Study) -> Iterator[Drawing]:
         axes.set_xlabel("Test ECE (%, log scale)")
         axes.margins(0.08)
     grid[0].set_ylabel("Test accuracy (%)")
+    low, high = grid[0].get_ylim()
+    grid[0].set_yticks([tick for tick in grid[0].get_yticks() if low <= tick <= min(high, 100)])
     style.log_scale(grid[0], "x")
     entries: list[Artist] = [style.key(name, mark, ls="") for name, mark in marks.items()]
     if (rows["calibrator"] != "").any():

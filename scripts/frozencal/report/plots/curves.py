@@ -20,7 +20,7 @@ def equal_budget(study: Study) -> Iterator[Drawing]:
     rows = study["budget"].dropna(subset="expected_val_ece")
     if rows["budget"].nunique() < 2:
         return
-    marks = style.marks(rows["method"])
+    marks = style.dashes(style.marks(rows["method"]))
     panels = list(rows.groupby("variant", sort=False))
     figure = style.new_figure(study.label, 3.4)
     grid = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]

@@ -70,6 +70,15 @@ def _mark(place: int) -> Mark:
     return {"color": COLOURS[place % len(COLOURS)], "marker": MARKERS[place % len(MARKERS)]}
 
 
+def dashes(marks: dict[str, Mark]) -> dict[str, Mark]:
+    """For long lines, whose markers are far apart: dash those whose colour is already in use."""
+    colours = [mark["color"] for mark in marks.values()]
+    return {
+        name: mark | {"ls": "--" if mark["color"] in colours[:index] else "-"}
+        for index, (name, mark) in enumerate(marks.items())
+    }
+
+
 def shorten(text: str, limit: int) -> str:
     """Cut the middle out of a long label: its end may say "miniature"."""
     half = (limit - 1) // 2
