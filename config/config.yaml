@@ -1,9 +1,9 @@
 # The demo, which runs when no experiment is given.
 name: demo
 note: >-
-  This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, with three seeds and smaller
-  grids than the paper's. Prompts adapt a miniature CLIP, trained here on other digits, to digits
-  turned sideways. None of it reproduces either paper.
+  This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, with LP-2L alone, three seeds
+  and smaller grids than the paper's. Prompts adapt a miniature CLIP, trained here on other digits,
+  to digits turned sideways. None of it reproduces either paper.
 
 datasets:
   digits: {val_fraction: 0.2, test_fraction: 0.3}
@@ -22,6 +22,7 @@ backbones:
 
 probing:
   settings: [digits/resnet18, digits/dinov2_s14]
+  variants: [2L]
   methods:
     [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4, dual_focal, cmp, fisher, calshift]
   seeds: [42, 123, 456]

@@ -1,6 +1,5 @@
 """Time the analysis of the probing paper's whole experiment, on simulated predictions."""
 
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -11,6 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from frozencal.analysis.selection import select
 from frozencal.analysis.tables import write_tables
+from tests.benchmarks.timing import against, print_table, run
 from tests.simulated import (
     DEFAULTS,
     PAPER_SETTINGS,
@@ -51,12 +51,13 @@ def main(quick: bool = False) -> None:
         list(pool.map(analyse_on_one_thread, studies, cells))
         write_tables(studies, Path(folder, "tables"), settings=SETTINGS)
         minutes = (time.perf_counter() - start) / 60
-    target = "none at this size" if quick else f"under {TARGET_MINUTES}"
-    print("| Analysis, from cells and logits to tables | Runs | Processes | Minutes | Target |")
-    print("|---|---|---|---|---|")
-    runs = sum(map(len, cells))
-    print(f"| {len(studies)} settings | {runs:,} | {PROCESSES} | {minutes:.1f} | {target} |")
+    shown = against(minutes, "{:.1f}", most=None if quick else TARGET_MINUTES)
+    print_table(
+        "Analysis, from cells and logits to tables",
+        ["Settings", "Runs", "Processes", "Minutes"],
+        [[len(studies), f"{sum(map(len, cells)):,}", PROCESSES, shown]],
+    )
 
 
 if __name__ == "__main__":
-    main(quick="--quick" in sys.argv)
+    run(main)

@@ -24,7 +24,7 @@ from frozencal.backbones.tower import Tower, stage_taps
 from frozencal.backbones.weights import store_weights
 from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.training.devices import pick_device
-from tests.benchmarks.timing import interleaved, print_table, run
+from tests.benchmarks.timing import against, interleaved, print_table, run
 
 # Name: (spec, images on a CPU).
 BACKBONES = {
@@ -145,10 +145,10 @@ def main(quick: bool = False) -> None:
             took = speed(Path(folder), spec, count, repeats=1 if quick else 3)
         share, lead = took["bare"] / took["ours"], took["script"] / took["ours"]
         rate = f"{count / took['ours']:.1f}"
-        rows.append([name, count, rate, f"{share:.0%}", "90%", f"{lead:.2f}x", "above 1x"])
-    header = ["Backbone", "Images", "Images/s", "Share of the bare forward pass", "Target"]
+        rows.append([name, count, rate, against(share, "{:.0%}", 0.9), against(lead, "{:.2f}x", 1)])
+    header = ["Backbone", "Images", "Images/s", "Share of the bare forward pass"]
     title = f"Extraction from JPEG files to disk ({device.type}, {torch.get_num_threads()} threads)"
-    print_table(title, [*header, "Against a DataLoader script", "Target"], rows)
+    print_table(title, [*header, "Against a DataLoader script"], rows)
 
     rows = []
     for count in (5_000, 50_000) if quick else (50_000, 500_000):

@@ -24,7 +24,7 @@ from frozencal.prompting.loading import load_text_tower
 from frozencal.prompting.losses import PromptLoss
 from frozencal.prompting.prompts import context_prompts, initial_context
 from frozencal.training.devices import pick_device
-from tests.benchmarks.timing import interleaved, print_table, run, seconds
+from tests.benchmarks.timing import against, interleaved, print_table, run
 from tests.unit.prompting.plain import PlainPrompts, random_clip
 
 CONTEXT, SHOTS, EPOCHS, RATE = 16, 16, 200, 0.002
@@ -100,33 +100,30 @@ def main(quick: bool = False) -> None:
             "coop, many": coop_many,
             "calshift, many": our_step(tower, "calshift", many, batch)[0],
         }
-        # Each long task runs once between rounds of the short ones; a GPU has time for more.
+        # Each long task is warmed up and timed between rounds of the short ones.
         times, rounds = {}, []
         for name, task in long.items():
-            rounds.append(interleaved(short, 1, warm_up=not rounds))
-            on_gpu = device.type == "cuda"
-            times |= interleaved({name: task}, repeats) if on_gpu else {name: seconds(task)}
+            rounds.append(interleaved(short, 2, warm_up=not rounds))
+            times |= interleaved({name: task}, 1 if device.type == "cpu" else repeats)
         times |= {name: statistics.median(each[name] for each in rounds) for name in short}
 
-    def ratio(label, slow, fast, target=""):
-        return label, f"{slow:.3g} s / {fast:.3g} s", f"{slow / fast:.1f}x", target
+    def ratio(label, slow, fast, **target):
+        return label, f"{slow:.3g} s / {fast:.3g} s", against(slow / fast, "{:.1f}x", **target)
 
     usual = times["images"] + times["usual text"]
     growth = f"{tokens_many / tokens:.1f}x the tokens ({many} classes)"
     rows = [
-        ratio("Usual CoOp step / ours", usual, times["coop"], "40x or more"),
-        ratio("The text side alone", times["usual text"], times["coop"], "20x or more"),
-        ratio("CalShift step / CoOp step", times["calshift"], times["coop"], "2.5x or less"),
+        ratio("Usual CoOp step / ours", usual, times["coop"], least=40),
+        ratio("The text side alone", times["usual text"], times["coop"], least=20),
+        ratio("CalShift step / CoOp step", times["calshift"], times["coop"], most=2.5),
         ratio(
             f"The same, {many} classes",
             times["calshift, many"],
             times["coop, many"],
-            "2.5x or less",
+            most=2.5,
         ),
-        (f"Peak memory of CalShift, {many} classes", "", f"{peak:.1f} GB", "8 GB or less"),
-        ratio(
-            growth, times["coop, many"], times["coop"], f"{1.2 * tokens_many / tokens:.1f}x or less"
-        ),
+        (f"Peak memory of CalShift, {many} classes", "", against(peak, "{:.1f} GB", most=8)),
+        ratio(growth, times["coop, many"], times["coop"], most=1.2 * tokens_many / tokens),
         *(
             ratio(
                 f"Usual cell / ours with {views} views*", *whole_cell(times, classes, batch, views)
@@ -135,7 +132,7 @@ def main(quick: bool = False) -> None:
         ),
     ]
     title = f"Prompts: ViT-B/16, {classes} classes, batch {batch}, {device.type}"
-    print_table(title, ["What", "Times", "Result", "Target"], rows)
+    print_table(title, ["What", "Times", "Result"], rows)
     print(
         f"\n*Extrapolated from the timed steps and image batch to {SHOTS} shots, {EPOCHS} epochs."
         " Ours includes encoding its views; start-up and decoding are left out on both sides."

@@ -12,7 +12,7 @@ import psutil
 import torch
 
 from tests.benchmarks.sweep import DEVICE, Files, cell, write_synthetic
-from tests.benchmarks.timing import interleaved, print_table, run
+from tests.benchmarks.timing import against, interleaved, print_table, run
 
 MEGABYTE = 2**20
 BUDGET_MB = 300
@@ -72,11 +72,11 @@ def main(quick: bool = False) -> None:
         print_table(
             f"One epoch of V1 from {rows:,} rows, {width} features, {classes} classes and "
             f"{configurations} configurations, {DEVICE}",
-            ["Change", "Time", "Target", "MB beyond the features", "Budget, MB"],
+            ["Change", "Time", "MB beyond the features"],
             [
                 [
-                    *(label, f"{times[label] / times['base']:.1f}x", "at most 12x"),
-                    *(f"{growth_mb(tiny, *case) - size_mb(case[0]):.0f}", BUDGET_MB),
+                    *(label, against(times[label] / times["base"], "{:.1f}x", most=12)),
+                    against(growth_mb(tiny, *case) - size_mb(case[0]), "{:.0f}", most=BUDGET_MB),
                 ]
                 for label, case in list(cases.items())[1:]
             ],

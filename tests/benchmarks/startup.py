@@ -12,7 +12,7 @@ import numpy as np
 
 from frozencal.config.locations import SCRIPTS
 from frozencal.storage.features import Examples, write_features
-from tests.benchmarks.timing import interleaved, print_table, run
+from tests.benchmarks.timing import against, interleaved, print_table, run
 
 RECIPE = {"epochs": 1, "batch_size": 64, "patience": 5, "weight_decay": 1e-4, "select_on": "ece"}
 
@@ -33,9 +33,13 @@ def main(quick: bool = False) -> None:
     cell = times.pop("cell")
     print_table(
         f"Start-up of a cell job ({cell:.2f} s)",
-        ["Against", "Seconds", "Ratio", "Target"],
+        ["Against", "Seconds", "Ratio"],
         [
-            [f"`{commands[key][1]}`", f"{seconds:.2f}", f"{cell / seconds:.2f}x", "at most 1.3x"]
+            [
+                f"`{commands[key][1]}`",
+                f"{seconds:.2f}",
+                against(cell / seconds, "{:.2f}x", most=1.3),
+            ]
             for key, seconds in times.items()
         ],
     )

@@ -17,13 +17,14 @@ import yaml
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from frozencal.probing.arithmetic import product
+from frozencal.probing.arithmetic import product, tuned_cpu
 from frozencal.probing.cell import run_cell
 from frozencal.probing.problem import starting_head
 from frozencal.storage.arrays import Streamed
 from frozencal.storage.features import Examples, read_features, write_features
 from frozencal.storage.tables import read_table
-from tests.benchmarks.timing import interleaved, print_table, run, seconds
+from frozencal.training.registry import load_objective
+from tests.benchmarks.timing import against, interleaved, print_table, run, seconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BATCH = 2048
@@ -79,6 +80,25 @@ def ece(z: Tensor, y: Tensor) -> float:
     return float(excess.new_zeros(15).index_add_(0, bins, excess).abs().sum() / len(y))
 
 
+class _OurProduct(torch.autograd.Function):
+    """The sweep's matrix product for a plain loop, so that the kernel alone wins us nothing."""
+
+    @staticmethod
+    def forward(ctx, weight: Tensor, inputs: Tensor) -> Tensor:
+        ctx.inputs = inputs
+        return product(inputs, weight.T)
+
+    @staticmethod
+    def backward(ctx, gradient: Tensor) -> tuple[Tensor, None]:
+        return product(gradient.T, ctx.inputs), None
+
+
+def check_baseline_loss() -> None:
+    logits, labels = torch.randn(64, 10), torch.randint(10, (64,))
+    ours = load_objective("v1").mean_loss(logits, labels, {"gamma": 2, "tau": 2}, {})
+    torch.testing.assert_close(v1_loss(logits, labels), ours)
+
+
 def plain_loops(files: Files, epochs: int) -> dict[str, Callable[[], None]]:
     """V1 for one configuration. Loading the features and the starting head is not timed."""
     train, val = map(read_features, files)
@@ -93,20 +113,29 @@ def plain_loops(files: Files, epochs: int) -> dict[str, Callable[[], None]]:
         for rows in torch.randperm(len(y), device=DEVICE).split(BATCH):
             yield x.index_select(0, rows), y[rows]
 
-    def loop(batches: Callable[[], Iterable[tuple[Tensor, Tensor]]]) -> None:
+    @tuned_cpu()
+    def loop(batches: Callable[[], Iterable[tuple[Tensor, Tensor]]], our_kernel=False) -> None:
         model = torch.nn.Linear(x.shape[1], len(start), device=DEVICE)
         model.load_state_dict({"weight": start[:, :-1], "bias": start[:, -1]})
         adam = torch.optim.Adam(model.parameters(), 1e-3, weight_decay=1e-4, fused=True)
         for _ in range(epochs):
             for inputs, labels in batches():
                 adam.zero_grad()
-                v1_loss(model(inputs), labels).backward()
+                if our_kernel:
+                    logits = _OurProduct.apply(model.weight, inputs) + model.bias
+                else:
+                    logits = model(inputs)
+                v1_loss(logits, labels).backward()
                 adam.step()
             with torch.no_grad():
                 ece(model(val_x), val_y)
 
     loader = DataLoader(TensorDataset(x, y), BATCH, shuffle=True)
-    return {"tensors": partial(loop, tensor_batches), "loader": partial(loop, lambda: loader)}
+    return {
+        "tensors": partial(loop, tensor_batches),
+        "our kernel": partial(loop, tensor_batches, our_kernel=True),
+        "loader": partial(loop, lambda: loader),
+    }
 
 
 def matmul_rates(repeats: int) -> dict[str, float]:
@@ -157,17 +186,17 @@ def report_v1(folder: Path, rows: int, quick: bool) -> None:
     table = []
     # width, classes, most epochs, and the targets: tensor loop, DataLoader loop, peak
     for width, classes, epochs, targets in [
-        (768, 10, 25, (" (7x)", " (12x)", " (70%)")),
-        (768, 100, 1, (" (2x)", " (4x)", " (80%)")),
-        (768, 200, 1, ("", "", " (80%)")),
-        (64, 10, 25, (" (8x)", "", "")),
+        (768, 10, 25, (7, 12, 0.7)),
+        (768, 100, 2, (2, 4, 0.8)),
+        (768, 200, 1, (None, None, 0.8)),
+        (64, 10, 25, (8, None, None)),
     ]:
         epochs, repeats = (1, 1) if quick else (epochs, 2)
         files = write_synthetic(folder, rows, width, classes)
         found = compare(files, epochs, repeats)
-        ratios = [f"{found[name] / found['cell']:.1f}x" for name in ("tensors", "loader")]
-        ratios.append(f"{found['of_peak']:.0%}")
-        shown = [ratio + target for ratio, target in zip(ratios, targets, strict=True)]
+        loops = min(found["tensors"], found["our kernel"]), found["loader"]
+        ratios = [*(loop / found["cell"] for loop in loops), found["of_peak"]]
+        shown = list(map(against, ratios, ["{:.1f}x", "{:.1f}x", "{:.0%}"], targets))
         time = f"{found['cell'] * 1e3:.1f}"
         table.append([width, classes, epochs, time, *shown, f"{found['of_mm']:.0%}"])
     print_table(
@@ -202,6 +231,7 @@ def report_objectives(folder: Path, rows: int, quick: bool) -> None:
 
 def main(quick: bool = False) -> None:
     rows = 2304 if quick else 45_000
+    check_baseline_loss()
     with tempfile.TemporaryDirectory() as name:
         report_v1(Path(name), rows, quick)
         report_objectives(Path(name), rows, quick)

@@ -26,6 +26,16 @@ def interleaved(
     return {name: statistics.median(times[name] for times in rounds) for name in tasks}
 
 
+def against(value: float, form: str, least: float | None = None, most: float | None = None) -> str:
+    """A figure, written as `form` says, with its target and whether it misses that."""
+    shown = form.format(value)
+    if least is not None:
+        return f"{shown} ({'' if value >= least else 'MISSED: '}at least {form.format(least)})"
+    if most is not None:
+        return f"{shown} ({'' if value <= most else 'MISSED: '}at most {form.format(most)})"
+    return shown
+
+
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n### {title}\n")
     for row in [header, ["---"] * len(header), *rows]:

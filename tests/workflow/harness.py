@@ -57,6 +57,8 @@ class Outcome:
 class Project:
     """A working directory with a config, and optionally a private copy of the workflow."""
 
+    python = sys.executable  # conftest.py puts a quicker one in its place
+
     def __init__(self, folder, config=None):
         self.folder, self.config = Path(folder), config
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -84,7 +86,7 @@ class Project:
         return private / path
 
     def command(self, *arguments):
-        command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "2"]
+        command = [self.python, "-m", "snakemake", *arguments, "--cores", "2"]
         command += ["-s", str(self.workflow / "Snakefile"), "-d", str(self.folder)]
         if self.config is not None:
             (self.folder / "mine.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
@@ -126,7 +128,7 @@ class Project:
 
 def environment():
     """Offline, so that no test can come to depend on a download."""
-    quick = {"PYTHONDONTWRITEBYTECODE": ""}  # or every job would compile the library anew
+    quick = {"PYTHONDONTWRITEBYTECODE": "", "OMP_NUM_THREADS": "1"}
     return os.environ | quick | {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": ""}
 
 

@@ -1,6 +1,7 @@
 """A practitioner's way through the workflow, and the examples of the docs."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ def examples(page, language):
 def test_on_imbalanced_features_the_model_does_not_always_answer_the_majority(tmp_path):
     write_feature_file(tmp_path / "scans.npz", rows=(400, 200, 400), shares=(0.9, 0.1), gap=1.2)
     project = Project(tmp_path)
+    project.python = sys.executable  # one run in which every job starts cold, as a user's does
     # The smallest rate leaves a head near its start, and the largest finds the majority at once.
     probing = "probing={methods: [ce], seeds: [1], learning_rates: [1e-5, 0.03, 3]}"
 

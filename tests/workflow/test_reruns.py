@@ -116,7 +116,7 @@ CHANGES = {
         {"build_manifest": 1, **ALL_FEATURES},
     ),
     "label fixed": (fix_label, {"build_manifest": 1, **ALL_FEATURES}),
-    "data moved": (move_data, {"build_manifest": 1, **PUBLISH}),
+    "data moved": (move_data, {"build_manifest": 1, "extract_features": 3, **PUBLISH}),
     "weights": (
         lambda p: write_tiny_checkpoint(p.folder / "tiny.safetensors", seed=1),
         {"store_weights": 1, **ALL_FEATURES},

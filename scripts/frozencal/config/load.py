@@ -46,7 +46,8 @@ def load_config(given: Mapping[str, Any], files: Sequence[PathLike] = ()) -> Con
 
 @cache
 def preset(name: str) -> Record:
-    content: Record = yaml.safe_load((CONFIGS / f"{name}.yaml").read_bytes())
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    content: Record = yaml.load((CONFIGS / f"{name}.yaml").read_bytes(), loader)
     return content
 
 

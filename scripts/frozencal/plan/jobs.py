@@ -122,7 +122,7 @@ class Jobs:
 
         The key covers the rule's code, `arguments` and `depends_on`; the script is called with
         `arguments` and `unkeyed`. Paths that the output records are its `place`: they enter its
-        name but not its key, so moving data reruns this job and none after it.
+        name but not its key, so moving data reruns only this job and those that read it directly.
         """
         code = code_key(SCRIPTS / f"{rule}.py")
         key = digest([code, label, _resolve([arguments, depends_on], "key", [])])[:KEY_LENGTH]

@@ -21,6 +21,7 @@ from frozencal.storage.errors import InputError
 from frozencal.storage.files import PathLike, write_text
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.freshness import PLANNED_AT
+from frozencal.storage.keys import remembering_code
 
 
 @contextmanager
@@ -56,12 +57,13 @@ class Run:
                 config.name = name_for_rebuild(config.archive)
             if is_main:
                 release_stale_locks()
-                self._experiment = (
-                    plan_rebuild(config)
-                    if config.archive
-                    else plan_experiment(config, self._prints)
-                )
-                self._adopt(self._experiment)
+                with remembering_code(Path(CACHE, "fingerprints", "code.json")):
+                    self._experiment = (
+                        plan_rebuild(config)
+                        if config.archive
+                        else plan_experiment(config, self._prints)
+                    )
+                    self._adopt(self._experiment)
             os.environ[PLANNED_AT] = _planning_time(config.name, started if is_main else None)
         self.parts = parts_of(config)
 

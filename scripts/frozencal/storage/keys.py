@@ -4,17 +4,21 @@ import ast
 import hashlib
 import json
 import re
+import sys
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from frozencal.storage.errors import InputError
+from frozencal.storage.files import Record, write_text
 
 PACKAGE = Path(__file__).resolve().parents[1]
 BUILT_IN_OBJECTIVES = PACKAGE / "training" / "objectives.py"
 
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
+_summaries: dict[str, Record] = {}  # of source files, by their content
 
 
 def digest(value: Any) -> str:
@@ -68,6 +72,29 @@ def code_key(script: Path) -> str:
     return digest(sorted(_file_key(file) for file in files))
 
 
+@contextmanager
+def remembering_code(memory: Path) -> Iterator[None]:
+    """Keep what parsing found between runs, since it is most of the time that planning takes."""
+    remembered: dict[str, Record] = {}
+    with suppress(OSError, ValueError):  # only a shortcut, so it may be missing or damaged
+        remembered = json.loads(memory.read_bytes())
+    _summaries.update(remembered)
+    yield
+    if _summaries != remembered:
+        write_text(memory, json.dumps(_summaries))
+
+
+@cache
+def _summary(file: Path) -> Record:
+    parser = sys.version.encode() + Path(__file__).read_bytes()
+    content = hashlib.sha256(parser + file.read_bytes()).hexdigest()
+    if content not in _summaries:
+        code = digest([ast.unparse(node) for node in _outside_objectives(file)])
+        imports = [name for name in _imported_names(syntax_tree(file)) if PACKAGE.name in name]
+        _summaries[content] = {"code": code, "imports": imports}
+    return _summaries[content]
+
+
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
     """Like ast.walk, but several times quicker for not entering expressions."""
     yield node
@@ -83,7 +110,7 @@ def _outside_objectives(file: Path) -> list[ast.stmt]:
 
 @cache
 def _file_key(file: Path) -> str:
-    code = [ast.unparse(node) for node in _outside_objectives(file)]
+    code = _summary(file)["code"]
     if not file.is_relative_to(PACKAGE):
         return digest(code)
     # Templates and data files count as code of the modules beside them.
@@ -103,7 +130,7 @@ def _package_of(asset: Path) -> Path:
 @cache
 def _imported_by(file: Path) -> list[Path]:
     found = []
-    for module in _imported_names(syntax_tree(file)):
+    for module in _summary(file)["imports"]:
         root, *parts = module.split(".")
         # What wraps a job cannot change its result.
         if root == PACKAGE.name and parts and parts[:2] != ["runtime", "job"]:
