@@ -1,10 +1,12 @@
 """Kills, full disks and damaged files end in the undisturbed tables, or name the file."""
 
 import os
+import re
 import resource
 import shutil
 import signal
 import subprocess
+from itertools import cycle, islice
 
 import pytest
 
@@ -20,8 +22,8 @@ def undisturbed(tmp_path_factory):
     return project
 
 
-def kill_after(project, rule):
-    """Start a run, and kill it and its jobs as soon as a job of `rule` ends and others begin."""
+def killed_after(project, jobs, delay):
+    """Kill a run `delay` seconds after so many jobs have ended. False if it ends by itself."""
     with subprocess.Popen(
         project.command(),
         env=environment(),
@@ -29,21 +31,38 @@ def kill_after(project, rule):
         text=True,
         start_new_session=True,
     ) as process:
-        assert any(f"] {rule} " in line for line in process.stderr)
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(0.3)
-        os.killpg(process.pid, signal.SIGKILL)
+        ended = (line for line in process.stderr if re.match(r"\[ *\d+/\d+\]", line))
+        list(islice(ended, jobs))
+        try:
+            assert process.wait(delay) == 0
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            return True
+    return False
 
 
-def test_a_fresh_run_killed_at_every_stage_ends_with_the_same_tables(undisturbed, tmp_path):
-    project = small_project(tmp_path / "project")
-    stages = ["store_weights", "extract_features", "probe_cell", "fit_probes"]
-    for rule in [*stages, "describe_experiment", "write_tables"]:
-        kill_after(project, rule)
+def test_a_fresh_run_killed_again_and_again_ends_with_the_same_tables(undisturbed, tmp_path):
+    project, delays = small_project(tmp_path / "project"), cycle([0.05, 0.15, 0.3])
+    kills = 0
+    while not (project.results() / "tables/summary.txt").exists():
+        assert kills < 20
+        assert killed_after(project, 2, next(delays)) or (project.results() / "tables").exists()
+        kills += 1
 
     project.run()
 
+    assert kills >= 4
     assert project.contents() == undisturbed.contents()
+
+
+def test_remaking_a_cached_file_still_leads_on_to_what_is_missing(undisturbed, tmp_path):
+    """This is also how Snakemake treats a job that was killed just as it had written its file."""
+    project = undisturbed.copy_to(tmp_path / "project")
+    project.change(analysis={"alpha": 0.01})
+
+    planned = project.dry_run("--forcerun", "fit_probes").rules
+
+    assert {"fit_probes", "score_study", "write_tables"} <= set(planned)
 
 
 def test_a_full_disk_is_named_and_the_next_run_recovers(undisturbed, tmp_path):

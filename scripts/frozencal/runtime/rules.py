@@ -1,6 +1,7 @@
 """The functions through which a Snakemake rule finds its job in the plan."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -33,10 +34,15 @@ class Planned:
     def inputs(self, wildcards: Any) -> list[Any]:
         """A keyed file never changes, so its date says nothing; the plan's date says it all."""
         job = self._job(wildcards)
+        dated = self._already_cached(job.name) if self.rule == "describe_experiment" else []
         inputs = [
-            self.ancient(path) if path.startswith(f"{CACHE}/") else path for path in job.inputs
+            self.ancient(path) if path.startswith(f"{CACHE}/") else path
+            for path in job.inputs
+            if path not in dated
         ]
-        return [*inputs, str(plan_file(job.name))] if self.rule in PUBLISHING_RULES else inputs
+        if self.rule in PUBLISHING_RULES:
+            inputs += [*dated, str(plan_file(job.name))]
+        return inputs
 
     def arguments(self, wildcards: Any) -> Record:
         return self._job(wildcards).arguments
@@ -57,6 +63,15 @@ class Planned:
     def group(self, wildcards: Any) -> str | None:
         """On a cluster, short cells share an allocation."""
         return "short_cells" if self._seconds(wildcards) < _SHORT_SECONDS else None
+
+    def _already_cached(self, name: str) -> list[str]:
+        """Remaking one of these, after a kill or by --forcerun, must lead on to the tables.
+
+        Snakemake looks at no job downstream of one that it reruns, expecting that one to trigger
+        them, which through `ancient` inputs it does not.
+        """
+        cached = (job for job in self.run.plan(name).jobs if job.rule not in PUBLISHING_RULES)
+        return [job.output for job in cached if os.path.exists(job.output)]
 
     def _seconds(self, wildcards: Any) -> float:
         cost = self._job(wildcards).cost
