@@ -9,6 +9,7 @@ from frozencal.runtime.job import BAD_INPUT_STATUS, read_error
 _CHATTER = (
     *("Select jobs to execute", "Execute ", "Removing output files of failed job", "Waiting for"),
     *("Complete log", "Job failed, going on", "Shutting down", "Exiting because a job"),
+    "Activating conda environment",
 )
 
 
