@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import resource
+import site
 import sys
 import time
 import traceback
@@ -38,6 +39,7 @@ def job(log: PathLike, *, gpu: bool = False) -> Iterator[None]:
     ):
         warnings.showwarning = lambda message, *_, **__: print(f"Warning: {message}")
         try:
+            forget_host_packages()
             start_watching()
             if gpu:
                 claim_gpu()
@@ -50,6 +52,16 @@ def job(log: PathLike, *, gpu: bool = False) -> Iterator[None]:
             _tell(cause or traceback.format_exc())
         # Tearing torch down takes longer than many a cell, and every file is closed by now.
         os._exit(status)
+
+
+def forget_host_packages() -> None:
+    """Snakemake puts its own packages on a conda job's path, though built for another Python.
+
+    Libraries would find optional imports there, as transformers does scikit-learn, and crash.
+    """
+    if Path(sys.prefix, "conda-meta").is_dir():
+        own = {*site.getsitepackages(), site.getusersitepackages()}
+        sys.path[:] = [p for p in sys.path if p in own or Path(p).name != "site-packages"]
 
 
 def read_error(log: PathLike) -> str:

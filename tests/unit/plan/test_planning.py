@@ -163,8 +163,6 @@ def rules_with_scripts():
 
 @pytest.mark.parametrize(("kind", "script"), rules_with_scripts())
 def test_each_rules_env_lists_what_its_script_imports(kind, script):
-    """A conda job falls back on the host's packages, so a missing one could go unnoticed."""
-
     def plain(name):
         return re.sub(r"-(base|cpu|gpu)$", "", name.split("=")[0].lower().replace("_", "-"))
 
