@@ -2,4 +2,4 @@
 rerun-triggers: [mtime] # settings and code are in the paths of cached files
 rerun-incomplete: true
 keep-going: true
-scheduler: greedy # `--scheduler ilp` works too, but is slower on many alike jobs
+scheduler: greedy # `--scheduler ilp` works too; docs/performance.md compares them
