@@ -46,7 +46,8 @@ class Manifest:
 
     def examples(self) -> Examples:
         rows = self.rows
-        groups = ("group:" + rows["group"]).mask(rows["group"] == "", "id:" + rows["id"])
+        alone = -1 - np.arange(len(rows))
+        groups = np.where(rows["group"] == "", alone, pd.factorize(rows["group"])[0])
         return Examples(
             ids=rows["id"].tolist(),
             labels=rows["label"].to_numpy(np.int64),
