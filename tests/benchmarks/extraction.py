@@ -142,7 +142,7 @@ def main(quick: bool = False) -> None:
     for name, (spec, count) in BACKBONES.items():
         count = GPU_IMAGES if device.type != "cpu" else count // (3 if quick else 1)
         with tempfile.TemporaryDirectory() as folder:
-            took = speed(Path(folder), spec, count, repeats=1 if quick else 3)
+            took = speed(Path(folder), spec, count, repeats=1 if quick else 7)
         share, lead = took["bare"] / took["ours"], took["script"] / took["ours"]
         rate = f"{count / took['ours']:.1f}"
         rows.append([name, count, rate, against(share, "{:.0%}", 0.9), against(lead, "{:.2f}x", 1)])

@@ -6,10 +6,13 @@ configuration and epoch actually run, so early stopping favours nobody.
 
 import contextlib
 import io
+import math
+import statistics
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +33,21 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BATCH = 2048
 RECIPE = {"batch_size": BATCH, "patience": 5, "weight_decay": 1e-4, "select_on": "ece"}
 Files = tuple[Path, Path]
+
+
+class Case(NamedTuple):
+    width: int
+    classes: int
+    epochs: int  # at most
+    targets: tuple[float | None, ...]  # against a tensor loop, a DataLoader loop, and the peak
+
+
+CASES = [
+    Case(768, 10, 25, (7, 12, 0.7)),
+    Case(768, 100, 2, (2, 4, 0.8)),
+    Case(768, 200, 1, (None, None, 0.8)),
+    Case(64, 10, 25, (8, None, None)),
+]
 
 
 def default_grids() -> dict[str, dict[str, list[float]]]:
@@ -138,103 +156,106 @@ def plain_loops(files: Files, epochs: int) -> dict[str, Callable[[], None]]:
     }
 
 
-def matmul_rates(repeats: int) -> dict[str, float]:
-    """The best operations a second on large square matrices, by torch.mm and by our product."""
-    size = 2048 if DEVICE == "cpu" else 8192
-    square = torch.randn(size, size, device=DEVICE)
-    ways = {
-        "mm": [lambda: square @ square, lambda: square @ square.T],
-        "ours": [lambda: product(square, square), lambda: product(square, square.T)],
-    }
-    return {
-        name: 2 * size**3 / min(seconds(task) for task in tasks * repeats)
-        for name, tasks in ways.items()
-    }
+class MatmulRate:
+    """Operations a second on large square matrices, read between the cells of a whole run.
 
-
-def compare(files: Files, epochs: int, repeats: int) -> dict[str, float]:
-    """Seconds per configuration and epoch, and the V1 cell's share of each matmul rate.
-
-    The loops and the peak are measured both before and after the cell.
+    The readings around one cell could all fall in a slow spell of a shared machine, and flatter it.
     """
+
+    def __init__(self) -> None:
+        size = 2048 if DEVICE == "cpu" else 8192
+        square = torch.randn(size, size, device=DEVICE)
+        self.work = 2 * size**3
+        self.readings: dict[Callable[[], Tensor], list[float]] = {
+            partial(kernel, square, right): []
+            for kernel in (torch.mm, product)
+            for right in (square, square.T)
+        }
+
+    def read(self, repeats: int) -> None:
+        for task, rates in [*self.readings.items()] * repeats:
+            rates.append(self.work / seconds(task))
+
+    @property
+    def peak(self) -> float:
+        return max(map(max, self.readings.values()))
+
+    @property
+    def usual(self) -> float:
+        return max(map(statistics.median, self.readings.values()))
+
+
+def compare(files: Files, epochs: int, repeats: int, matmul: MatmulRate) -> dict[str, float]:
+    """Seconds per configuration and epoch. The loops are timed before and after the cell."""
     grid, loop_epochs, rows = default_grids()["v1"], 2, []
     loops = plain_loops(files, loop_epochs)
     cell(files, "v1", {key: values[:1] for key, values in grid.items()}, 1)  # warms up
     loops["tensors"]()
-    times, rates = [interleaved(loops, repeats, warm_up=False)], [matmul_rates(repeats)]
+    times = [interleaved(loops, repeats, warm_up=False)]
+    matmul.read(repeats)
     whole = seconds(lambda: rows.extend(cell(files, "v1", grid, epochs)))
-    rates.append(matmul_rates(repeats))
+    matmul.read(repeats)
     times.append(interleaved(loops, repeats, warm_up=False))
-    each = whole / sum(row["epochs_run"] for row in rows)
-    train, val = map(read_features, files)
-    rate = operations(train.values.shape, len(val.values), len(train.examples.classes)) / each
     return {
-        "cell": each,
+        "cell": whole / sum(row["epochs_run"] for row in rows),
         **{name: min(found[name] for found in times) / loop_epochs for name in loops},
-        "of_mm": rate / max(found["mm"] for found in rates),
-        "of_peak": rate / max(max(found.values()) for found in rates),
     }
 
 
-def operations(train_shape: tuple[int, ...], val_rows: int, classes: int) -> float:
+def operations(rows: int, width: int, classes: int) -> float:
     """Of one head's epoch: the forward and backward products, and validation's forward one."""
-    rows, width = train_shape
-    return 2 * (2 * rows + val_rows) * width * classes
+    return 2 * (2 * rows + rows // 9) * width * classes
 
 
-def report_v1(folder: Path, rows: int, quick: bool) -> None:
-    table = []
-    # width, classes, most epochs, and the targets: tensor loop, DataLoader loop, peak
-    for width, classes, epochs, targets in [
-        (768, 10, 25, (7, 12, 0.7)),
-        (768, 100, 2, (2, 4, 0.8)),
-        (768, 200, 1, (None, None, 0.8)),
-        (64, 10, 25, (8, None, None)),
-    ]:
-        epochs, repeats = (1, 1) if quick else (epochs, 2)
-        files = write_synthetic(folder, rows, width, classes)
-        found = compare(files, epochs, repeats)
-        loops = min(found["tensors"], found["our kernel"]), found["loader"]
-        ratios = [*(loop / found["cell"] for loop in loops), found["of_peak"]]
-        shown = list(map(against, ratios, ["{:.1f}x", "{:.1f}x", "{:.0%}"], targets))
-        time = f"{found['cell'] * 1e3:.1f}"
-        table.append([width, classes, epochs, time, *shown, f"{found['of_mm']:.0%}"])
+def time_objectives(files: Files, epochs: int, matmul: MatmulRate) -> dict[tuple[str, int], float]:
+    """Seconds per configuration and epoch, by objective and the size of its grid."""
+    times = {}
+    for method, grid in default_grids().items():
+        count = math.prod(map(len, grid.values()))
+        times[method, count] = seconds(partial(cell, files, method, grid, epochs)) / count / epochs
+        matmul.read(1)
+    return times
+
+
+def v1_row(case: Case, found: dict[str, float], rows: int, matmul: MatmulRate) -> list[object]:
+    loops = min(found["tensors"], found["our kernel"]), found["loader"]
+    rate = operations(rows, case.width, case.classes) / found["cell"]
+    ratios = [*(loop / found["cell"] for loop in loops), rate / matmul.peak]
+    shown = map(against, ratios, ["{:.1f}x", "{:.1f}x", "{:.0%}"], case.targets)
+    return [*case[:3], f"{found['cell'] * 1e3:.1f}", *shown, f"{rate / matmul.usual:.0%}"]
+
+
+def main(quick: bool = False) -> None:
+    rows, repeats = (2304, 1) if quick else (45_000, 2)
+    cases = [case._replace(epochs=1) for case in CASES] if quick else CASES
+    check_baseline_loss()
+    matmul = MatmulRate()
+    with tempfile.TemporaryDirectory() as name:
+        synthetic = partial(write_synthetic, Path(name), rows)
+        v1 = {
+            case: compare(synthetic(case.width, case.classes), case.epochs, repeats, matmul)
+            for case in cases
+        }
+        objectives = time_objectives(synthetic(768, 10), 1 if quick else 2, matmul)
     print_table(
         f"V1's 150 configurations on {rows:,} rows, {DEVICE}, "
         f"{torch.get_num_threads()} threads (targets in brackets)",
         [
             *("Features", "Classes", "Epochs at most", "ms a configuration and epoch"),
             *("Against a tensor loop", "Against a DataLoader loop"),
-            *("Of matmul peak (best kernel)", "Of torch.mm's peak"),
+            f"Of matmul's peak, {matmul.peak / 1e9:.0f} GFLOP/s",
+            f"Of its median, {matmul.usual / 1e9:.0f}",
         ],
-        table,
+        [v1_row(case, found, rows, matmul) for case, found in v1.items()],
     )
-
-
-def report_objectives(folder: Path, rows: int, quick: bool) -> None:
-    files, epochs = write_synthetic(folder, rows, 768, 10), 1 if quick else 2
-    work = operations((rows, 768), rows // 9, 10)
-    times, peaks = {}, [*matmul_rates(2).values()]
-    for method, grid in default_grids().items():
-        count = int(np.prod([len(values) for values in grid.values()]))
-        times[method, count] = seconds(partial(cell, files, method, grid, epochs)) / count / epochs
-    peak = max(*peaks, *matmul_rates(2).values())
     print_table(
         "Each objective's default grid, 768 features and 10 classes, slowest first",
-        ["Objective", "Configurations", "ms a configuration and epoch", "Of matmul peak"],
+        ["Objective", "Configurations", "ms a configuration and epoch", "Of matmul's peak"],
         [
-            [*key, f"{time * 1e3:.1f}", f"{work / time / peak:.0%}"]
-            for key, time in sorted(times.items(), key=lambda item: -item[1])
+            [*key, f"{time * 1e3:.1f}", f"{operations(rows, 768, 10) / time / matmul.peak:.0%}"]
+            for key, time in sorted(objectives.items(), key=lambda item: -item[1])
         ],
     )
-
-
-def main(quick: bool = False) -> None:
-    rows = 2304 if quick else 45_000
-    check_baseline_loss()
-    with tempfile.TemporaryDirectory() as name:
-        report_v1(Path(name), rows, quick)
-        report_objectives(Path(name), rows, quick)
 
 
 if __name__ == "__main__":
