@@ -32,6 +32,7 @@ BACKBONES = {
     "DINOv2-B": ({"library": "transformers", "model": "facebook/dinov2-base"}, 24),
 }
 GPU_IMAGES = 2048
+FLAT = 1.1  # the growth in memory that still counts as none
 TRIVIAL_WIDTH = 512  # final and middle each, so 500,000 rows are 2 GB of features
 
 
@@ -150,12 +151,13 @@ def main(quick: bool = False) -> None:
     title = f"Extraction from JPEG files to disk ({device.type}, {torch.get_num_threads()} threads)"
     print_table(title, [*header, "Against a DataLoader script"], rows)
 
-    rows = []
+    rows, peaks = [], []
     for count in (5_000, 50_000) if quick else (50_000, 500_000):
         with tempfile.TemporaryDirectory() as folder:
-            peak = memory(Path(folder), count)
-        rows.append([f"{count:,}", f"{count * 8 * TRIVIAL_WIDTH / 1e6:.0f}", f"{peak:.0f}", "flat"])
-    header = ["Rows", "Features written (MB)", "Peak memory (MB)", "Target"]
+            peaks.append(memory(Path(folder), count))
+        shown = f"{peaks[-1]:.0f}", against(peaks[-1] / peaks[0], "{:.2f}x", most=FLAT)
+        rows.append([f"{count:,}", f"{count * 8 * TRIVIAL_WIDTH / 1e6:.0f}", *shown])
+    header = ["Rows", "Features written (MB)", "Peak memory (MB)", "Against the first row"]
     print_table("Extraction memory, with a one-layer network", header, rows)
 
 
