@@ -7,6 +7,12 @@ from dataclasses import dataclass
 from frozencal.data.cells import Row, is_workbook, read_sheets
 from frozencal.data.names import bare, split_named
 from frozencal.data.problems import Problems
+from frozencal.data.split_flags import (
+    find_flags,
+    holds_answers,
+    rewrite_as_splits,
+    split_flagged_by,
+)
 from frozencal.storage.errors import InputError, did_you_mean
 
 # For each role, headers by falling preference. Two of one rank are ambiguous.
@@ -26,13 +32,8 @@ _SPELLINGS = {
     ),
     "domain": ("domain",),
 }  # fmt: skip
-# Columns that mark a split by yes or no: the split of the marked rows, and that of the others.
-_FLAGS = {
-    "istest": ("test", "train"), "istrain": ("train", "test"),
-    "isval": ("val", "train"), "isvalid": ("val", "train"),
-}  # fmt: skip
-_YES, _NO = {"1", "true", "yes", "y"}, {"", "0", "false", "no", "n"}
 _REQUIRED = ("path", "label")
+UNKNOWN_GROUPS = {"", "NA", "N/A", "NaN", "nan"}  # as R and pandas write a missing value
 _HEADER_WITHIN = 50  # rows that are not blank
 
 
@@ -72,13 +73,17 @@ def find_table(path: str, named: Mapping[str, str], problems: Problems) -> Table
     if all(len(row) == len(header) + 1 and row[0].isdigit() and row[-1] for _, row in body):
         header = ["", *header]  # R leaves its row numbers without a header
     place = f"{path}, line {line}"
-    columns = _columns(place, header, named)
+    columns = _columns(place, header, body, named)
     if "split" not in columns:
         columns |= _split_by_content(place, header, body, columns)
     if "split" not in columns:
-        columns |= _split_by_flag(place, header, body, columns)
-    if "group" in columns.keys() - named.keys() and bare(header[columns["group"]]) != "group":
-        problems.warn("Column taken as the group, which no split divides", header[columns["group"]])
+        free = [index for index in range(len(header)) if index not in columns.values()]
+        if flags := find_flags(header, body, free, problems):
+            columns["split"] = rewrite_as_splits(body, flags)
+    elif holds_answers(body, index := columns["split"]) and (
+        split := split_flagged_by(header[index])
+    ):
+        rewrite_as_splits(body, {index: split})
     return Table(header, columns, body)
 
 
@@ -93,10 +98,17 @@ def _matches(header: Sequence[str], role: str, named: Mapping[str, str]) -> list
     return []
 
 
-def _columns(place: str, header: Sequence[str], named: Mapping[str, str]) -> dict[str, int]:
+def _columns(
+    place: str, header: Sequence[str], body: Sequence[Row], named: Mapping[str, str]
+) -> dict[str, int]:
+    # An empty `patient_id` must not hide a filled `lesion_id`.
+    filled = [
+        name if any("".join(row[i : i + 1]) not in UNKNOWN_GROUPS for _, row in body) else ""
+        for i, name in enumerate(header)
+    ]
     columns = {}
     for role in _SPELLINGS:
-        matches = _matches(header, role, named)
+        matches = _matches(filled if role == "group" and role not in named else header, role, named)
         if matches:
             columns[role] = _only(place, header, role, matches)
         elif role in named:
@@ -119,26 +131,6 @@ def _split_by_content(
         and sum(map(bool, map(split_named, values))) > len(values) / 2
     ]
     return {"split": _only(place, header, "split", matches)} if matches else {}
-
-
-def _split_by_flag(
-    place: str, header: Sequence[str], body: Sequence[Row], columns: Mapping[str, int]
-) -> dict[str, int]:
-    """Rewrite a column such as `is_test` as names of splits."""
-    matches = [
-        index
-        for index, name in enumerate(header)
-        if bare(name) in _FLAGS and index not in columns.values()
-    ]
-    if not matches:
-        return {}
-    index = _only(place, header, "split", matches)
-    marked, unmarked = _FLAGS[bare(header[index])]
-    for _, cells in body:
-        cells += [""] * (index + 1 - len(cells))
-        flag = cells[index].lower().removesuffix(".0")
-        cells[index] = marked if flag in _YES else unmarked if flag in _NO else cells[index]
-    return {"split": index}
 
 
 def _only(place: str, header: Sequence[str], role: str, matches: Sequence[int]) -> int:

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from frozencal.data.finder import ImageFinder
 from frozencal.data.folders import require_file
 from frozencal.data.formats import obstacle
-from frozencal.data.headers import Table, find_table
+from frozencal.data.headers import UNKNOWN_GROUPS, Table, find_table
 from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
-from frozencal.data.names import split_named
+from frozencal.data.names import bare, split_named
 from frozencal.data.problems import SHOWN, Problems, some
 from frozencal.storage.errors import InputError
 
@@ -21,9 +21,14 @@ def read_label_table(source: Source) -> Listing:
     path = str(source["table"])
     require_file(path)
     problems = Problems(path)
-    table = find_table(path, source.get("columns") or {}, problems)
+    named = source.get("columns") or {}
+    table = find_table(path, named, problems)
     if not table.rows:
         raise InputError(f"{path} has a header but no rows. Add a row for each image.")
+    headers = {role: table.header[index] for role, index in table.columns.items()}
+    is_guess = "group" not in named and bare(headers.get("group", "group")) != "group"
+    if is_guess and not source.get("group_pattern"):
+        problems.warn("Column taken as the group, which no split divides", headers["group"])
     finder = ImageFinder(str(source.get("root") or os.path.dirname(path) or "."))
     skip = skips_unreadable(source)
 
@@ -47,8 +52,9 @@ def read_label_table(source: Source) -> Listing:
             if entries.setdefault(entry._replace(line=0), entry) is not entry:
                 problems.warn("Repeated rows, used once", entry.id)
     if missing and not entries:
-        fix = "Set `root` to their folder."
-        problems.error("None of the images was found", f"searched {finder.root}", fix)
+        case = f'searched {finder.root} for the column "{headers["path"]}"'
+        fix = "Set `root` to their folder, or choose with `columns: {path: HEADER}`."
+        problems.error("None of the images was found", case, fix)
     _check_blanks(list(entries.values()), source, problems)
     return Listing(list(entries.values()), problems)
 
@@ -59,7 +65,7 @@ def _written_entries(table: Table, problems: Problems) -> Iterator[Entry]:
     for line, cells in table.rows:
         values = {role: "".join(cells[i : i + 1]) for role, i in table.columns.items()}
         image, label, split = values["path"], values["label"], values.get("split", "")
-        if cells[0].startswith("#") and not (label and image):
+        if cells[0].startswith("#") and (image.startswith("# ") or not (label and image)):
             continue  # a comment
         shown = f"line {line}: {', '.join(cells)[:100]!r}"
         if any(cells[last + 1 :]):
@@ -75,6 +81,7 @@ def _written_entries(table: Table, problems: Problems) -> Iterator[Entry]:
             problems.error("Unknown splits", f'line {line}: "{split}"', "Write train, val or test.")
         else:
             group, domain = (_plain(values.get(role, "")) for role in ("group", "domain"))
+            group = "" if group in UNKNOWN_GROUPS else group
             yield Entry("", image, _plain(label), split_named(split), group, domain, line=line)
 
 

@@ -44,6 +44,9 @@ SAVED = {
     "clean": CLEAN,
     "R's row numbers": joined([ROWS[0], *([str(n), *row] for n, row in enumerate(ROWS[1:]))]),
     "patient number": CLEAN.replace("group", "Patient No."),
+    "empty patient column": joined(
+        [[*ROWS[0][:3], "lesion_id", "patient_id"], *([*row, "NA"] for row in ROWS[1:])]
+    ),
     "semicolons": joined(ROWS, ";"),
     "tabs": joined(ROWS, "\t"),
     "bars": joined(ROWS, " | "),
@@ -56,7 +59,7 @@ SAVED = {
     "notes": joined([[*row, '"x, ""y""\nz"'] for row in ROWS]),
     "title": "Labels; final, really\n\n" + CLEAN,
     "blank rows": CLEAN.replace("\n", "\n\n,,,\n"),
-    "comments": "# made today\n" + CLEAN + "# the end\n",
+    "comments": "# made today\n" + CLEAN + "# by Ann, 2024\n# the end\n",
     "joined twice": CLEAN + "\ufeff" + CLEAN,
     "reversed": joined([row[::-1] for row in [ROWS[0], *ROWS[:0:-1]]]),
     "other headers": CLEAN.replace("path,label,split,group", "File Name,CLASS,Usage,patient_id"),
@@ -207,12 +210,48 @@ def test_read_text_gives_plain_line_ends_and_names_a_missing_file():
         ("is_test", ["test", "train"]),
         ("Is Valid", ["val", "train"]),
         ("is_train", ["train", "test"]),
+        ("is_training_image", ["train", "test"]),
     ],
 )
-@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("TRUE", "False"), ("yes", "")])
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("TRUE", "False"), ("T", "F"), ("yes", "")])
 def test_a_yes_or_no_column_gives_the_split(header, splits, yes, no):
     entries = read(f"path,label,{header}\nimg/a.png,cat,{yes}\nimg/b.png,dog,{no}\n")
     assert [entry[3] for entry in entries] == splits
+
+
+def flagged(header, *flags):
+    rows = [[*row[:2], flag] for row, flag in zip(ROWS, [header, *flags], strict=False)]
+    return joined(rows)
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "splits"),
+    [
+        (flagged("is_test,is_valid", "1,0", "0,1", "0,0"), {}, ["test", "val", "train"]),
+        (flagged("is_train,is_test", "1,0", "0,1", "0,0"), {}, ["train", "test", "val"]),
+        (flagged("is_test", "1", "0"), {"split": "is_test"}, ["test", "train"]),
+        (flagged("test", "1", "0"), {"split": "test"}, ["test", "train"]),
+        (flagged("test", "1", "0"), {}, ["", ""]),
+        (flagged("is_valid", "1", "1", "0"), {"split": "is_valid"}, ["val", "val", "train"]),
+    ],
+)
+def test_flags_combine_and_can_be_named(content, columns, splits):
+    assert [entry[3] for entry in read(content, columns=columns)] == splits
+
+
+@pytest.mark.parametrize(
+    ("content", "keys", "warned"),
+    [
+        (flagged("is_test", "1", "0"), {}, "taken as the split (1): is_test"),
+        (flagged("test", "1", "0"), {}, "set `columns: {split: test}`"),
+        (flagged("patient,lesion_id", ",a", ",b"), {}, "no split divides (1): lesion_id"),
+        (flagged("patient", "a", "b"), {"group_pattern": "."}, ""),
+    ],
+)
+def test_a_warning_names_each_column_that_was_guessed(content, keys, warned):
+    Path("labels.csv").write_text(content)
+    warnings = read_source({"table": "labels.csv", **keys}).problems.warnings
+    assert [warned in warning for warning in warnings] == ([True] if warned else [])
 
 
 def test_ids_find_their_files_after_a_spreadsheet_dropped_their_zeros():
@@ -225,6 +264,11 @@ def test_ids_find_their_files_after_a_spreadsheet_dropped_their_zeros():
     ("content", "told"),
     [
         (CLEAN.replace(",p2", ","), "Rows without a group"),
+        (CLEAN.replace(",p2", ",NA"), "Rows without a group"),
+        (flagged("is_train", "1", "0", ""), "Rows without a split"),
+        (flagged("is_test,is_valid", "1,1", "0,0"), '"test and val"'),
+        (flagged("is_valid", "1", "1", "0"), '"is_valid" marks 2 of 3 rows'),
+        ("id,name,label\n1,a.png,x\n2,b.png,y\n", 'for the column "id"'),
         (CLEAN.replace("007", "#N/A"), "Rows without a label"),
         (CLEAN.replace("split", "patient_id"), "could each be the group"),
     ],
