@@ -24,6 +24,8 @@ rule plan:
 
 rule clean:
     """Remove the cached files that no experiment's plan lists."""
+    input:
+        lambda wildcards: RUN.require_alone(),
     log:
         f"results/{RUN.config.name}/logs/clean.log",
     localrule: True

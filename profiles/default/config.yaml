@@ -3,3 +3,11 @@ rerun-triggers: [mtime] # settings and code are in the paths of cached files
 rerun-incomplete: true
 keep-going: true
 scheduler: greedy # `--scheduler ilp` works too; docs/performance.md compares them
+
+# Snakemake runs nothing without `--cores`, not even `plan`. A profile or `--jobs` has its own idea.
+__use_yte__: true
+__definitions__:
+  - import os, sys
+  - is_limited = any(word.startswith(("--profile", "--jobs", "-j")) for word in sys.argv)
+?if not is_limited and "SNAKEMAKE_PROFILE" not in os.environ:
+  cores: all

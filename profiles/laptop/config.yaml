@@ -3,4 +3,3 @@ cores: all
 resources:
   mem_mb: 12000
 retries: 0
-scheduler: greedy

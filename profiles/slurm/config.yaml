@@ -6,6 +6,5 @@ cores: 8 # the most that one job, or one group of short cells, asks for
 local-cores: 2
 retries: 2 # memory and time grow with each attempt
 latency-wait: 60
-scheduler: greedy
 group-components:
   short_cells: 6 # few, because one failure deletes its siblings' outputs

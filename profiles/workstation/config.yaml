@@ -8,4 +8,3 @@ __definitions__:
 cores: all
 resources:
   gpu_shares: ?4 * gpus or 1000
-scheduler: greedy

@@ -20,6 +20,8 @@ from tests.unit.backbones.tiny import write_tiny_checkpoint
 ROOT = Path(__file__).resolve().parents[2]
 WORKFLOW_PARTS = ("Snakefile", "config", "envs", "profiles", "rules", "scripts")
 
+TARGETS_WITHOUT_CORES = {"plan", "clean", "artifact"}  # as the docs write them
+
 TINY_CNN = {"library": "cifar", "model": "resnet8", "checkpoint": "tiny.safetensors"}
 TINY_CLIP = {"library": "open_clip", "model": "miniature", "checkpoint": "clip"}
 
@@ -86,7 +88,9 @@ class Project:
         return private / path
 
     def command(self, *arguments):
-        command = [self.python, "-m", "snakemake", *arguments, "--cores", "2"]
+        command = [self.python, "-m", "snakemake", *arguments]
+        if not TARGETS_WITHOUT_CORES & set(arguments):
+            command += ["--cores", "2"]
         command += ["-s", str(self.workflow / "Snakefile"), "-d", str(self.folder)]
         if self.config is not None:
             (self.folder / "mine.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))

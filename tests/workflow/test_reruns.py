@@ -1,5 +1,6 @@
 """Exactly which jobs each kind of change reruns, with and without Snakemake's own records."""
 
+import fcntl
 import os
 import shutil
 import time
@@ -188,6 +189,9 @@ def test_clean_removes_only_what_neither_a_plan_nor_published_results_rest_on(pr
     original = project.config
     project.change(probing={"methods": ["ce"]})
 
+    with open(project.folder / ".snakemake/frozencal.alive") as alive:
+        fcntl.flock(alive, fcntl.LOCK_SH)
+        assert "Another run is alive" in project.run("clean", check=False).text
     assert "Removed 1 cached" in project.run("clean").text
 
     assert not stray.parent.exists()

@@ -113,12 +113,26 @@ def test_new_images_are_labelled_and_an_unreadable_one_abstains(finished):
     assert '\n"=' not in path.read_text()
 
 
+@pytest.mark.parametrize("name", [[], ["name=mine"]])
+def test_a_rebuild_never_takes_the_place_of_the_original(project, name):
+    before = (project.results() / "plan.json").read_bytes()
+
+    planned = Project(project.folder).dry_run(
+        "--config", "archive=results/mine/artifact.zip", *name
+    )
+
+    assert planned.labels("write_report") == ["mine.rebuilt"]
+    assert (project.results() / "plan.json").read_bytes() == before
+
+
 def test_the_archive_alone_rebuilds_every_table_and_figure(finished, tmp_path):
     reviewer = Project(tmp_path / "reviewer")
-    shutil.copy(finished.results() / "artifact.zip", reviewer.folder)
+    reviewer.results("mine").mkdir(parents=True)
+    archive = shutil.copy(finished.results() / "artifact.zip", reviewer.results("mine"))
 
-    rebuilt = reviewer.run("--config", "archive=artifact.zip")
+    rebuilt = reviewer.run("--config", f"archive={archive}")
 
+    assert (reviewer.results("mine") / "artifact.zip").exists()
     assert not {"extract_features", "probe_cell", "predict_study"} & set(rebuilt.rules)
     for part in ("tables", "figures"):
         assert reviewer.contents(part, "mine") == finished.contents(part)

@@ -11,19 +11,32 @@ from frozencal.data.manifest import SPLITS, Manifest, write_manifest
 from frozencal.data.problems import Problems, some
 from frozencal.data.readers import read_source
 from frozencal.data.splits import make_folds, make_splits, take_subset
+from frozencal.data.survey import fingerprint, survey
 from frozencal.storage.files import PathLike
+from frozencal.storage.fingerprints import Fingerprints
+from frozencal.storage.freshness import changed_since_planning
 
 _DEFAULTS: Source = {"split_seed": 0, "val_fraction": 0.1, "test_fraction": 0.2, "folds": 5}
 
 
 def build_manifest(
-    source: Source, output: PathLike, *, root: PathLike | None = None, threads: int = 1
+    source: Source,
+    output: PathLike,
+    *,
+    root: PathLike | None = None,
+    planned: str | None = None,
+    threads: int = 1,
 ) -> str:
-    """Write the manifest of `source`, and say what was found. `root` holds a catalogued one."""
+    """Write the manifest of `source`, and say what was found.
+
+    `root` holds a catalogued source. `planned` is the fingerprint that the output's key rests on.
+    """
     source = {**_DEFAULTS, **{key: value for key, value in source.items() if value is not None}}
     seed = source["split_seed"]
     manifest, problems = _read(source, root, Path(output).with_suffix(""))
     rows = check_rows(manifest.rows, manifest.classes, source, problems, threads)
+    if planned and planned != _fingerprint_now(source, root):
+        raise changed_since_planning(problems.subject)
 
     made: list[str] = []
     is_test_only = source.get("test_only") or (
@@ -68,6 +81,13 @@ def _read(source: Source, root: PathLike | None, store_dir: Path) -> tuple[Manif
         class_names=list(map(given.get, manifest.classes, manifest.class_names)),
     )
     return manifest, Problems(str(root))
+
+
+def _fingerprint_now(source: Source, root: PathLike | None) -> str:
+    """Dates cannot show that a file was removed."""
+    if root:
+        return Fingerprints().of_tree(root, quick_if_large=True)
+    return fingerprint(source, survey(source), Fingerprints())
 
 
 def _complete_splits(

@@ -1,9 +1,13 @@
 """A quick look at a source while the run is planned, before any job."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from frozencal.data.listing import Listing, Source
 from frozencal.data.readers import read_source
+from frozencal.storage.fingerprints import Fingerprints
+from frozencal.storage.keys import digest
 
 # A source that is refused anyway has this many examples opened, to list all its faults at once.
 _OPENED_ON_REFUSAL = 2000
@@ -49,6 +53,18 @@ def survey(source: Source) -> Survey:
         has_val=any(e.split == "val" and (not home or e.domain in home) for e in entries),
         width=width,
         has_middle=has_middle,
+    )
+
+
+def fingerprint(source: Source, found: Survey, prints: Fingerprints) -> str:
+    """One hash of the names and contents of a user's files, wherever they lie."""
+    owner = source.get("folder") or source.get("table") or source.get("features") or ""
+    base = source.get("root") or source.get("folder") or Path(owner).parent
+    return digest(
+        {
+            "" if Path(file) == Path(owner) else os.path.relpath(file, base): checksum
+            for file, checksum in prints.of_files(owner, found.files).items()
+        }
     )
 
 

@@ -4,8 +4,9 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from frozencal.plan.jobs import CACHE, CACHED_RULES, LOGS, RESULTS
+from frozencal.plan.jobs import CACHED_RULES, LOGS
 from frozencal.plan.stored import FINISHED_PLAN, read_plan
+from frozencal.storage.conventions import CACHE, RESULTS
 
 
 def clean_cache() -> str:

@@ -1,19 +1,17 @@
 """Jobs that turn each dataset into a manifest."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from frozencal.config.load import preset
 from frozencal.config.schema import Config
 from frozencal.data.sources import UNPACKED_MARK, file_sets, lacking, locate
-from frozencal.data.survey import survey
+from frozencal.data.survey import fingerprint, survey
 from frozencal.plan.costs import MB
 from frozencal.plan.jobs import Cost, Job, Jobs, UserFile
 from frozencal.storage.errors import InputError, did_you_mean
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
-from frozencal.storage.keys import digest
 
 # Fields that describe a dataset or say where it lies, and cannot change its content.
 _DESCRIPTIVE = {"title", "manual", "files", "sizes", "classes", "path", "template", "normalize"}
@@ -66,18 +64,13 @@ def plan_dataset(name: str, config: Config, jobs: Jobs, prints: Fingerprints) ->
 def _users_own(name: str, source: Record, jobs: Jobs, prints: Fingerprints) -> PlannedDataset:
     found = survey(source)
     places = {key: source[key] for key in _PLACES if key in source}
-    owner = source.get("folder") or source.get("table") or source.get("features") or name
-    base = source.get("root") or source.get("folder") or Path(owner).parent
-    content = {
-        "" if Path(file) == Path(owner) else os.path.relpath(file, base): checksum
-        for file, checksum in prints.of_files(owner, found.files).items()
-    }
+    content = fingerprint(source, found, prints)
     manifest = jobs.add(
         "build_manifest",
         name,
         {},
-        unkeyed={"source": source},
-        depends_on=[_keyed(source), list(places), digest(content)],
+        unkeyed={"source": source, "planned": content},
+        depends_on=[_keyed(source), list(places), content],
         place=places,
         cost=_checking(found.rows),
     )
@@ -102,6 +95,7 @@ def _catalogued(
 ) -> PlannedDataset:
     location = locate(name, entry, data_dir, entry.get("path"))
     root: Job | UserFile
+    content = None
     if location.kind == "missing":
         raise UnavailableError(location.instructions)
     if location.kind == "copy":
@@ -115,7 +109,7 @@ def _catalogued(
         "build_manifest",
         name,
         {"root": root},
-        unkeyed={"source": entry},
+        unkeyed={"source": entry, "planned": content},
         depends_on=_keyed(entry),
         place=str(location.path) if location.kind == "copy" else None,
         cost=_checking(sum(whole.values())),

@@ -8,7 +8,8 @@ from frozencal.config.locations import SCRIPTS
 from frozencal.config.schema import Backbone, Config
 from frozencal.plan import costs
 from frozencal.plan.datasets import PlannedDataset, UnavailableError, plan_dataset
-from frozencal.plan.jobs import CACHE, KEY_LENGTH, Cost, Job, Jobs, UserFile
+from frozencal.plan.jobs import KEY_LENGTH, Cost, Job, Jobs, UserFile
+from frozencal.storage.conventions import CACHE
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.keys import code_key, digest

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from frozencal.config.locations import SCRIPTS
+from frozencal.storage.conventions import CACHE, RESULTS
 from frozencal.storage.files import Record
 from frozencal.storage.keys import code_key, digest
 
-RESULTS = "results"
-CACHE = f"{RESULTS}/cache"
 LOGS = f"{CACHE}/logs"
 KEY_LENGTH = 12
 

@@ -1,22 +1,20 @@
 """The experiment that rebuilds tables and figures from an archive alone."""
 
-from pathlib import Path
-
 from frozencal.config.load import load_config
 from frozencal.config.schema import Config
 from frozencal.plan.experiment import Experiment
-from frozencal.plan.jobs import RESULTS, Cost, Job, Jobs
+from frozencal.plan.jobs import Cost, Job, Jobs
+from frozencal.plan.stored import plan_file, read_plan
 from frozencal.plan.studies import Study, with_comparisons
 from frozencal.storage.archive import EXPERIMENT_MEMBER, member_of, read_index
-from frozencal.storage.files import read_json
 
 
-def name_for_rebuild(archive: str) -> str:
-    """The archived experiment's name, unless the original results are here under it."""
-    name = load_config({"archive": archive, "name": read_index(archive)[0]["name"]}).name
-    plan = Path(RESULTS, name, "plan.json")
-    is_original = plan.exists() and "archive" not in read_json(plan, "plan")["config"]
-    return f"{name}.rebuilt" if is_original else name
+def name_for_rebuild(archive: str, chosen: str | None = None) -> str:
+    """The chosen name, or else the archived one. A rebuild never takes an experiment's place."""
+    name = chosen or load_config({"archive": archive, "name": read_index(archive)[0]["name"]}).name
+    while plan_file(name).exists() and not read_plan(plan_file(name)).archive:
+        name += ".rebuilt"
+    return name
 
 
 def plan_rebuild(config: Config) -> Experiment:

@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
-from frozencal.plan.jobs import PUBLISHING_RULES, RESULTS, Cost, Job
+from frozencal.plan.jobs import PUBLISHING_RULES, Cost, Job
+from frozencal.storage.conventions import RESULTS
 from frozencal.storage.errors import DamagedFileError
 from frozencal.storage.files import PathLike, Record, read_json, seal, write_json, write_text
 from frozencal.storage.fingerprints import Fingerprints
@@ -24,16 +26,35 @@ class Plan:
     def folder(self) -> Path:
         return Path(RESULTS, self.name)
 
+    @property
+    def archive(self) -> str | None:
+        """The file that this plan rebuilds its results from, if it does."""
+        return self.config.get("archive")
+
     def save(self) -> None:
         """Write the plan if it changed, and only then, for its date is what reruns the tables."""
         path, text = plan_file(self.name), self._text()
         if not path.exists() or path.read_bytes() != text.encode():
             write_text(path, text)
 
+    def set_aside_unplanned(self) -> dict[Path, Path]:
+        """Move what an earlier plan made and this does not: the user may still rely on it."""
+        planned, moved = {job.rule for job in self.jobs}, {}
+        newest = (self.folder / PUBLISHING_RULES["describe_experiment"]).stat().st_mtime
+        for rule, entry in PUBLISHING_RULES.items():
+            path = self.folder / entry
+            if not path.exists() or path.resolve() == Path(self.archive or "").resolve():
+                continue
+            made = path.stat().st_mtime
+            if rule not in planned or (rule == "pack_archive" and made < newest):
+                aside = self.folder / "outdated" / f"{datetime.fromtimestamp(made):%Y-%m-%d_%H%M%S}"
+                aside.mkdir(parents=True, exist_ok=True)
+                moved[path] = path.rename(aside / entry)
+        return moved
+
     def record_outputs(self, prints: Fingerprints) -> None:
-        """Note what a finished run left, and remove what an earlier plan made and this does not."""
+        """Note what a finished run left."""
         self.save()  # in case a dry run of another configuration replaced it meanwhile
-        self._remove_unplanned()
         entries = [self.folder / entry for entry in PUBLISHING_RULES.values()]
         files = [f for e in entries for f in (e, *e.rglob("[!.]*")) if f.is_file()]
         found = prints.of_files(self.folder, files)
@@ -66,20 +87,6 @@ class Plan:
     @property
     def _checksums(self) -> Path:
         return self.folder / "checksums.json"
-
-    def _remove_unplanned(self) -> None:
-        """Set aside, not delete: a model or labels may be what the user still relies on."""
-        planned = {job.rule for job in self.jobs}
-        newest = (self.folder / PUBLISHING_RULES["describe_experiment"]).stat().st_mtime
-        for rule, entry in PUBLISHING_RULES.items():
-            path = self.folder / entry
-            if not path.exists():
-                continue
-            is_old_archive = rule == "pack_archive" and path.stat().st_mtime < newest
-            if rule not in planned or is_old_archive:
-                aside = self.folder / "outdated" / str(int(path.stat().st_mtime))
-                aside.mkdir(parents=True, exist_ok=True)
-                path.rename(aside / entry)
 
 
 def plan_file(name: str) -> Path:

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from frozencal.plan.jobs import CACHE, PUBLISHING_RULES, Job, log_of, output_of
+from frozencal.plan.jobs import PUBLISHING_RULES, Job, log_of, output_of
 from frozencal.plan.stored import plan_file
 from frozencal.runtime.run import Run
+from frozencal.storage.conventions import CACHE
 from frozencal.storage.files import Record
 
 # Slow on purpose: a time limit that is too short costs more than one that is too long.

@@ -10,7 +10,7 @@ from typing import Any
 
 from frozencal.config.load import load_config
 from frozencal.plan.experiment import Experiment, parts_of, plan_experiment
-from frozencal.plan.jobs import CACHE, PUBLISHING_RULES, Job
+from frozencal.plan.jobs import PUBLISHING_RULES, Job
 from frozencal.plan.publishing import publish
 from frozencal.plan.rebuilding import name_for_rebuild, plan_rebuild
 from frozencal.plan.stored import Plan, plan_file, read_plan
@@ -19,7 +19,7 @@ from frozencal.runtime.gpus import visible_gpus
 from frozencal.runtime.locks import release_stale_locks
 from frozencal.storage.errors import InputError
 from frozencal.storage.files import PathLike, write_text
-from frozencal.storage.fingerprints import Fingerprints
+from frozencal.storage.fingerprints import FINGERPRINTS, Fingerprints
 from frozencal.storage.freshness import PLANNED_AT
 from frozencal.storage.keys import remembering_code
 
@@ -49,15 +49,16 @@ class Run:
         self._plans: dict[str, Plan] = {}
         self._requested: list[Plan] = []
         self._experiment: Experiment | None = None
-        self._prints = Fingerprints(f"{CACHE}/fingerprints")
+        self._prints = Fingerprints()
+        self._is_alone = True
         started = time.time_ns()
         with stopping_on_bad_input():
             self.config = config = load_config(given, [os.path.relpath(file) for file in files])
-            if config.archive and "name" not in given:
-                config.name = name_for_rebuild(config.archive)
+            if config.archive:
+                config.name = name_for_rebuild(config.archive, given.get("name") and config.name)
             if is_main:
-                release_stale_locks()
-                with remembering_code(Path(CACHE, "fingerprints", "code.json")):
+                self._is_alone = release_stale_locks()
+                with remembering_code(Path(FINGERPRINTS, "code.json")):
                     self._experiment = (
                         plan_rebuild(config)
                         if config.archive
@@ -96,10 +97,19 @@ class Run:
         parts: Sequence[str | None] = sorted(set(targets) & set(self.parts))
         return [str(plan_file(self._plan_of(part).name)) for part in parts or [None]]
 
+    def require_alone(self) -> list[str]:
+        """As a rule's input function, stop if another run is using the cache."""
+        with stopping_on_bad_input():
+            if not self._is_alone:
+                raise InputError("Another run is alive in this folder. Try again once it ends.")
+        return []
+
     def finish(self) -> None:
         """Record the results of a run that succeeded, and show them."""
         for plan in self._requested:
             if (plan.folder / "report.html").exists():
+                for old, new in plan.set_aside_unplanned().items():
+                    print(f"{old} is from an earlier configuration, and was moved to {new}")
                 plan.record_outputs(self._prints)
                 print(f"\n{(plan.folder / 'tables' / 'summary.txt').read_text('utf-8')}")
                 for job in plan.jobs:

@@ -1,5 +1,8 @@
 """Rules that several stages must apply alike."""
 
+RESULTS = "results"
+CACHE = f"{RESULTS}/cache"
+
 _FEWEST_EXAMPLES_FOR_ECE = 500
 
 

@@ -8,15 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from frozencal.storage.conventions import CACHE
 from frozencal.storage.files import PathLike, file_digest, write_text
 from frozencal.storage.keys import digest
 
+FINGERPRINTS = f"{CACHE}/fingerprints"
 LARGE_TREE_BYTES = 2 * 2**30
 _CLOCK_TICK_NS = 2 * 10**9  # the coarsest that file systems have
 
 
 class Fingerprints:
-    def __init__(self, folder: PathLike) -> None:
+    def __init__(self, folder: PathLike = FINGERPRINTS) -> None:
         self._folder = Path(folder)
 
     def of_files(self, owner: PathLike, files: Iterable[PathLike]) -> dict[str, str]:

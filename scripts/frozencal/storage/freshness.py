@@ -7,6 +7,7 @@ import os
 import sys
 from pathlib import Path
 
+from frozencal.storage.conventions import CACHE
 from frozencal.storage.errors import InputError
 
 PLANNED_AT = "FROZENCAL_PLANNED_AT"  # in nanoseconds, handed to jobs through the environment
@@ -21,18 +22,47 @@ def start_watching() -> None:
 
 
 def require_unchanged(*paths: str | Path) -> None:
+    """Stop if a user's file was written, or if its path may now lead to another file."""
     if _planned_at is None:
         return
-    for path in paths:
-        changed = os.path.exists(path) and os.stat(path).st_ctime_ns > _planned_at
-        if changed and not Path(path).absolute().is_relative_to(Path("results/cache").absolute()):
-            raise InputError(
-                f"{path} changed after this run was planned. Run the same command again; "
-                "finished work is kept."
-            )
+    for path in (Path(each).absolute() for each in paths):
+        is_users = not path.is_relative_to(Path.cwd() / CACHE)
+        if is_users and (_was_written(path, _planned_at) or _was_rerouted(path, _planned_at)):
+            raise changed_since_planning(path)
 
 
 def require_unchanged_code() -> None:
-    if _planned_at is not None:
-        ours = [module for name, module in [*sys.modules.items()] if name.startswith("frozencal.")]
-        require_unchanged(*(module.__file__ for module in ours if module.__file__))
+    if _planned_at is None:
+        return
+    for name, module in [*sys.modules.items()]:
+        file = module.__file__ if name.startswith("frozencal.") else None
+        if file and _was_written(Path(file), _planned_at):
+            raise changed_since_planning(file)
+
+
+def changed_since_planning(path: str | Path) -> InputError:
+    return InputError(
+        f"{path} changed after this run was planned. Run the same command again; "
+        "finished work is kept."
+    )
+
+
+def _was_written(path: Path, since: int) -> bool:
+    return path.exists() and path.stat().st_ctime_ns > since
+
+
+def _was_rerouted(path: Path, since: int) -> bool:
+    """Whether a link on the way is new, or a folder was moved into place."""
+    here = Path.cwd()
+    for step in (path, *path.parents):
+        if here.is_relative_to(step) or not step.exists():
+            continue
+        status = step.lstat()
+        # A new entry sets both of a folder's times, and a move only one.
+        if status.st_ctime_ns > since and (
+            step.is_symlink() or status.st_ctime_ns != status.st_mtime_ns
+        ):
+            return True
+        if step.is_symlink() and _was_rerouted(step.parent / step.readlink(), since):
+            return True
+    return False

@@ -1,12 +1,17 @@
 import time
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from frozencal.data.build import build_manifest
 from frozencal.data.images import open_image
+from frozencal.data.survey import fingerprint, survey
 from frozencal.storage import freshness
 from frozencal.storage.errors import InputError
+from frozencal.storage.fingerprints import Fingerprints
 from frozencal.training.registry import load_objective
+from tests.unit.data.examples import refusal, write_folders
 
 OBJECTIVE = "from frozencal import objective\n@objective\ndef mine(logits): ...\n"
 READERS = {
@@ -25,3 +30,47 @@ def test_a_job_refuses_a_users_file_only_if_it_changed_after_planning(tmp_path, 
     monkeypatch.setattr(freshness, "_planned_at", path.stat().st_ctime_ns - 1)
     with pytest.raises(InputError, match=f"{name} changed after this run was planned"):
         read(str(path))
+
+
+def relink(link, target):
+    Path(link).unlink()
+    Path(link).symlink_to(target)
+
+
+def swap_folders():
+    Path("old").rename("gone")
+    Path("new").rename("old")
+
+
+@pytest.mark.parametrize(
+    "reroute",
+    [lambda: relink("latest", "new"), lambda: relink("a.png", "new/a/000.png"), swap_folders],
+)
+def test_a_job_refuses_a_path_that_now_leads_to_another_file(tmp_path, monkeypatch, reroute):
+    monkeypatch.chdir(tmp_path)
+    for root in ("old", "new"):
+        write_folders({"a": 1}, root)
+    Path("latest").symlink_to("old")
+    Path("a.png").symlink_to("latest/a/000.png")
+    monkeypatch.setattr(freshness, "_planned_at", time.time_ns())
+    time.sleep(0.02)  # file dates come from a coarser clock
+    Path("old/notes.txt").touch()
+    assert open_image("a.png")
+
+    time.sleep(0.02)
+    reroute()
+
+    assert "changed after this run was planned" in refusal(open_image, "a.png")
+
+
+def test_a_manifest_is_refused_if_files_were_removed_after_planning(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_folders({"a": 5, "b": 5, "c": 5})
+    source = {"folder": "photos"}
+    planned = fingerprint(source, survey(source), Fingerprints())
+    assert "3 classes" in build_manifest(source, "whole.parquet", planned=planned)
+
+    Path("photos/c").rename("c")
+
+    assert "photos changed after" in refusal(build_manifest, source, "cut.parquet", planned=planned)
+    assert not Path("cut.parquet").exists()
