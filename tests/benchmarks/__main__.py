@@ -3,11 +3,23 @@
 import subprocess
 import sys
 
+from tests.benchmarks.timing import command_line
+
 BENCHMARKS = (
     *("sweep", "scaling", "logistic_regression", "startup"),
     *("extraction", "prompting", "analysis", "scheduler"),
 )
 
-options = [argument for argument in sys.argv[1:] if argument.startswith("-")]
-for name in [argument for argument in sys.argv[1:] if argument not in options] or BENCHMARKS:
-    subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}", *options], check=True)
+parser = command_line(__doc__)
+parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}")
+given = parser.parse_intermixed_args()
+for name in sorted(set(given.names) - set(BENCHMARKS)):
+    parser.error(f"there is no benchmark {name}; choose from {', '.join(BENCHMARKS)}")
+
+options = ["--quick"] if given.quick else []
+failed = [
+    name
+    for name in given.names or BENCHMARKS
+    if subprocess.run([sys.executable, "-m", f"tests.benchmarks.{name}", *options]).returncode
+]
+sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

@@ -51,7 +51,7 @@ def main(quick: bool = False) -> None:
         list(pool.map(analyse_on_one_thread, studies, cells))
         write_tables(studies, Path(folder, "tables"), settings=SETTINGS)
         minutes = (time.perf_counter() - start) / 60
-    shown = against(minutes, "{:.1f}", most=None if quick else TARGET_MINUTES)
+    shown = against(minutes, "{:.1f}", most=TARGET_MINUTES)
     print_table(
         "Analysis, from cells and logits to tables",
         ["Settings", "Runs", "Processes", "Minutes"],

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import multiprocessing
-import resource
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -23,13 +22,15 @@ from frozencal.backbones.stored import Weights, read_weights, write_weights
 from frozencal.backbones.tower import Tower, stage_taps
 from frozencal.backbones.weights import store_weights
 from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.runtime.job import peak_megabytes
+from frozencal.storage.features import read_features
 from frozencal.training.devices import pick_device
 from tests.benchmarks.timing import against, interleaved, print_table, run
 
 # Name: (spec, images on a CPU).
 BACKBONES = {
     "ResNet-50": ({"library": "timm", "model": "resnet50.a1_in1k"}, 72),
-    "DINOv2-B": ({"library": "transformers", "model": "facebook/dinov2-base"}, 24),
+    "DINOv2-B": ({"library": "transformers", "model": "facebook/dinov2-base"}, 48),
 }
 GPU_IMAGES = 2048
 FLAT = 1.1  # the growth in memory that still counts as none
@@ -45,7 +46,8 @@ def write_manifest_of(folder: Path, images: list[str] | str, rows: object, count
 def write_photos(folder: Path, count: int) -> list[str]:
     """Textured JPEGs of an ImageNet photo's usual size."""
     (folder / "photos/a").mkdir(parents=True)
-    random, paths = np.random.default_rng(0), [f"{folder}/photos/a/{n}.jpg" for n in range(count)]
+    random = np.random.default_rng(0)
+    paths = [f"{folder}/photos/a/{number:05}.jpg" for number in range(count)]
     for path in paths:
         texture = Image.fromarray(random.integers(0, 256, (94, 125, 3), np.uint8))
         texture.resize((500, 375)).save(path, quality=90)
@@ -95,14 +97,16 @@ def speed(folder: Path, spec: dict, count: int, repeats: int) -> dict[str, float
         for _ in range(count // ours.batch_size):
             ours.tower.features(pixels)
 
+    loader = DataLoader(
+        datasets.ImageFolder(folder / "photos", transform),
+        batch_size=ours.batch_size,
+        num_workers=torch.get_num_threads(),
+        persistent_workers=True,
+        pin_memory=device.type == "cuda",
+    )
+
     @torch.inference_mode()
     def script() -> None:
-        loader = DataLoader(
-            datasets.ImageFolder(folder / "photos", transform),
-            batch_size=max(ours.batch_size, 32),
-            num_workers=torch.get_num_threads(),
-            pin_memory=device.type == "cuda",
-        )
         features = [
             untuned.pooled(batch.to(device, non_blocking=True)).cpu() for batch, _ in loader
         ]
@@ -112,21 +116,18 @@ def speed(folder: Path, spec: dict, count: int, repeats: int) -> dict[str, float
         tasks = {"ours": lambda: extract(folder, ours), "bare": bare, "script": script}
         seconds = interleaved(tasks, repeats)
     plain = np.load(folder / "plain.npy")
-    found = ours.encode([Image.open(folder / "photos/a/0.jpg")])[0, : ours.final_width]
-    assert np.linalg.norm(found - plain[0]) < 0.01 * np.linalg.norm(plain[0])
+    found = read_features(folder / "features").variant("1L")
+    assert np.linalg.norm(found - plain) < 0.01 * np.linalg.norm(plain)
     return seconds
 
 
-def peak_megabytes(folder: Path) -> float:
+def extraction_peak(folder: Path) -> float:
     """Run in a fresh process: extract with a one-layer network, and report the peak."""
     network = torch.nn.Conv2d(3, TRIVIAL_WIDTH, 2)
     tower = Tower(network, lambda pixels: network(pixels).flatten(1), stage_taps([network]))
     preprocessing = read_weights(folder / "weights").preprocessing
     extract(folder, encoder.Encoder(tower, preprocessing, {}, pick_device("cpu")))
-    status = Path("/proc/self/status")
-    if status.exists():  # on Linux, ru_maxrss starts at the parent's peak
-        return int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1e3
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return peak_megabytes()
 
 
 def memory(folder: Path, count: int) -> float:
@@ -135,7 +136,7 @@ def memory(folder: Path, count: int) -> float:
     preprocessing = Preprocessing(2, 2, "nearest", [0.5] * 3, [0.5] * 3)
     write_weights(folder / "weights", Weights("none", "trivial", {}, preprocessing, {}))
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(peak_megabytes, folder).result()
+        return pool.submit(extraction_peak, folder).result()
 
 
 def main(quick: bool = False) -> None:

@@ -6,9 +6,7 @@ forward and backward through open_clip's own modules. Names are ImageNet's, even
 
 import math
 import multiprocessing
-import resource
 import statistics
-import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -23,6 +21,7 @@ from frozencal.prompting.encoder import PromptEncoder
 from frozencal.prompting.loading import load_text_tower
 from frozencal.prompting.losses import PromptLoss
 from frozencal.prompting.prompts import context_prompts, initial_context
+from frozencal.runtime.job import peak_megabytes
 from frozencal.training.devices import pick_device
 from tests.benchmarks.timing import against, interleaved, print_table, run
 from tests.unit.prompting.plain import PlainPrompts, random_clip
@@ -69,8 +68,7 @@ def calshift_peak_gb(weights, classes, batch):
     our_step(load_text_tower(weights, device), "calshift", classes, batch)[0]()
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    return peak_megabytes() / 1e3
 
 
 def whole_cell(times, classes, batch, views):
@@ -86,7 +84,6 @@ def main(quick: bool = False) -> None:
     with tempfile.TemporaryDirectory() as folder:
         weights = Path(folder) / "weights.safetensors"
         model = random_clip(open_clip.get_model_config("ViT-B-16-quickgelu"), weights).to(device)
-        # Before anything large runs here: a child's peak starts from its parent's size.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             peak = pool.submit(calshift_peak_gb, weights, many, batch).result()
         tower = load_text_tower(weights, device)

@@ -14,7 +14,7 @@ import torch
 from tests.benchmarks.sweep import DEVICE, Files, cell, write_synthetic
 from tests.benchmarks.timing import against, interleaved, print_table, run
 
-MEGABYTE = 2**20
+MEGABYTE = 1e6
 BUDGET_MB = 300
 
 

@@ -38,15 +38,14 @@ Files = tuple[Path, Path]
 class Case(NamedTuple):
     width: int
     classes: int
-    epochs: int  # at most
     targets: tuple[float | None, ...]  # against a tensor loop, a DataLoader loop, and the peak
 
 
 CASES = [
-    Case(768, 10, 25, (7, 12, 0.7)),
-    Case(768, 100, 2, (2, 4, 0.8)),
-    Case(768, 200, 1, (None, None, 0.8)),
-    Case(64, 10, 25, (8, None, None)),
+    Case(768, 10, (7, 12, 0.7)),
+    Case(768, 100, (2, 4, 0.8)),
+    Case(768, 200, (None, None, 0.8)),
+    Case(64, 10, (8, None, None)),
 ]
 
 
@@ -222,26 +221,25 @@ def v1_row(case: Case, found: dict[str, float], rows: int, matmul: MatmulRate) -
     rate = operations(rows, case.width, case.classes) / found["cell"]
     ratios = [*(loop / found["cell"] for loop in loops), rate / matmul.peak]
     shown = map(against, ratios, ["{:.1f}x", "{:.1f}x", "{:.0%}"], case.targets)
-    return [*case[:3], f"{found['cell'] * 1e3:.1f}", *shown, f"{rate / matmul.usual:.0%}"]
+    return [*case[:2], f"{found['cell'] * 1e3:.1f}", *shown, f"{rate / matmul.usual:.0%}"]
 
 
 def main(quick: bool = False) -> None:
-    rows, repeats = (2304, 1) if quick else (45_000, 2)
-    cases = [case._replace(epochs=1) for case in CASES] if quick else CASES
+    rows, epochs, repeats = (2304, 1, 1) if quick else (45_000, 25, 2)
     check_baseline_loss()
     matmul = MatmulRate()
     with tempfile.TemporaryDirectory() as name:
         synthetic = partial(write_synthetic, Path(name), rows)
         v1 = {
-            case: compare(synthetic(case.width, case.classes), case.epochs, repeats, matmul)
-            for case in cases
+            case: compare(synthetic(case.width, case.classes), epochs, repeats, matmul)
+            for case in CASES
         }
         objectives = time_objectives(synthetic(768, 10), 1 if quick else 2, matmul)
     print_table(
         f"V1's 150 configurations on {rows:,} rows, {DEVICE}, "
         f"{torch.get_num_threads()} threads (targets in brackets)",
         [
-            *("Features", "Classes", "Epochs at most", "ms a configuration and epoch"),
+            *("Features", "Classes", "ms a configuration and epoch"),
             *("Against a tensor loop", "Against a DataLoader loop"),
             f"Of matmul's peak, {matmul.peak / 1e9:.0f} GFLOP/s",
             f"Of its median, {matmul.usual / 1e9:.0f}",
@@ -249,7 +247,7 @@ def main(quick: bool = False) -> None:
         [v1_row(case, found, rows, matmul) for case, found in v1.items()],
     )
     print_table(
-        "Each objective's default grid, 768 features and 10 classes, slowest first",
+        "Two epochs of each objective's default grid, 768 features and 10 classes, slowest first",
         ["Objective", "Configurations", "ms a configuration and epoch", "Of matmul's peak"],
         [
             [*key, f"{time * 1e3:.1f}", f"{operations(rows, 768, 10) / time / matmul.peak:.0%}"]

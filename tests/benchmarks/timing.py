@@ -1,9 +1,12 @@
 """Side-by-side timing and the Markdown table that every benchmark prints."""
 
+import argparse
 import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+
+_judging = True  # targets are for the full sizes only
 
 
 def seconds(task: Callable[[], object]) -> float:
@@ -29,9 +32,9 @@ def interleaved(
 def against(value: float, form: str, least: float | None = None, most: float | None = None) -> str:
     """A figure, written as `form` says, with its target and whether it misses that."""
     shown = form.format(value)
-    if least is not None:
+    if _judging and least is not None:
         return f"{shown} ({'' if value >= least else 'MISSED: '}at least {form.format(least)})"
-    if most is not None:
+    if _judging and most is not None:
         return f"{shown} ({'' if value <= most else 'MISSED: '}at most {form.format(most)})"
     return shown
 
@@ -42,9 +45,17 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
+def command_line(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="toy sizes, to see that it runs")
+    return parser
+
+
 def run(main: Callable[[bool], None]) -> None:
-    """Call a benchmark's `main` from the command line, which may say --quick."""
-    main("--quick" in sys.argv[1:])
+    global _judging
+    quick = command_line(sys.modules[main.__module__].__doc__).parse_args().quick
+    _judging = not quick
+    main(quick)
 
 
 def _synchronise() -> None:

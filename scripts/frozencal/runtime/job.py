@@ -99,11 +99,15 @@ def _tell(message: str) -> None:
         os.write(2, f"{message}\n".encode())
 
 
-def _usage(seconds: float) -> Record:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+def peak_megabytes() -> float:
+    """The most resident memory that this process has held."""
     status = Path("/proc/self/status")
     if status.exists():  # on Linux, ru_maxrss starts from the parent's peak
-        peak = 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0]) / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+
+def _usage(seconds: float) -> Record:
     torch, device = sys.modules.get("torch"), "cpu"
     if torch and torch.cuda.is_initialized():
         device = torch.cuda.get_device_name()
@@ -112,7 +116,7 @@ def _usage(seconds: float) -> Record:
     loaded = [name for name in _LIBRARIES if name in sys.modules]
     return {
         "seconds": round(seconds, 2),
-        "peak_mb": round(peak / 1e6),
+        "peak_mb": round(peak_megabytes()),
         "device": device,
         "versions": {name: str(sys.modules[name].__version__) for name in loaded},
     }
