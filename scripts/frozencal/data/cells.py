@@ -8,7 +8,7 @@ import os
 import re
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from frozencal.data.problems import Problems
@@ -39,6 +39,11 @@ def read_sheets(path: str, problems: Problems) -> dict[str, Iterator[Row]]:
             problems.warn(kind, path)
         sheets = {separator: _text_rows(path, text, separator) for separator in _SEPARATORS}
     return {name: _tidy(rows) for name, rows in sheets.items()}
+
+
+def cell_at(cells: Sequence[str], index: int) -> str:
+    """A row may end before the header does."""
+    return cells[index] if index < len(cells) else ""
 
 
 def is_workbook(path: str) -> bool:

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from frozencal.data.cells import Row, is_workbook, read_sheets
+from frozencal.data.cells import Row, cell_at, is_workbook, read_sheets
 from frozencal.data.names import bare, split_named
 from frozencal.data.problems import Problems
 from frozencal.data.split_flags import (
@@ -80,10 +80,11 @@ def find_table(path: str, named: Mapping[str, str], problems: Problems) -> Table
         free = [index for index in range(len(header)) if index not in columns.values()]
         if flags := find_flags(header, body, free, problems):
             columns["split"] = rewrite_as_splits(body, flags)
-    elif holds_answers(body, index := columns["split"]) and (
-        split := split_flagged_by(header[index])
-    ):
-        rewrite_as_splits(body, {index: split})
+    else:
+        index = columns["split"]
+        split = split_flagged_by(header[index])
+        if split and holds_answers(body, index):
+            rewrite_as_splits(body, {index: split})
     return Table(header, columns, body)
 
 
@@ -103,7 +104,7 @@ def _columns(
 ) -> dict[str, int]:
     # An empty `patient_id` must not hide a filled `lesion_id`.
     filled = [
-        name if any("".join(row[i : i + 1]) not in UNKNOWN_GROUPS for _, row in body) else ""
+        name if any(cell_at(row, i) not in UNKNOWN_GROUPS for _, row in body) else ""
         for i, name in enumerate(header)
     ]
     columns = {}
@@ -127,7 +128,7 @@ def _split_by_content(
         index
         for index in range(len(header))
         if index not in columns.values()
-        and (values := [cells[index] for _, cells in body if any(cells[index : index + 1])])
+        and (values := [cells[index] for _, cells in body if cell_at(cells, index)])
         and sum(map(bool, map(split_named, values))) > len(values) / 2
     ]
     return {"split": _only(place, header, "split", matches)} if matches else {}

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from frozencal.data.cells import cell_at
 from frozencal.data.finder import ImageFinder
 from frozencal.data.folders import require_file
 from frozencal.data.formats import obstacle
@@ -63,7 +64,7 @@ def _written_entries(table: Table, problems: Problems) -> Iterator[Entry]:
     """The rows that are whole, with `image` as the table has it."""
     last = max(index for index, name in enumerate(table.header) if name)
     for line, cells in table.rows:
-        values = {role: "".join(cells[i : i + 1]) for role, i in table.columns.items()}
+        values = {role: cell_at(cells, i) for role, i in table.columns.items()}
         image, label, split = values["path"], values["label"], values.get("split", "")
         if cells[0].startswith("#") and (image.startswith("# ") or not (label and image)):
             continue  # a comment

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from frozencal.data.cells import Row
+from frozencal.data.cells import Row, cell_at
 from frozencal.data.names import bare, split_named
 from frozencal.data.problems import Problems
 
@@ -58,4 +58,4 @@ def rewrite_as_splits(body: Sequence[Row], flags: Mapping[int, str]) -> int:
 
 
 def _answer(cells: Sequence[str], index: int) -> bool | None:
-    return _ANSWERS.get("".join(cells[index : index + 1]).lower().removesuffix(".0"))
+    return _ANSWERS.get(cell_at(cells, index).lower().removesuffix(".0"))
