@@ -4,6 +4,7 @@ Otherwise its result would be cached under the old key, and reported once the ch
 """
 
 import os
+import stat
 import sys
 from pathlib import Path
 
@@ -25,9 +26,11 @@ def require_unchanged(*paths: str | Path) -> None:
     """Stop if a user's file was written, or if its path may now lead to another file."""
     if _planned_at is None:
         return
-    for path in (Path(each).absolute() for each in paths):
-        is_users = not path.is_relative_to(Path.cwd() / CACHE)
-        if is_users and (_was_written(path, _planned_at) or _was_rerouted(path, _planned_at)):
+    here = Path.cwd()
+    for path in (here / each for each in paths):
+        if path.is_relative_to(here / CACHE):
+            continue
+        if _was_written(path, _planned_at) or _was_rerouted(path, _planned_at, here):
             raise changed_since_planning(path)
 
 
@@ -51,18 +54,20 @@ def _was_written(path: Path, since: int) -> bool:
     return path.exists() and path.stat().st_ctime_ns > since
 
 
-def _was_rerouted(path: Path, since: int) -> bool:
+def _was_rerouted(path: Path, since: int, here: Path) -> bool:
     """Whether a link on the way is new, or a folder was moved into place."""
-    here = Path.cwd()
     for step in (path, *path.parents):
-        if here.is_relative_to(step) or not step.exists():
+        try:
+            status = step.lstat()
+        except OSError:  # whoever reads the file reports it
             continue
-        status = step.lstat()
+        is_link = stat.S_ISLNK(status.st_mode)
+        if is_link and not step.exists():
+            continue
         # A new entry sets both of a folder's times, and a move only one.
-        if status.st_ctime_ns > since and (
-            step.is_symlink() or status.st_ctime_ns != status.st_mtime_ns
-        ):
+        was_put = is_link or status.st_ctime_ns != status.st_mtime_ns
+        if was_put and status.st_ctime_ns > since and not here.is_relative_to(step):
             return True
-        if step.is_symlink() and _was_rerouted(step.parent / step.readlink(), since):
+        if is_link and _was_rerouted(step.parent / step.readlink(), since, here):
             return True
     return False
