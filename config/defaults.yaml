@@ -5,12 +5,16 @@ paper: []
 parts: {}
 data_dir: data
 skip: []
+plugins: []
 objectives: []
 export: true
 archive_logits: false
+thumbnails: true
+archive_thumbnails: false
 
 device: auto
 precision: float32
+tf32: false
 memory_mb: 2000
 
 datasets: # and the catalogue in datasets.yaml
@@ -27,6 +31,7 @@ backbones:
   dinov2_b14: {library: transformers, model: facebook/dinov2-base, family: dinov2}
   clip_b16: {library: open_clip, model: ViT-B-16-quickgelu, pretrained: openai, family: clip}
   clip_rn50: {library: open_clip, model: RN50-quickgelu, pretrained: openai, family: clip}
+  siglip_b16: {library: transformers, model: google/siglip-base-patch16-224, family: clip}
   # Trained on the training part of whichever dataset they are paired with.
   resnet110:
     library: cifar
@@ -58,6 +63,7 @@ probing:
   variants: [1L, 2L]
   methods: [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4]
   seeds: [42, 123, 456, 789, 1024]
+  conditioning: raw
   learning_rates: [1e-4, 3e-4, 5e-4, 1e-3, 3e-3, 5e-3]
   grids:
     v1: {gamma: [1.5, 2, 3, 4, 5], tau: [1.5, 2, 3, 4, 5]}
@@ -132,3 +138,7 @@ analysis:
   calibrators: [ts, vector, dirichlet]
   ts_on_all: true
   target_error: 0.05
+  assurance: 0.9
+  set_coverage: 0.9
+  sets_per_class: false
+  unfamiliar_rate: 0.02

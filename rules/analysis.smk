@@ -17,7 +17,7 @@ rule predict_study:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/predict_study.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("score_study")
@@ -39,7 +39,7 @@ rule score_study:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/score_study.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("compare_study")
@@ -61,7 +61,7 @@ rule compare_study:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/compare_study.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("unpack_archive")
@@ -84,4 +84,4 @@ rule unpack_archive:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/unpack_archive.py"
+        "../scripts/run_stage.py"

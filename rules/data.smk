@@ -18,7 +18,7 @@ rule download_dataset:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/download_dataset.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("build_manifest")
@@ -41,7 +41,7 @@ rule build_manifest:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/build_manifest.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("take_training_rows")
@@ -63,4 +63,4 @@ rule take_training_rows:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/take_training_rows.py"
+        "../scripts/run_stage.py"

@@ -20,7 +20,7 @@ rule train_cnn:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/train_cnn.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("store_weights")
@@ -43,7 +43,7 @@ rule store_weights:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/store_weights.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("extract_features")
@@ -68,7 +68,7 @@ rule extract_features:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/extract_features.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("import_features")
@@ -90,4 +90,4 @@ rule import_features:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/import_features.py"
+        "../scripts/run_stage.py"

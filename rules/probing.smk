@@ -21,7 +21,7 @@ rule probe_cell:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/probe_cell.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("select_probes")
@@ -43,7 +43,7 @@ rule select_probes:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/select_probes.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("fit_probes")
@@ -67,4 +67,4 @@ rule fit_probes:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/fit_probes.py"
+        "../scripts/run_stage.py"

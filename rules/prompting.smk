@@ -20,7 +20,7 @@ rule train_miniature:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/train_miniature.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("prompt_cell")
@@ -46,4 +46,4 @@ rule prompt_cell:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/prompt_cell.py"
+        "../scripts/run_stage.py"

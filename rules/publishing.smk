@@ -20,7 +20,7 @@ rule describe_experiment:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/describe_experiment.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("write_tables")
@@ -48,7 +48,7 @@ rule write_tables:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/write_tables.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("draw_figures")
@@ -76,7 +76,7 @@ rule draw_figures:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/draw_figures.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("write_report")
@@ -98,7 +98,7 @@ rule write_report:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/write_report.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("export_models")
@@ -120,7 +120,7 @@ rule export_models:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/export_models.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("label_images")
@@ -145,7 +145,7 @@ rule label_images:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/label_images.py"
+        "../scripts/run_stage.py"
 
 
 step = planned("pack_archive")
@@ -167,4 +167,4 @@ rule pack_archive:
     params:
         arguments=step.arguments,
     script:
-        "../scripts/pack_archive.py"
+        "../scripts/run_stage.py"

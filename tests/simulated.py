@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
@@ -11,13 +11,15 @@ import pyarrow as pa
 import yaml
 
 from frozencal.analysis.scoring import score_study
-from frozencal.analysis.selection import select
 from frozencal.analysis.significance import compare_study
 from frozencal.analysis.tables import write_tables
-from frozencal.storage.arrays import Streamed
-from frozencal.storage.features import Examples
+from frozencal.probing.selection import select
+from frozencal.records.arrays import Streamed
+from frozencal.records.features import Examples
+from frozencal.records.heads import Run
+from frozencal.records.predictions import Block
 from frozencal.storage.files import read_json
-from frozencal.storage.predictions import Block, write_predictions
+from frozencal.storage.predictions import write_predictions
 from frozencal.storage.tables import write_table
 
 DEFAULTS = yaml.safe_load((Path(__file__).parents[1] / "config/defaults.yaml").read_text())
@@ -113,7 +115,7 @@ class Simulation:
             for choice in read_json(study["files"]["selection"], "selection")["choices"]
             for seed in self.seeds
         ]
-        self._write_predictions(study, runs, shifted)
+        self._write_predictions(study, [Run(**run) for run in runs], shifted)
         return paths
 
     def prompts(self, study, shots=(16,), shifted=()):
@@ -127,7 +129,7 @@ class Simulation:
             for method, count, params in configurations
             for seed in self.seeds
         ]
-        self._write_predictions(study, runs, shifted)
+        self._write_predictions(study, [Run(**run) for run in runs], shifted)
 
     def _write_cell(self, path, study_id, variant, method, seed):
         grid = {"lr": LEARNING_RATES, **DEFAULTS["probing"]["grids"].get(method, {})}
@@ -170,10 +172,14 @@ class Simulation:
         strength = int(eval_set[-1]) if eval_set in CORRUPTIONS else 2 * (eval_set not in PLAIN)
 
         def logits(run):
-            quality = signal * (1 - 0.3 / (1 + run.get("shots", 100))) * (1 - 0.08 * strength)
+            quality = (
+                signal
+                * (1 - 0.3 / (1 + (100 if run.shots is None else run.shots)))
+                * (1 - 0.08 * strength)
+            )
             truth = calibrated_logits(rng_for(study["id"], eval_set), labels, len(classes), quality)
             noise = rng_for(study["id"], eval_set, run).standard_normal(truth.shape, np.float32)
-            sharpness = rng_for(study["id"], run | {"seed": 0}).lognormal(0.1, 0.3)
+            sharpness = rng_for(study["id"], replace(run, seed=0)).lognormal(0.1, 0.3)
             return (truth + 0.3 * noise) * sharpness * signal / quality
 
         streamed = Streamed((len(runs), rows, len(classes)), np.float32, map(logits, runs))

@@ -7,7 +7,7 @@ __version__ = "0.1.0"
 
 # Exported lazily, because every job pays for what this file imports.
 _EXPORTS = {
-    "InputError": "storage.errors",
+    "InputError": "errors",
     "Logits": "training.logits",
     "ece": "analysis.public",
     "fit_temperature": "analysis.public",

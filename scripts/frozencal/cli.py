@@ -6,7 +6,7 @@ from pathlib import Path
 
 from frozencal.config.locations import SCRIPTS
 from frozencal.config.messages import parse_yaml
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.text import read_text
 
 WORKFLOW = SCRIPTS.parent

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from frozencal.analysis.selection import select
 from frozencal.analysis.tables import write_tables
+from frozencal.probing.selection import select
 from tests.benchmarks.timing import against, print_table, run
 from tests.simulated import (
     DEFAULTS,

@@ -15,9 +15,9 @@ from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 
 from frozencal import ece, fit_temperature
-from frozencal.analysis.selection import select
 from frozencal.probing.cell import run_cell
 from frozencal.probing.fit import fit_selected
+from frozencal.probing.selection import select
 from frozencal.storage.heads import read_heads
 from tests.benchmarks.sweep import DEVICE, default_grids
 from tests.benchmarks.timing import interleaved, print_table, run

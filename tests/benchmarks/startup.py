@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from frozencal.config.locations import SCRIPTS
-from frozencal.storage.features import Examples, write_features
+from frozencal.records.features import Examples
+from frozencal.storage.features import write_features
 from tests.benchmarks.timing import against, interleaved, print_table, run
 
 RECIPE = {"epochs": 1, "batch_size": 64, "patience": 5, "weight_decay": 1e-4, "select_on": "ece"}

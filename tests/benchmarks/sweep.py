@@ -23,8 +23,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from frozencal.probing.arithmetic import product, tuned_cpu
 from frozencal.probing.cell import run_cell
 from frozencal.probing.problem import starting_head
-from frozencal.storage.arrays import Streamed
-from frozencal.storage.features import Examples, read_features, write_features
+from frozencal.records.arrays import Streamed
+from frozencal.records.features import Examples
+from frozencal.storage.features import read_features, write_features
 from frozencal.storage.tables import read_table
 from frozencal.training.registry import load_objective
 from tests.benchmarks.timing import against, interleaved, print_table, run, seconds

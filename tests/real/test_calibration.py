@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 
 import frozencal
-from frozencal.analysis.calibration_error import ece
+from frozencal.metrics.calibration_error import ece
 from tests.unit.analysis.studies import block, probe, tables_of
 
 

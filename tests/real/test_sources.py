@@ -8,7 +8,7 @@ import pytest
 
 from frozencal.data.build import build_manifest
 from frozencal.data.manifest import read_manifest
-from frozencal.data.precomputed import write_precomputed
+from frozencal.data.own.precomputed import write_precomputed
 from frozencal.storage.features import read_features
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from frozencal.analysis.metrics import risk_coverage
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
+from frozencal.records.results import Outcomes
 from frozencal.storage.files import Record
-from frozencal.storage.results import Outcomes
 
 
 def abstention_threshold(validation: Outcomes, target_error: float) -> float | None:

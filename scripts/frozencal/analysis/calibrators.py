@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import log_softmax
 
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 from frozencal.storage.files import Record
 
 

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable
 
+from frozencal.records.results import Evaluation, Results
 from frozencal.storage.files import Record
-from frozencal.storage.results import Evaluation, Results
 
 V_FAMILY = ("v1", "v2", "v3", "v4")
 # The probing paper's summaries, and the methods that each takes the best of.
@@ -21,7 +21,7 @@ def describe(run: Record, calibrator: str) -> Record:
     """The columns that identify the candidate to which a run belongs."""
     method = f"{run['method']}_{calibrator}" if calibrator else run["method"]
     params = dict(sorted(run["params"].items()))
-    if "variant" in run:  # a probe has one configuration per method and variant
+    if run["variant"]:  # a probe has one configuration per method and variant
         words = [method, run["variant"]]
     else:
         words = [method, *(f"{name}={value:g}" for name, value in params.items())]

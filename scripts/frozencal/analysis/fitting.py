@@ -8,8 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from frozencal.analysis.calibrators import apply_calibrator
-from frozencal.analysis.temperature import NEGLIGIBLE_EXPONENT, best_temperature
-from frozencal.storage.arrays import Array
+from frozencal.calibrators.temperature import NEGLIGIBLE_EXPONENT, best_temperature
+from frozencal.records.arrays import Array
 from frozencal.storage.files import Record
 
 MOST_DIRICHLET_CLASSES = 256

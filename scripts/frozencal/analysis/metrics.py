@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from frozencal.analysis.calibration_error import (
+from frozencal.metrics.calibration_error import (
     bin_edges,
     bin_of,
     debiased_ece,
@@ -10,9 +10,9 @@ from frozencal.analysis.calibration_error import (
     equal_mass_ece,
     noise_floor,
 )
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
+from frozencal.records.results import Outcomes
 from frozencal.storage.files import Record
-from frozencal.storage.results import Outcomes
 
 VALIDATION_SCORES = ("ece", "nll", "brier", "accuracy", "balanced_accuracy")
 SCORES = (

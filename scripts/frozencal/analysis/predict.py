@@ -5,13 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from frozencal.storage.arrays import Array, Streamed
-from frozencal.storage.conventions import base_class_count
-from frozencal.storage.errors import InputError
-from frozencal.storage.features import Examples, read_features
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array, Streamed
+from frozencal.records.features import Examples, base_class_count
+from frozencal.records.heads import Head
+from frozencal.records.predictions import Block
+from frozencal.storage.features import read_features
 from frozencal.storage.files import PathLike, Record
-from frozencal.storage.heads import Head, read_heads
-from frozencal.storage.predictions import Block, write_predictions
+from frozencal.storage.heads import read_heads
+from frozencal.storage.predictions import write_predictions
 
 _ROWS_AT_ONCE = 8192
 
@@ -29,10 +31,10 @@ def predict_study(
     warnings = [warning for file in stored for warning in file.warnings]
     # Zero-shot draws nothing at random, so its one head stands for every seed.
     every_head = [
-        replace(head, run=head.run | {"seed": seed})
+        replace(head, run=replace(head.run, seed=seed))
         for file in stored
         for head in file.heads
-        for seed in (seeds if head.run["method"] == "zero_shot" else [head.run["seed"]])
+        for seed in (seeds if head.run.method == "zero_shot" else [head.run.seed])
     ]
 
     blocks = []
@@ -47,7 +49,7 @@ def predict_study(
         columns = _competing(classes, subset, features.examples.classes)
         rows, examples = _relabelled(features.examples, [classes[c] for c in columns], entry)
         wanted = entry.get("runs", {}).items()
-        chosen = [head for head in every_head if wanted <= head.run.items()]
+        chosen = [head for head in every_head if wanted <= vars(head.run).items()]
         if any(head.weight.shape[1] > features.values.shape[1] for head in chosen):
             raise InputError(
                 f"{entry['eval_set']} has fewer features than the set trained on. "

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from frozencal.analysis import calibration_error
-from frozencal.analysis.temperature import best_temperature
-from frozencal.storage.arrays import Array
-from frozencal.storage.errors import InputError
+from frozencal.calibrators.temperature import best_temperature
+from frozencal.errors import InputError
+from frozencal.metrics import calibration_error
+from frozencal.records.arrays import Array
 
 _SUM_TOLERANCE = 1e-2  # bfloat16 rounding moves a row's sum by up to 4e-3
 _MASKED_GAP = 1e6  # stands in for a logit of -inf: probability 0 at every allowed temperature

@@ -7,11 +7,11 @@ from itertools import compress
 import numpy as np
 
 from frozencal.analysis.bootstrap import could_be_highest, resample, resample_seeds
-from frozencal.analysis.calibration_error import ece, noise_floor
 from frozencal.analysis.metrics import balanced_accuracy
-from frozencal.storage.arrays import Array
+from frozencal.metrics.calibration_error import ece, noise_floor
+from frozencal.records.arrays import Array
+from frozencal.records.results import Evaluation, Outcomes, Results
 from frozencal.storage.files import Record
-from frozencal.storage.results import Evaluation, Outcomes, Results
 
 _SIMPLEST_METHODS = ("ce_ts", "coop_ts", "ce", "coop")
 _CRITERIA = {"ece": "ECE", "nll": "NLL", "brier": "Brier score"}

@@ -9,11 +9,13 @@ from frozencal.analysis.calibrators import apply_calibrator, can_calibrate, for_
 from frozencal.analysis.candidates import describe, mark_selected, mean_score
 from frozencal.analysis.fitting import MOST_DIRICHLET_CLASSES, Fit, fit_calibrators
 from frozencal.analysis.metrics import VALIDATION_SCORES, Answers
-from frozencal.storage.arrays import Array
-from frozencal.storage.conventions import automatic_criterion
+from frozencal.metrics.criterion import automatic_criterion
+from frozencal.records.arrays import Array
+from frozencal.records.predictions import Block
+from frozencal.records.results import Evaluation, Results
 from frozencal.storage.files import PathLike, Record
-from frozencal.storage.predictions import Block, read_predictions
-from frozencal.storage.results import Evaluation, Results, write_results
+from frozencal.storage.predictions import read_predictions
+from frozencal.storage.results import write_results
 
 _BASELINE_OBJECTIVES = ("ce", "coop")
 
@@ -52,7 +54,7 @@ def _runs_by_configuration(blocks: Sequence[Block[Array]]) -> list[list[_Run]]:
     for index, block in enumerate(blocks):
         if not len(block.examples.labels):
             continue
-        for record, logits in zip(block.runs, block.logits, strict=True):
+        for record, logits in zip(map(vars, block.runs), block.logits, strict=True):
             seeds = found.setdefault(describe(record, "")["candidate"], {})
             run = seeds.setdefault(record["seed"], _Run(record))
             run.logits[index] = logits

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 from frozencal.storage.files import Record
 
 # Seeds that train the same model differ by float32 rounding, which stays below this in a score.

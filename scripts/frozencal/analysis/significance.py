@@ -9,9 +9,10 @@ import pyarrow as pa
 from frozencal.analysis.bootstrap import Interval, resample, resample_seeds
 from frozencal.analysis.candidates import MDFL_NOTE, best_on_validation, mean_score, role_holders
 from frozencal.analysis.seed_tests import seed_tests
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
+from frozencal.records.results import Evaluation, Results
 from frozencal.storage.files import PathLike, Record
-from frozencal.storage.results import Evaluation, Results, read_results
+from frozencal.storage.results import read_results
 from frozencal.storage.tables import write_table
 
 _PAPER_PAIRS = (("best_v", "bcalerr"), ("best_v", "ts"), ("best_lp", "ts"), ("bcalerr", "ts"))

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.stats import binom
 
-from frozencal.analysis.calibration_error import bin_edges, bin_of
 from frozencal.analysis.candidates import MDFL_NOTE, ROLES, mean_score, role_holders
 from frozencal.analysis.metrics import SCORES
 from frozencal.analysis.recommendation import pool
+from frozencal.metrics.calibration_error import bin_edges, bin_of
+from frozencal.records.results import Evaluation, Results
 from frozencal.storage.files import Record
-from frozencal.storage.results import Evaluation, Results
 
 
 def run_rows(results: Results) -> Iterator[Record]:

@@ -13,8 +13,9 @@ from frozencal.analysis.columns import COLUMNS
 from frozencal.analysis.metrics import SCORES, VALIDATION_SCORES
 from frozencal.analysis.recommendation import Contender, contenders, pool, recommend
 from frozencal.analysis.seed_tests import holm
+from frozencal.records.results import Results
 from frozencal.storage.files import PathLike, Record, read_json, write_json
-from frozencal.storage.results import Results, read_results
+from frozencal.storage.results import read_results
 from frozencal.storage.spreadsheets import write_csv
 from frozencal.storage.tables import read_table
 

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from frozencal.backbones.downloads import HUB_NAMES
-from frozencal.storage.arrays import Array
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
+from frozencal.records.arrays import Array
 from frozencal.storage.files import Record
 
 State = dict[str, Tensor]

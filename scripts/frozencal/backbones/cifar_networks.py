@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
 
 PREPROCESSING = Preprocessing(32, 32, "bicubic", (0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616))
 

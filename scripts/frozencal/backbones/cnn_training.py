@@ -16,8 +16,9 @@ from frozencal.backbones.prefetch import prefetched
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, read_manifest
 from frozencal.data.rows import select_rows
-from frozencal.storage.arrays import Array, read_arrays, write_arrays
-from frozencal.storage.errors import DamagedFileError, InputError
+from frozencal.errors import DamagedFileError, InputError
+from frozencal.records.arrays import Array
+from frozencal.storage.arrays import read_arrays, write_arrays
 from frozencal.storage.files import PathLike, Record
 from frozencal.training.devices import pick_device
 

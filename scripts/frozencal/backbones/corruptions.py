@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, ImageFilter
 
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 
 # A larger image is reduced to this first. Otherwise the backbone's own resizing would average
 # away the noise and JPEG blocks of a large photo, and keep those of a small one.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
 
 # One repository may hold the same weights in several formats, and for several libraries.
 HUB_NAMES = ("model.safetensors", "model-*.safetensors", "pytorch_model*.bin")

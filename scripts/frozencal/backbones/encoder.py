@@ -11,8 +11,8 @@ from frozencal.backbones.libraries.lookup import load_library
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.tower import Tower
-from frozencal.storage.arrays import Array
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array
 from frozencal.storage.files import PathLike, Record
 from frozencal.training.devices import is_out_of_memory, pick_device
 

@@ -15,9 +15,10 @@ from frozencal.backbones.views import View
 from frozencal.data.images import open_image
 from frozencal.data.manifest import read_manifest
 from frozencal.data.rows import select_rows
-from frozencal.storage.arrays import Array, Streamed
-from frozencal.storage.errors import InputError
-from frozencal.storage.features import unit_parts, write_features
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array, Streamed
+from frozencal.records.features import unit_parts
+from frozencal.storage.features import write_features
 from frozencal.storage.files import PathLike, Record
 
 

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from frozencal.storage.arrays import Array, read_arrays, write_arrays
-from frozencal.storage.errors import DamagedFileError
+from frozencal.errors import DamagedFileError
+from frozencal.records.arrays import Array
+from frozencal.storage.arrays import read_arrays, write_arrays
 
 KEY = np.dtype("S16")
 

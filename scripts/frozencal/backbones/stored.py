@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 
 from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.storage.arrays import Array, read_arrays, write_arrays
+from frozencal.records.arrays import Array
+from frozencal.storage.arrays import read_arrays, write_arrays
 from frozencal.storage.files import PathLike, Record
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 
 Pool = Callable[[Tensor], Tensor]
 

@@ -11,7 +11,7 @@ from frozencal.backbones.augmentation import augment
 from frozencal.backbones.corruptions import corrupt
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.shards import KEY
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from frozencal.backbones.libraries.lookup import load_library
 from frozencal.backbones.stored import write_weights
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import PathLike, Record
 from frozencal.storage.freshness import require_unchanged
 

@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from frozencal.storage.errors import did_you_mean
+from frozencal.errors import did_you_mean
 
 T = TypeVar("T")
 

@@ -9,15 +9,19 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from frozencal.config.checks.common import PRECOMPUTED
+from frozencal.config.checks.experiment import find_problems, uncalibrated_methods
 from frozencal.config.locations import CONFIGS
 from frozencal.config.messages import refuse, schema_problems
-from frozencal.config.methods import CALIBRATOR_SUFFIXES
-from frozencal.config.references import PRECOMPUTED, find_problems, uncalibrated_methods
-from frozencal.config.schema import SOURCE_KINDS, Config, Dataset
+from frozencal.config.methods import find_methods
+from frozencal.config.schema import Config
+from frozencal.config.sections.datasets import SOURCE_KINDS, Dataset
 from frozencal.storage.files import PathLike, Record
 
 # An entry with one of these keys defines a thing anew, where others adjust a built-in one.
 _DEFINING_KEYS = {*SOURCE_KINDS, "library"}
+# Keys for which null is a value, where elsewhere it keeps the default.
+_NULLABLE_KEYS = {"assurance", "unfamiliar_rate"}
 
 
 def load_config(given: Mapping[str, Any], files: Sequence[PathLike] = ()) -> Config:
@@ -37,10 +41,12 @@ def load_config(given: Mapping[str, Any], files: Sequence[PathLike] = ()) -> Con
     except ValidationError as error:
         refuse(schema_problems(error), files)
         raise
-    refuse(uncalibrated_methods(config), files)
+    known = find_methods(config.plugin_files)
+    refuse(uncalibrated_methods(config, known), files)
     for section in (config.probing, config.prompting):
-        section.methods = sorted({_trained_as(method) for method in section.methods})
-    refuse(find_problems(config), files)
+        # `ce_ts` and its like have no cell of their own, but users may well list them.
+        section.methods = sorted({known.split_calibrator(name)[0] for name in section.methods})
+    refuse(find_problems(config, known), files)
     return config
 
 
@@ -62,7 +68,7 @@ def overlay(base: Mapping[str, Any], given: Mapping[str, Any]) -> Record:
         below = base.get(key)
         if isinstance(below, dict) and isinstance(value, dict) and not _DEFINING_KEYS & set(value):
             merged[key] = overlay(below, value)
-        elif value is not None or key not in base:
+        elif value is not None or key not in base or key in _NULLABLE_KEYS:
             merged[key] = value
     return merged
 
@@ -71,11 +77,6 @@ def _names_an_experiment(given: Record) -> bool:
     """Whether an archive or settings are given, the latter perhaps inside a protocol."""
     nested = (value for value in given.values() if isinstance(value, dict))
     return bool({"archive", "settings"} & set(given)) or any(map(_names_an_experiment, nested))
-
-
-def _trained_as(method: str) -> str:
-    """`ce_ts` and its like have no cell of their own, but users may well list them."""
-    return method.rpartition("_")[0] if method.endswith(CALIBRATOR_SUFFIXES) else method
 
 
 def _own_images(given: Record) -> Record:

@@ -1,6 +1,7 @@
 """Where the workflow's own files are, in a checkout or an installed package."""
 
-from frozencal.storage.keys import PACKAGE
+from frozencal.methods.syntax import PACKAGE
 
 SCRIPTS = PACKAGE.parent
+STAGES = PACKAGE / "stages"
 CONFIGS = SCRIPTS.parent / "config"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import yaml
 from pydantic import ValidationError
 
+from frozencal.config.checks.common import Problem
 from frozencal.config.fields import UnknownKey
-from frozencal.config.references import Problem
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
 from frozencal.storage.files import PathLike
 from frozencal.storage.text import read_text
 

@@ -1,52 +1,77 @@
-"""The methods that a configuration can name, and the parameters that each takes."""
+"""The methods that a configuration can name: the built-in ones, and those in users' files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from frozencal.storage.errors import InputError
-from frozencal.storage.keys import BUILT_IN_OBJECTIVES, objective_key, objectives_in
+from frozencal.errors import InputError
+from frozencal.methods.declarations import BUILT_IN, Declaration, built_in, declared_in
 
-# Prompt methods of the CalShift paper, with the lambdas that each uses.
-PROMPT_METHODS = {
-    "zero_shot": (),
-    "coop": (),
-    "coop_fim": ("lambda1",),
-    "coop_cmp": ("lambda2",),
-    "calshift": ("lambda1", "lambda2"),
-}
-CALIBRATOR_SUFFIXES = ("_ts", "_vector", "_dirichlet")
+Declarations = dict[str, Declaration]
 
 
 @dataclass(frozen=True)
-class Objective:
-    name: str
-    parameters: tuple[str, ...]
-    options: tuple[str, ...]  # the keys of the recipe that it reads
-    file: Path
+class KnownMethods:
+    by_kind: dict[str, Declarations]
 
     @property
-    def key(self) -> str:
-        return objective_key(self.file, self.name)
+    def probing(self) -> Declarations:
+        return self.by_kind["objective"] | self.by_kind["head"]
 
     @property
-    def user_file(self) -> str | None:
-        return None if self.file == BUILT_IN_OBJECTIVES else str(self.file)
+    def prompting(self) -> Declarations:
+        """CalShift's penalties are objectives too, but as prompts they go by the paper's names."""
+        own = self.by_kind["prompt_method"]
+        penalties = {parameter for each in own.values() for parameter in each.parameters}
+        objectives = {
+            name: each
+            for name, each in self.by_kind["objective"].items()
+            if each.user_file or not penalties.intersection(each.parameters)
+        }
+        return objectives | own | self.by_kind["few_shot_head"]
+
+    @property
+    def calibrators(self) -> Declarations:
+        return self.by_kind["calibrator"]
+
+    @property
+    def metrics(self) -> Declarations:
+        return self.by_kind["metric"]
+
+    def split_calibrator(self, name: str) -> tuple[str, str]:
+        """`ce_ts` is `ce` with the calibrator `ts`. Without one, the second part is ""."""
+        for calibrator in self.calibrators:
+            if name.endswith(f"_{calibrator}"):
+                return name.removesuffix(f"_{calibrator}"), calibrator
+        return name, ""
 
 
-def find_objectives(user_files: list[str]) -> dict[str, Objective]:
-    found: dict[str, Objective] = {}
-    for file in [BUILT_IN_OBJECTIVES, *map(Path, user_files)]:
-        functions = objectives_in(file) if file.is_file() else {}
-        if not functions:
-            raise InputError(f"{file} defines no objective. Put @objective above each loss.")
-        for name, function in functions.items():
-            reserved = name in PROMPT_METHODS or name.endswith(CALIBRATOR_SUFFIXES)
-            if name in found or (reserved and file != BUILT_IN_OBJECTIVES):
+def find_methods(user_files: Sequence[str]) -> KnownMethods:
+    known = KnownMethods({kind: dict(built_in(kind)) for kind in BUILT_IN})
+    for file in map(Path, user_files):
+        declared = declared_in(file) if file.is_file() else []
+        if not declared:
+            raise InputError(
+                f"{file} defines no objective, head, calibrator or metric. "
+                "Put its decorator, such as @objective, above each."
+            )
+        for each in declared:
+            if _is_taken(each, known):
                 raise InputError(
-                    f'{file}, line {function.lineno}: the name "{name}" is taken. '
-                    "Rename the function."
+                    f'{file}, line {each.definition.lineno}: the name "{each.name}" is taken. '
+                    "Rename it."
                 )
-            parameters = tuple(arg.arg.removesuffix("_") for arg in function.args.args[1:])
-            options = tuple(arg.arg for arg in function.args.kwonlyargs)
-            found[name] = Objective(name, parameters, options, file)
-    return found
+            # A name that a later release gives to a built-in method stays the user's.
+            for declarations in known.by_kind.values():
+                if each.kind != "metric" and declarations is not known.metrics:
+                    declarations.pop(each.name, None)
+            known.by_kind[each.kind][each.name] = each
+    return known
+
+
+def _is_taken(declaration: Declaration, known: KnownMethods) -> bool:
+    name = declaration.name
+    is_trained = declaration.kind not in {"calibrator", "metric"}
+    if is_trained and (name in known.by_kind["prompt_method"] or known.split_calibrator(name)[1]):
+        return True
+    return name in known.by_kind[declaration.kind]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from frozencal.config.schema import Prompting
+from frozencal.config.sections.prompting import Prompting
 from frozencal.storage.files import Record
 
 _SWEPT = [0.2, 0.4, 0.6, 0.8, 1.0]  # 0 is coop

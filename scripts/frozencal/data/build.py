@@ -8,10 +8,10 @@ import pandas as pd
 from frozencal.data.checks import check_rows, check_test_classes, note_class_sizes, to_frame
 from frozencal.data.listing import Source
 from frozencal.data.manifest import SPLITS, Manifest, write_manifest
+from frozencal.data.own.readers import read_source
+from frozencal.data.own.survey import fingerprint, survey
 from frozencal.data.problems import Problems, some
-from frozencal.data.readers import read_source
 from frozencal.data.splits import make_folds, make_splits, take_subset
-from frozencal.data.survey import fingerprint, survey
 from frozencal.storage.files import PathLike
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.freshness import changed_since_planning
@@ -70,7 +70,7 @@ def _read(source: Source, root: PathLike | None, store_dir: Path) -> tuple[Manif
         names = [listing.names[name] for name in listing.classes]
         return Manifest(to_frame(listing), listing.classes, names), listing.problems
 
-    from frozencal.data.layouts import read_catalogued
+    from frozencal.data.catalogue.layouts import read_catalogued
 
     assert root is not None
     manifest = read_catalogued(dict(source), root, store_dir)

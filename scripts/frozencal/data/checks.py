@@ -9,7 +9,7 @@ import pandas as pd
 from frozencal.data.hashes import hash_features, hash_images
 from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
 from frozencal.data.problems import UNREADABLE, Problems, some
-from frozencal.storage.errors import did_you_mean
+from frozencal.errors import did_you_mean
 
 TINY_CLASS = 10  # examples
 STRONG_IMBALANCE = 5  # the largest class over the smallest

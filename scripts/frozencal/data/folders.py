@@ -11,7 +11,7 @@ from frozencal.data.formats import is_image, obstacle
 from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
 from frozencal.data.names import folded, split_named
 from frozencal.data.problems import Problems, some
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
 from frozencal.storage.files import PathLike
 
 Parts = tuple[str, ...]

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from frozencal.data.feature_files import open_feature_file
 from frozencal.data.images import UnreadableImageError, open_image, open_store
-from frozencal.storage.arrays import Array
+from frozencal.data.own.feature_files import open_feature_file
+from frozencal.records.arrays import Array
 from frozencal.storage.files import file_digest
 
 Hashed = tuple[str, str]  # the hash ("" if unreadable), and what is wrong, if anything

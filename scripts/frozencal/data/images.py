@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from frozencal.data.formats import DECODED_FORMATS, refusal
-from frozencal.storage.arrays import Array
-from frozencal.storage.errors import DamagedFileError, InputError
+from frozencal.errors import DamagedFileError, InputError
+from frozencal.records.arrays import Array
 from frozencal.storage.freshness import require_unchanged
 
 MAX_PIXELS = 80_000_000

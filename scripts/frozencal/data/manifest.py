@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from frozencal.storage.features import Examples
+from frozencal.records.features import Examples
 from frozencal.storage.files import PathLike
 from frozencal.storage.tables import read_table, write_table
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 
 SHOWN = 4  # cases of each kind
 UNREADABLE = "Missing or unreadable images"

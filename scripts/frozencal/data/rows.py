@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from frozencal.data.manifest import Manifest
-from frozencal.storage.arrays import Array
-from frozencal.storage.conventions import base_class_count
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array
+from frozencal.records.features import base_class_count
 
 _NAMED_CLASSES = 10
 

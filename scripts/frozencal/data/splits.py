@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from frozencal.data.manifest import SPLITS
 from frozencal.data.rows import lottery
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 
 # A class keeps this many rows in train before another split gets one. With two, each fold of
 # cross-validation still has one to learn from.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from frozencal.plan.jobs import CACHED_RULES, LOGS
 from frozencal.plan.stored import FINISHED_PLAN, read_plan
-from frozencal.storage.conventions import CACHE, RESULTS
+from frozencal.storage.places import CACHE, RESULTS
 
 
 def clean_cache() -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from frozencal.config.load import preset
 from frozencal.config.schema import Config
-from frozencal.data.sources import UNPACKED_MARK, file_sets, lacking, locate
-from frozencal.data.survey import fingerprint, survey
+from frozencal.data.catalogue.sources import UNPACKED_MARK, file_sets, lacking, locate
+from frozencal.data.own.survey import fingerprint, survey
+from frozencal.errors import InputError, did_you_mean
 from frozencal.plan.costs import MB
 from frozencal.plan.jobs import Cost, Job, Jobs, UserFile
-from frozencal.storage.errors import InputError, did_you_mean
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
 

@@ -3,16 +3,16 @@
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from frozencal.config.methods import find_objectives
+from frozencal.config.methods import find_methods
 from frozencal.config.protocols import resolve_protocols
 from frozencal.config.schema import Config
+from frozencal.errors import InputError, did_you_mean
 from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.features import FeaturePlanner
 from frozencal.plan.jobs import Job, Jobs, UserFile
 from frozencal.plan.probing import plan_probing
 from frozencal.plan.prompting import plan_prompting
 from frozencal.plan.studies import Study
-from frozencal.storage.errors import InputError, did_you_mean
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
 
@@ -60,7 +60,7 @@ def part_name(config: Config, part: str) -> str:
 
 def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
     planner = FeaturePlanner(config, Jobs(), prints)
-    objectives = find_objectives(config.objectives)
+    known = find_methods(config.plugin_files)
     wanted = [(label, None) for label in config.probing.settings] + [
         (label, protocol)
         for protocol in resolve_protocols(config.prompting)
@@ -81,9 +81,9 @@ def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
             not_run.append(entry | {"dataset": dataset, "reason": str(error)})
             continue
         if protocol:
-            studies += plan_prompting(planner, setting, protocol, objectives)
+            studies += plan_prompting(planner, setting, protocol, known.prompting)
         else:
-            studies.append(plan_probing(planner, setting, objectives))
+            studies.append(plan_probing(planner, setting, known.probing))
         told = {earlier["dataset"] for earlier in not_run}
         not_run += [
             entry | {"dataset": target, "reason": planner.unavailable[target]}

@@ -4,15 +4,17 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from frozencal.config.locations import SCRIPTS
-from frozencal.config.schema import Backbone, Config
+from frozencal.config.locations import STAGES
+from frozencal.config.schema import Config
+from frozencal.config.sections.backbones import Backbone
 from frozencal.plan import costs
+from frozencal.plan.code_keys import code_key
 from frozencal.plan.datasets import PlannedDataset, UnavailableError, plan_dataset
 from frozencal.plan.jobs import KEY_LENGTH, Cost, Job, Jobs, UserFile
-from frozencal.storage.conventions import CACHE
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
-from frozencal.storage.keys import code_key, digest
+from frozencal.storage.keys import digest
+from frozencal.storage.places import CACHE
 
 PLAIN: Record = {"kind": "plain"}
 _PREPROCESSING = {"image_size", "resize", "mean", "std", "middle"}
@@ -119,7 +121,7 @@ class FeaturePlanner:
             "use_head": setting.family == "same_domain_cnn" and of is None,
         }
         # Shards outlive jobs and datasets: they depend only on how an image is encoded.
-        code = code_key(SCRIPTS / "extract_features.py")
+        code = code_key(STAGES / "extract_features.py")
         encoding = digest([code, setting.weights.key, setting.options])[:KEY_LENGTH]
         shards = f"{CACHE}/shards/{setting.backbone_name}-{encoding}"
         return self.jobs.add(

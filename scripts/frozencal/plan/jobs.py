@@ -1,13 +1,14 @@
 """Jobs, and the keys that name their outputs."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
-from frozencal.config.locations import SCRIPTS
-from frozencal.storage.conventions import CACHE, RESULTS
+from frozencal.config.locations import STAGES
+from frozencal.plan.code_keys import code_key
 from frozencal.storage.files import Record
-from frozencal.storage.keys import code_key, digest
+from frozencal.storage.keys import digest
+from frozencal.storage.places import CACHE, RESULTS
 
 LOGS = f"{CACHE}/logs"
 KEY_LENGTH = 12
@@ -123,7 +124,7 @@ class Jobs:
         `arguments` and `unkeyed`. Paths that the output records are its `place`: they enter its
         name but not its key, so moving data reruns only this job and those that read it directly.
         """
-        code = code_key(SCRIPTS / f"{rule}.py")
+        code = code_key(STAGES / f"{rule}.py")
         key = digest([code, label, _resolve([arguments, depends_on], "key", [])])[:KEY_LENGTH]
         if key not in self._by_key:
             inputs: list[str] = []
@@ -155,6 +156,8 @@ def _resolve(value: Any, to: str, inputs: list[str]) -> Any:
         return value.key if to == "key" else value.output
     if isinstance(value, UserFile):
         return value.fingerprint if to == "key" else value.path
+    if is_dataclass(value):
+        return _resolve(vars(value), to, inputs)
     if isinstance(value, dict):
         return {name: _resolve(item, to, inputs) for name, item in value.items()}
     if isinstance(value, list | tuple):

@@ -4,13 +4,14 @@ import math
 from itertools import product
 
 from frozencal.config.load import preset
-from frozencal.config.methods import Objective
 from frozencal.config.schema import Config
+from frozencal.errors import InputError
+from frozencal.methods.declarations import Declaration
 from frozencal.plan import costs
+from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
 from frozencal.plan.studies import Study, describe, plan_study, scored_sets
-from frozencal.storage.errors import InputError
 from frozencal.storage.files import Record
 
 # Under this many images a 10% validation split has fewer than 500 and is mostly noise.
@@ -18,7 +19,7 @@ FOLDS_BELOW_ROWS = 5000
 
 
 def plan_probing(
-    planner: FeaturePlanner, setting: Setting, objectives: dict[str, Objective]
+    planner: FeaturePlanner, setting: Setting, objectives: dict[str, Declaration]
 ) -> Study:
     config, probing, dataset = planner.config, planner.config.probing, setting.dataset
     folds = assign_folds(probing.seeds, probing.folds) if _uses_folds(config, setting) else {}
@@ -46,7 +47,7 @@ def plan_probing(
                 f"{setting.label}/{variant}/{method}/seed{seed}",
                 {**shared, **cell, "seed": seed, "fold": folds.get(seed)},
                 unkeyed={**machine, "objective_file": objective.user_file},
-                depends_on=objective.key,
+                depends_on=method_key(objective),
                 cost=cost(variant, math.prod(map(len, grid.values()))),
             )
             for seed in probing.seeds
@@ -115,7 +116,7 @@ def _variants(config: Config, setting: Setting) -> list[str]:
     return variants
 
 
-def _recipe(config: Config, objectives: list[Objective]) -> Record:
+def _recipe(config: Config, objectives: list[Declaration]) -> Record:
     fields = {"epochs", "batch_size", "patience", "weight_decay", "select_on"}
     fields |= {"detach_weights", *(option for each in objectives for option in each.options)}
     return config.probing.model_dump(include=fields) | {"precision": config.precision}

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
-from frozencal.config.methods import PROMPT_METHODS, Objective
 from frozencal.config.protocols import ResolvedProtocol
+from frozencal.errors import InputError
+from frozencal.methods.declarations import Declaration
 from frozencal.plan import costs
+from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import PLAIN, FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
 from frozencal.plan.studies import Study, describe, plan_study, scored_sets
-from frozencal.storage.conventions import base_class_count
-from frozencal.storage.errors import InputError
+from frozencal.records.features import base_class_count
 from frozencal.storage.files import Record
 
 _RECIPE = {
@@ -25,7 +26,7 @@ def plan_prompting(
     planner: FeaturePlanner,
     setting: Setting,
     protocol: ResolvedProtocol,
-    objectives: dict[str, Objective],
+    objectives: dict[str, Declaration],
 ) -> list[Study]:
     dataset, shift = setting.dataset, planner.config.shift
     held_out = [""]
@@ -54,7 +55,7 @@ class _Study:
     planner: FeaturePlanner
     setting: Setting
     protocol: ResolvedProtocol
-    objectives: dict[str, Objective]
+    objectives: dict[str, Declaration]
     held_out: str
 
     def plan(self) -> Study:
@@ -104,8 +105,10 @@ class _Study:
         )
 
     def _grid(self, method: str) -> Iterator[Record]:
-        if method in PROMPT_METHODS:
-            grid = {name: getattr(self.protocol, name) for name in PROMPT_METHODS[method]}
+        if self.objectives[method].kind == "prompt_method":
+            grid = {
+                name: getattr(self.protocol, name) for name in self.objectives[method].parameters
+            }
         else:
             grids = self.planner.config.prompting.grids
             grid = {name: grids[method][name] for name in self.objectives[method].parameters}
@@ -154,7 +157,7 @@ class _Study:
     ) -> Job:
         config, setting, base = self.planner.config, self.setting, self.protocol.classes == "base"
         assert setting.backbone
-        objective = None if method in PROMPT_METHODS else self.objectives[method]
+        objective = self.objectives[method]
         classes = base_class_count(setting.dataset.classes) if base else setting.dataset.classes
         steps = recipe.get("epochs", 1) * max(1, classes * shots // config.prompting.batch_size)
         scope = "-".join(filter(None, [self.protocol.classes, self.held_out]))
@@ -165,11 +168,11 @@ class _Study:
             f"{setting.label}/{scope}/{method}{values}/{shots}shot/seed{seed}",
             {"train": train, "weights": setting.weights, "base_classes": base, **cell},
             unkeyed={
-                "objective_file": objective and objective.user_file,
+                "objective_file": objective.user_file,
                 "device": config.device,
                 "memory_mb": config.memory_mb,
             },
-            depends_on=objective and objective.key,
+            depends_on=method_key(objective),
             cost=costs.prompt_cell(
                 setting.backbone, classes, steps, "lambda1" in params, config.memory_mb
             ),

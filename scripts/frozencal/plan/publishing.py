@@ -70,7 +70,7 @@ def publish(experiment: Experiment) -> list[Job]:
             )
 
     logits = [study.predictions for study in studies if config.archive_logits and study.predictions]
-    packed = read | {"logits": logits, "objectives": config.objectives}
+    packed = read | {"logits": logits, "objectives": config.plugin_files}
     archive = jobs.add("pack_archive", name, packed, depends_on=files, cost=cost)
     return [*published, archive]
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from frozencal.errors import DamagedFileError
 from frozencal.plan.jobs import PUBLISHING_RULES, Cost, Job
-from frozencal.storage.conventions import RESULTS
-from frozencal.storage.errors import DamagedFileError
 from frozencal.storage.files import PathLike, Record, read_json, seal, write_json, write_text
 from frozencal.storage.fingerprints import Fingerprints
+from frozencal.storage.places import RESULTS
 
 # The plan behind the published files. A dry run or a failed one replaces only plan.json.
 FINISHED_PLAN = "plan.finished.json"

@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 
-from frozencal.config.schema import Config, Training
+from frozencal.config.schema import Config
+from frozencal.config.sections.training import Training
+from frozencal.errors import InputError
 from frozencal.plan import costs
 from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.deviations import deviations
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job, Jobs
-from frozencal.storage.errors import InputError
 from frozencal.storage.files import Record
 
 # What the analysis of a study may depend on. The rest of its description is for readers.

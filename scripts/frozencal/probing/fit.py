@@ -8,9 +8,10 @@ import numpy as np
 from frozencal.probing.problem import load_problem
 from frozencal.probing.stack import Configuration
 from frozencal.probing.sweep import retrain
+from frozencal.records.heads import Head, Heads, Run
 from frozencal.storage.features import read_features
 from frozencal.storage.files import PathLike, Record, read_json
-from frozencal.storage.heads import Head, Heads, write_heads
+from frozencal.storage.heads import write_heads
 from frozencal.training.devices import pick_device
 from frozencal.training.registry import load_objective
 
@@ -52,18 +53,24 @@ def fit_selected(
         trained = retrain(problem, configurations, [c["epochs"][seed] for c in members], memory_mb)
         del problem  # frees the device for the next one's features
         for choice, (weights, scores) in zip(members, trained, strict=True):
-            run = {"variant": variant, "method": choice["method"], "seed": int(seed), "fold": fold}
-            run |= {"params": choice["params"], "epoch": choice["epochs"][seed]}
+            run = Run(
+                variant=variant,
+                method=choice["method"],
+                seed=int(seed),
+                fold=fold,
+                params=choice["params"],
+                epoch=choice["epochs"][seed],
+            )
             warnings += _drift(run, choice["val_ece"][seed], scores["ece"])
             if not np.isnan(scores["ece"]):
                 heads.append(Head(run, weights[:, :-1], weights[:, -1]))
-    heads.sort(key=lambda head: (head.run["variant"], head.run["method"], head.run["seed"]))
+    heads.sort(key=lambda head: (head.run.variant, head.run.method, head.run.seed))
     write_heads(output, Heads(heads, read_features(train).examples.classes, warnings))
     print(f"retrained {len(heads)} heads on {place}")
 
 
-def _drift(run: Record, swept: float, retrained: float) -> list[str]:
-    name = f"{run['method']} {run['variant']}, seed {run['seed']}"
+def _drift(run: Run, swept: float, retrained: float) -> list[str]:
+    name = f"{run.method} {run.variant}, seed {run.seed}"
     if np.isnan(retrained):
         return [f"{name} diverged when it was retrained, and is left out."]
     if abs(retrained - swept) <= ECE_TOLERANCE:

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from frozencal.storage.arrays import Array
-from frozencal.storage.conventions import automatic_criterion
-from frozencal.storage.errors import InputError
-from frozencal.storage.features import FeatureSet, read_features
+from frozencal.errors import InputError
+from frozencal.metrics.criterion import automatic_criterion
+from frozencal.records.arrays import Array
+from frozencal.records.features import FeatureSet
+from frozencal.storage.features import read_features
 from frozencal.storage.files import PathLike
 from frozencal.training.devices import is_out_of_memory, send
 from frozencal.training.scores import balancing_weights

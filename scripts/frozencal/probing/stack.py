@@ -15,7 +15,7 @@ from torch import Tensor
 from frozencal.probing.arithmetic import adam_update, product
 from frozencal.probing.gradient import overwrite_with_gradient
 from frozencal.probing.problem import Problem
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 from frozencal.training.logits import Batch, Logits
 from frozencal.training.registry import Objective
 from frozencal.training.scores import finish_scores, score_sums

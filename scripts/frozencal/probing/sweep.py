@@ -9,7 +9,7 @@ import numpy as np
 from frozencal.probing.arithmetic import tuned_cpu
 from frozencal.probing.problem import Problem
 from frozencal.probing.stack import Configuration, Stack
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 from frozencal.training.devices import is_out_of_memory
 from frozencal.training.scores import SCORES
 

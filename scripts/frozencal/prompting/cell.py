@@ -15,11 +15,12 @@ from frozencal.prompting.losses import PromptLoss
 from frozencal.prompting.prompts import context_prompts, initial_context, written_prompts
 from frozencal.prompting.tower import TextTower
 from frozencal.prompting.tree import Prompt
-from frozencal.storage.arrays import Array
-from frozencal.storage.conventions import base_class_count
-from frozencal.storage.features import FeatureSet, read_features
+from frozencal.records.arrays import Array
+from frozencal.records.features import FeatureSet, base_class_count
+from frozencal.records.heads import Head, Heads, Run
+from frozencal.storage.features import read_features
 from frozencal.storage.files import PathLike
-from frozencal.storage.heads import Head, Heads, write_heads
+from frozencal.storage.heads import write_heads
 from frozencal.training.devices import pick_device
 
 
@@ -51,7 +52,7 @@ def run_prompt_cell(
     tower = load_text_tower(weights, pick_device(device))
     names, warnings = features.class_names, list(features.warnings)
     epochs = 0 if method == "zero_shot" else recipe["epochs"]
-    run = {"method": method, "seed": seed, "shots": shots, "params": dict(params), "epoch": epochs}
+    run = Run(method=method, seed=seed, shots=shots, params=dict(params), epoch=epochs)
     try:
         if method == "zero_shot":
             prompts = written_prompts(tower, names, recipe["template"])
@@ -103,7 +104,7 @@ def _class_weights(
     return weight
 
 
-def _head(run: dict[str, Any], weight: Array, extras: dict[str, Array]) -> Head:
+def _head(run: Run, weight: Array, extras: dict[str, Array]) -> Head:
     if not np.isfinite(weight).all():
         raise _DivergedError("its text features are not finite")
     return Head(run, weight, np.zeros(len(weight), np.float32), unit_length=True, extras=extras)

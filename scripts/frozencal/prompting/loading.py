@@ -3,8 +3,8 @@
 import torch
 
 from frozencal.backbones.stored import read_weights
+from frozencal.errors import InputError
 from frozencal.prompting.tower import TextTower
-from frozencal.storage.errors import InputError
 from frozencal.storage.files import PathLike, Record
 
 _PARTS = (

@@ -24,7 +24,7 @@ from frozencal.backbones.stored import Weights, read_weights
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, read_manifest
 from frozencal.data.rows import select_rows
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
 from frozencal.storage.files import PathLike, Record, atomic, write_text
 from frozencal.training.devices import pick_device
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from frozencal.errors import InputError
 from frozencal.prompting.tower import TextTower
 from frozencal.prompting.tree import Prompt
-from frozencal.storage.errors import InputError
 
 CONTEXT_DEVIATION = 0.02
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from frozencal.storage.arrays import Array
+from frozencal.records.arrays import Array
 
 Prompt = tuple[int, ...]  # a token's id, or `~index` for one of the context vectors
 

@@ -7,17 +7,17 @@ from typing import Any
 
 import pandas as pd
 
-from frozencal.report.latex import write_latex
-from frozencal.report.papers.calshift import calshift_tables
-from frozencal.report.papers.claims import claims_table
-from frozencal.report.papers.probing import probing_tables
-from frozencal.report.papers.reproduction import (
+from frozencal.papers.calshift import calshift_tables
+from frozencal.papers.claims import claims_table
+from frozencal.papers.probing import probing_tables
+from frozencal.papers.reproduction import (
     inconsistencies_table,
     references_table,
     reproduction_table,
 )
-from frozencal.report.papers.results import PaperTable, Results, where
-from frozencal.report.papers.sources import PROBING_COST
+from frozencal.papers.results import PaperTable, Results, where
+from frozencal.papers.sources import PROBING_COST
+from frozencal.report.latex import write_latex
 from frozencal.report.shown import NOT_RUN, ShownTable
 from frozencal.storage.files import PathLike
 from frozencal.storage.spreadsheets import write_csv

@@ -7,10 +7,10 @@ from typing import Any
 
 import pandas as pd
 
+from frozencal.papers.claims import claims_table
+from frozencal.papers.reproduction import TOLERANCES, reference_check
+from frozencal.papers.results import HELD_OUT, Results, where
 from frozencal.report.findings import less_accurate, like_for_like
-from frozencal.report.papers.claims import claims_table
-from frozencal.report.papers.reproduction import TOLERANCES, reference_check
-from frozencal.report.papers.results import HELD_OUT, Results, where
 from frozencal.report.shown import NOT_RUN, percent
 from frozencal.storage.files import PathLike, read_json
 from frozencal.storage.spreadsheets import read_csv

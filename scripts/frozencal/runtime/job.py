@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
+from frozencal.errors import InputError
 from frozencal.runtime.gpus import claim_gpu
-from frozencal.storage.errors import InputError
 from frozencal.storage.files import PathLike, Record
 from frozencal.storage.freshness import require_unchanged_code, start_watching
 

@@ -9,8 +9,8 @@ from typing import Any
 from frozencal.plan.jobs import PUBLISHING_RULES, Job, log_of, output_of
 from frozencal.plan.stored import plan_file
 from frozencal.runtime.run import Run
-from frozencal.storage.conventions import CACHE
 from frozencal.storage.files import Record
+from frozencal.storage.places import CACHE
 
 # Slow on purpose: a time limit that is too short costs more than one that is too long.
 _FLOPS_PER_THREAD = 1e10

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from frozencal.config.load import load_config
+from frozencal.errors import InputError
+from frozencal.plan.code_keys import remembering_code
 from frozencal.plan.experiment import Experiment, parts_of, plan_experiment
 from frozencal.plan.jobs import PUBLISHING_RULES, Job
 from frozencal.plan.publishing import publish
@@ -17,11 +19,9 @@ from frozencal.plan.stored import Plan, plan_file, read_plan
 from frozencal.runtime.console import Console
 from frozencal.runtime.gpus import visible_gpus
 from frozencal.runtime.locks import release_stale_locks
-from frozencal.storage.errors import InputError
 from frozencal.storage.files import PathLike, write_text
 from frozencal.storage.fingerprints import FINGERPRINTS, Fingerprints
 from frozencal.storage.freshness import PLANNED_AT
-from frozencal.storage.keys import remembering_code
 
 
 @contextmanager

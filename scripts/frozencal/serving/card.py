@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import PathLike
 
 CARD_FILE = "model.json"

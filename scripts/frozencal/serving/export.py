@@ -6,10 +6,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from frozencal.backbones.stored import read_weights
+from frozencal.records.heads import Heads
 from frozencal.serving.card import BACKBONE_FILE, CARD_FILE, HEAD_FILE
 from frozencal.storage.features import read_features
 from frozencal.storage.files import PathLike, Record, atomic, file_digest, read_json, write_json
-from frozencal.storage.heads import Heads, read_heads, write_heads
+from frozencal.storage.heads import read_heads, write_heads
 
 
 def export_models(output: PathLike, *, tables: PathLike, studies: Mapping[str, Record]) -> None:
@@ -28,7 +29,7 @@ def _export(folder: Path, recommendation: Record, study: Record) -> None:
         head
         for file in study["heads"]
         for head in read_heads(file).heads
-        if wanted.items() <= head.run.items()
+        if wanted.items() <= vars(head.run).items()
     )
     features = read_features(study["features"])
     write_heads(folder / HEAD_FILE, Heads([head], features.examples.classes))

@@ -7,9 +7,9 @@ from tqdm import tqdm
 
 from frozencal.data.folders import list_images
 from frozencal.data.images import UnreadableImageError
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array
 from frozencal.serving.model import Model, load_model
-from frozencal.storage.arrays import Array
-from frozencal.storage.errors import InputError
 from frozencal.storage.files import PathLike
 from frozencal.storage.spreadsheets import write_csv
 

@@ -15,10 +15,10 @@ from scipy.special import softmax
 from frozencal.analysis.calibrators import apply_calibrator
 from frozencal.data.folders import list_images
 from frozencal.data.images import open_image, upright_rgb
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array
+from frozencal.records.features import unit_parts
 from frozencal.serving.card import BACKBONE_FILE, CARD_FILE, HEAD_FILE, find_model, require
-from frozencal.storage.arrays import Array
-from frozencal.storage.errors import InputError
-from frozencal.storage.features import unit_parts
 from frozencal.storage.files import PathLike, read_json
 from frozencal.storage.heads import read_heads
 

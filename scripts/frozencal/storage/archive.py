@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import PathLike, Record, atomic, file_digest, read_json, unseal
 
 EXPERIMENT_MEMBER = "experiment.json"

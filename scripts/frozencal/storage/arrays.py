@@ -6,32 +6,20 @@ The safetensors library holds whole arrays in memory both ways; features and log
 import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
-from frozencal.storage.errors import DamagedFileError
+from frozencal.errors import DamagedFileError
+from frozencal.records.arrays import Array, Streamed
 from frozencal.storage.files import PathLike, Record, atomic, seal, unseal
-
-Array = NDArray[Any]
 
 _CODES = {
     "float64": "F64", "float32": "F32", "float16": "F16",
     "int64": "I64", "int32": "I32", "int16": "I16", "uint8": "U8", "bool": "BOOL",
 }  # fmt: skip
 _DTYPES = {code: np.dtype(name) for name, code in _CODES.items()}
-
-
-@dataclass(frozen=True)
-class Streamed:
-    """An array that is made while it is written: `pieces` give its values in C order."""
-
-    shape: tuple[int, ...]
-    dtype: DTypeLike
-    pieces: Iterable[Array]
 
 
 def pack_texts(texts: Iterable[str]) -> Array:

@@ -1,68 +1,34 @@
-"""The features of one set of images."""
+"""The features file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
-from frozencal.storage.arrays import (
-    Array,
-    Streamed,
-    pack_texts,
-    read_arrays,
-    unpack_texts,
-    write_arrays,
-)
+from frozencal.records.arrays import Array, Streamed
+from frozencal.records.features import Examples, FeatureSet
+from frozencal.storage.arrays import pack_texts, read_arrays, unpack_texts, write_arrays
 from frozencal.storage.files import PathLike
 
 
-@dataclass(frozen=True)
-class Examples:
-    """Which examples a set holds, in order."""
-
-    ids: Sequence[str]
-    labels: Array  # [rows] int64, indexing `classes`
-    groups: Array  # [rows] int64; an example without a group is alone in one
-    folds: Array  # [rows] int64, the cross-validation fold; -1 for test rows
-    classes: Sequence[str]  # every class of the dataset by stable id, present here or not
-
-    def take(self, rows: Array) -> "Examples":
-        ids = [self.ids[row] for row in rows]
-        return Examples(ids, self.labels[rows], self.groups[rows], self.folds[rows], self.classes)
-
-    def to_arrays(self, prefix: str = "") -> dict[str, Array]:
-        arrays = {
-            "ids": pack_texts(self.ids),
-            "labels": np.asarray(self.labels, np.int64),
-            "groups": np.asarray(self.groups, np.int64),
-            "folds": np.asarray(self.folds, np.int64),
-            "classes": pack_texts(self.classes),
-        }
-        return {prefix + name: array for name, array in arrays.items()}
-
-    @classmethod
-    def from_arrays(cls, arrays: dict[str, Array], prefix: str = "") -> "Examples":
-        return cls(
-            unpack_texts(arrays[prefix + "ids"]),
-            arrays[prefix + "labels"],
-            arrays[prefix + "groups"],
-            arrays[prefix + "folds"],
-            unpack_texts(arrays[prefix + "classes"]),
-        )
+def pack_examples(examples: Examples, prefix: str = "") -> dict[str, Array]:
+    arrays = {
+        "ids": pack_texts(examples.ids),
+        "labels": np.asarray(examples.labels, np.int64),
+        "groups": np.asarray(examples.groups, np.int64),
+        "folds": np.asarray(examples.folds, np.int64),
+        "classes": pack_texts(examples.classes),
+    }
+    return {prefix + name: array for name, array in arrays.items()}
 
 
-@dataclass(frozen=True)
-class FeatureSet:
-    values: Array  # float32 [rows, width], or [views, rows, width] when augmented
-    final_width: int  # columns before this are the final features, the rest the middle ones
-    examples: Examples
-    class_names: Sequence[str]  # readable, for prompts
-    head: tuple[Array, Array] | None  # the backbone's own [classes, final_width] weight and bias
-    warnings: Sequence[str]
-
-    def variant(self, name: str) -> Array:
-        """The columns that LP-1L or LP-2L sees, as a view."""
-        return self.values[..., : self.final_width] if name == "1L" else self.values
+def unpack_examples(arrays: dict[str, Array], prefix: str = "") -> Examples:
+    return Examples(
+        unpack_texts(arrays[prefix + "ids"]),
+        arrays[prefix + "labels"],
+        arrays[prefix + "groups"],
+        arrays[prefix + "folds"],
+        unpack_texts(arrays[prefix + "classes"]),
+    )
 
 
 def write_features(
@@ -75,7 +41,7 @@ def write_features(
     head: tuple[Array, Array] | None = None,
     warnings: Sequence[str] = (),
 ) -> None:
-    arrays = {"values": values, **examples.to_arrays()}
+    arrays = {"values": values, **pack_examples(examples)}
     if head is not None:
         arrays |= {"head_weight": head[0], "head_bias": head[1]}
     metadata = {
@@ -90,11 +56,5 @@ def read_features(path: PathLike) -> FeatureSet:
     arrays, metadata = read_arrays(path, "features")
     head = (arrays["head_weight"], arrays["head_bias"]) if "head_weight" in arrays else None
     return FeatureSet(
-        values=arrays["values"], examples=Examples.from_arrays(arrays), head=head, **metadata
+        values=arrays["values"], examples=unpack_examples(arrays), head=head, **metadata
     )
-
-
-def unit_parts(values: Array, final_width: int) -> Array:
-    """Scale the final and the middle features of each row to length 1, each on their own."""
-    parts = np.hsplit(values, [final_width])
-    return np.hstack([p / np.linalg.norm(p, axis=1, keepdims=True).clip(1e-12) for p in parts])

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from frozencal.storage.errors import DamagedFileError, InputError
+from frozencal.errors import DamagedFileError, InputError
 from frozencal.storage.freshness import require_unchanged_code
 
 FORMAT_VERSION = 1

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from frozencal.storage.conventions import CACHE
 from frozencal.storage.files import PathLike, file_digest, write_text
 from frozencal.storage.keys import digest
+from frozencal.storage.places import CACHE
 
 FINGERPRINTS = f"{CACHE}/fingerprints"
 LARGE_TREE_BYTES = 2 * 2**30

@@ -8,8 +8,8 @@ import stat
 import sys
 from pathlib import Path
 
-from frozencal.storage.conventions import CACHE
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
+from frozencal.storage.places import CACHE
 
 PLANNED_AT = "FROZENCAL_PLANNED_AT"  # in nanoseconds, handed to jobs through the environment
 

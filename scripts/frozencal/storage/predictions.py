@@ -1,25 +1,14 @@
-"""Logits of every run of a study on every set: the one way out of training."""
+"""The predictions file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
 
-from frozencal.storage.arrays import Array, Streamed, read_arrays, write_arrays
-from frozencal.storage.features import Examples
-from frozencal.storage.files import PathLike, Record
-
-Values = TypeVar("Values", Array, Streamed)
-
-
-@dataclass(frozen=True)
-class Block(Generic[Values]):
-    """Some runs on the same examples. `val` has several blocks if runs hold out different rows."""
-
-    eval_set: str  # val, test, or a shifted set
-    subset: str  # the classes competing: all, base or new
-    examples: Examples  # its `classes` are the logits' columns
-    runs: Sequence[Record]
-    logits: Values  # [runs, rows, classes] float32
+from frozencal.records.arrays import Array, Streamed
+from frozencal.records.heads import Run
+from frozencal.records.predictions import Block
+from frozencal.storage.arrays import read_arrays, write_arrays
+from frozencal.storage.features import pack_examples, unpack_examples
+from frozencal.storage.files import PathLike
+from frozencal.storage.records import from_plain, to_plain
 
 
 def write_predictions(
@@ -31,8 +20,9 @@ def write_predictions(
     entries = []
     for index in range(len(blocks)):
         block = blocks[index]
-        arrays |= {f"{index}/logits": block.logits, **block.examples.to_arrays(f"{index}/")}
-        entries.append({"eval_set": block.eval_set, "subset": block.subset, "runs": [*block.runs]})
+        arrays |= {f"{index}/logits": block.logits, **pack_examples(block.examples, f"{index}/")}
+        runs = [to_plain(run) for run in block.runs]
+        entries.append({"eval_set": block.eval_set, "subset": block.subset, "runs": runs})
     write_arrays(path, "predictions", arrays, {"blocks": entries, "warnings": list(warnings)})
 
 
@@ -41,9 +31,11 @@ def read_predictions(path: PathLike) -> tuple[list[Block[Array]], list[str]]:
     arrays, metadata = read_arrays(path, "predictions")
     blocks = [
         Block(
-            examples=Examples.from_arrays(arrays, f"{index}/"),
-            logits=arrays[f"{index}/logits"],
-            **entry,
+            entry["eval_set"],
+            entry["subset"],
+            unpack_examples(arrays, f"{index}/"),
+            from_plain(list[Run], entry["runs"], path),
+            arrays[f"{index}/logits"],
         )
         for index, entry in enumerate(metadata["blocks"])
     ]

@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from frozencal.storage.errors import DamagedFileError
+from frozencal.errors import DamagedFileError
 from frozencal.storage.files import PathLike, write_text
 
 _NEEDS_APOSTROPHE = re.compile(r"(?![+-]\d+(\.\d+)?\Z)('|\s*[=+\-@]|[\t\r])")

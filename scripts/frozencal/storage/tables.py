@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from frozencal.storage.errors import DamagedFileError
+from frozencal.errors import DamagedFileError
 from frozencal.storage.files import PathLike, Record, atomic, seal, unseal
 
 

@@ -3,7 +3,7 @@
 import codecs
 from pathlib import Path
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import PathLike
 
 LEGACY_ENCODING = "cp1252"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
 
 _AVAILABLE: dict[str, Callable[[], bool]] = {  # in order of preference
     "cuda": torch.cuda.is_available,

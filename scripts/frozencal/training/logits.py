@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.training.devices import send
 
 LOG2_E = math.log2(math.e)  # exp2 is several times faster than exp on some CPUs

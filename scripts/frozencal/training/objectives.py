@@ -13,52 +13,52 @@ STEEPNESS = 5.0
 CENTRE = 0.5
 
 
-@objective
+@objective(title="Cross-entropy", role="baseline")
 def ce(logits: Logits) -> Tensor:
     """Cross-entropy."""
     return logits.cross_entropy
 
 
-@objective
+@objective(title="V1", role="paper_proposal")
 def v1(logits: Logits, gamma: Tensor, tau: Tensor) -> Tensor:
     """Cross-entropy weighted by 1 - margin at temperature tau, summed so that nothing cancels."""
     q = logits.at(tau)
     return logits.focused(q.true_class_deficit + q.rival, gamma)
 
 
-@objective
+@objective(title="V2", role="paper_proposal")
 def v2(logits: Logits, gamma: Tensor, tau: Tensor) -> Tensor:
     """Cross-entropy weighted by the true class's deficit at temperature tau."""
     return logits.focused(logits.at(tau).true_class_deficit, gamma)
 
 
-@objective
+@objective(title="V3", role="paper_proposal")
 def v3(logits: Logits, gamma: Tensor, tau: Tensor) -> Tensor:
     """Cross-entropy behind a soft gate on the true class's probability at temperature tau."""
     return logits.focused(gate(logits.at(tau).true_class - CENTRE), gamma)
 
 
-@objective
+@objective(title="V4", role="paper_proposal")
 def v4(logits: Logits, gamma: Tensor, tau: Tensor) -> Tensor:
     """Cross-entropy behind the geometric mean of V3's gate and a gate on the margin."""
     q = logits.at(tau)
     return logits.focused(gate(q.true_class - CENTRE) * gate(q.margin), gamma / 2)
 
 
-@objective
+@objective(title="Focal loss", role="paper")
 def focal(logits: Logits, gamma: Tensor) -> Tensor:
     """Cross-entropy weighted by the true class's deficit."""
     return logits.focused(logits.true_class_deficit, gamma)
 
 
-@objective
+@objective(title="Label smoothing", role="paper")
 def label_smoothing(logits: Logits, epsilon: Tensor) -> Tensor:
     """Cross-entropy with a share epsilon of the target spread over all classes."""
     z = logits.values
     return logits.cross_entropy + epsilon * (logits.pick(z) - z.mean(1))
 
 
-@objective
+@objective(title="Mixup", role="paper")
 def mixup(logits: Logits, alpha: Tensor) -> Tensor:
     """Cross-entropy on pairs of samples, mixed in a ratio drawn from Beta(alpha, alpha)."""
     mixed, share, partner_labels = logits.mixed(alpha)
@@ -66,37 +66,37 @@ def mixup(logits: Logits, alpha: Tensor) -> Tensor:
     return -(share * mixed.pick(log_p) + (1 - share) * mixed.pick(log_p, partner_labels))
 
 
-@objective
+@objective(title="BCalErr", role="paper_rival")
 def bcalerr(logits: Logits, lambda_: Tensor) -> Tensor:
     """Cross-entropy plus the gap between confidence and correctness."""
     return logits.cross_entropy + lambda_ * abs(logits.confidence - logits.correct)
 
 
-@objective
+@objective(title="MDFL", role="paper", caveat="depends on our definition of mdfl")
 def mdfl(logits: Logits, gamma: Tensor) -> Tensor:
     """Cross-entropy weighted by the deficit plus the strongest rival: V1 at tau = 1."""
     return logits.focused(logits.true_class_deficit + logits.rival, gamma)
 
 
-@objective
+@objective(title="Dual focal loss")
 def dual_focal(logits: Logits, gamma: Tensor) -> Tensor:
     """Tao et al.'s dual focal loss, whose rival is the strongest class below the true one."""
     return logits.focused(logits.true_class_deficit + logits.weaker_rival, gamma)
 
 
-@objective
+@objective(title="CMP penalty")
 def cmp(logits: Logits, lambda2: Tensor, *, cmp_form: str = "published") -> Tensor:
     """Cross-entropy plus the confidence misalignment penalty."""
     return logits.cross_entropy + lambda2 * misalignment(logits, cmp_form)
 
 
-@objective
+@objective(title="Fisher penalty")
 def fisher(logits: Logits, lambda1: Tensor, *, fisher_scale: str = "mean") -> Tensor:
     """Cross-entropy plus the trace of a linear head's Fisher information."""
     return logits.cross_entropy + lambda1 * information(logits, fisher_scale)
 
 
-@objective
+@objective(title="CalShift's penalties")
 def calshift(
     logits: Logits,
     lambda1: Tensor,

@@ -1,18 +1,17 @@
 """Declaring objectives, finding them by name, and calling them with checks."""
 
 import inspect
-import runpy
-import traceback
 from collections.abc import Callable, Mapping
 from functools import update_wrapper
 from importlib import import_module
-from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import Tensor
 
-from frozencal.storage.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean
+from frozencal.methods.registry import failure_in, run_plugin
+from frozencal.records.methods import Role
 from frozencal.storage.files import PathLike
 from frozencal.storage.freshness import require_unchanged
 from frozencal.training.devices import is_out_of_memory
@@ -58,7 +57,7 @@ class Objective:
         except Exception as error:
             if isinstance(error, InputError) or is_out_of_memory(error):
                 raise
-            raise _failure(self.file, f"objective {self.name} failed", error) from error
+            raise failure_in(self.file, f"objective {self.name} failed", error) from error
         expected = (logits.shape[0], logits.shape[2])
         found = tuple(losses.shape) if isinstance(losses, Tensor) else type(losses).__name__
         if found != expected:
@@ -93,14 +92,29 @@ class Objective:
         return InputError(f"{self.file}, line {line}: objective {self.name} {problem}.")
 
 
-def objective(function: Callable[..., Tensor]) -> Objective:
-    """Declare `function(logits, <parameters>)`, which returns losses as [heads, batch]."""
-    return Objective(function)
+@overload
+def objective(function: Callable[..., Tensor]) -> Objective: ...
+@overload
+def objective(
+    *, title: str = "", role: Role = "other", caveat: str = ""
+) -> Callable[[Callable[..., Tensor]], Objective]: ...
+def objective(
+    function: Callable[..., Tensor] | None = None,
+    *,
+    title: str = "",
+    role: Role = "other",
+    caveat: str = "",
+) -> Objective | Callable[[Callable[..., Tensor]], Objective]:
+    """Declare `function(logits, <parameters>)`, which returns losses as [heads, batch].
+
+    `title`, `role` and `caveat` are read from the source: see `methods.declarations`.
+    """
+    return Objective if function is None else Objective(function)
 
 
 def load_objective(name: str, file: PathLike | None = None) -> Objective:
     """Find a built-in objective, or one in a user's file."""
-    members = _run(file) if file else vars(import_module("frozencal.training.objectives"))
+    members = run_plugin(file) if file else vars(import_module("frozencal.training.objectives"))
     require_unchanged(*filter(None, [file]))
     found = {key: value for key, value in members.items() if isinstance(value, Objective)}
     if name not in found:
@@ -109,19 +123,3 @@ def load_objective(name: str, file: PathLike | None = None) -> Objective:
             "An objective is a top-level function marked with @objective."
         )
     return found[name]
-
-
-def _run(file: PathLike) -> dict[str, Any]:
-    try:
-        return runpy.run_path(str(file), run_name=Path(file).stem + "_objectives")
-    except InputError:
-        raise
-    except Exception as error:
-        raise _failure(str(file), "cannot be imported", error) from error
-
-
-def _failure(file: str, what: str, error: Exception) -> InputError:
-    """Name the last line of `file` that ran, in place of a traceback."""
-    lines = [at.lineno for at in traceback.extract_tb(error.__traceback__) if at.filename == file]
-    place = f"{file}, line {lines[-1]}" if lines else file
-    return InputError(f"{place}: {what}. {type(error).__name__}: {error}")

@@ -3,8 +3,9 @@
 import numpy as np
 
 from frozencal.analysis.tables import write_tables
+from frozencal.records.predictions import Block
 from frozencal.storage.files import read_json, write_json
-from frozencal.storage.predictions import Block, write_predictions
+from frozencal.storage.predictions import write_predictions
 from frozencal.storage.spreadsheets import read_csv
 from tests.simulated import (
     SETTINGS,

@@ -8,8 +8,8 @@ from torchmetrics.functional.classification import (
     multiclass_calibration_error,
 )
 
-from frozencal.analysis.calibration_error import debiased_ece, ece, equal_mass_ece, noise_floor
 from frozencal.analysis.metrics import Answers, aurc
+from frozencal.metrics.calibration_error import debiased_ece, ece, equal_mass_ece, noise_floor
 from tests.unit.analysis.studies import sample
 
 

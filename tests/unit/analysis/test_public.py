@@ -5,7 +5,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 import frozencal
-from frozencal.analysis.temperature import HIGHEST, LOWEST
+from frozencal.calibrators.temperature import HIGHEST, LOWEST
 from tests.unit.analysis.studies import sample
 
 

@@ -5,7 +5,7 @@ from scipy.special import softmax
 from frozencal.analysis.abstention import abstention_threshold
 from frozencal.analysis.bootstrap import could_be_highest, resample
 from frozencal.analysis.calibrators import apply_calibrator
-from frozencal.storage.results import Outcomes
+from frozencal.records.results import Outcomes
 from tests.simulated import calibrated_logits
 from tests.unit.analysis.studies import QUICK, Tables, block, probe, sample, scored, tables_of
 

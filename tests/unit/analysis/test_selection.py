@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from frozencal.analysis.budget import budget_rows
-from frozencal.analysis.selection import SWEEP_SCORES, select
+from frozencal.probing.selection import SWEEP_SCORES, select
 from frozencal.storage.files import read_json
 from frozencal.storage.tables import write_table
 

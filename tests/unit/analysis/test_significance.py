@@ -4,11 +4,11 @@ from scipy import stats
 
 from frozencal.analysis import bootstrap
 from frozencal.analysis.bootstrap import Interval, resample
-from frozencal.analysis.calibration_error import ece, noise_floor
 from frozencal.analysis.metrics import balanced_accuracy
 from frozencal.analysis.seed_tests import holm, seed_tests
 from frozencal.analysis.significance import compare_pair
-from frozencal.storage.results import Evaluation, Outcomes
+from frozencal.metrics.calibration_error import ece, noise_floor
+from frozencal.records.results import Evaluation, Outcomes
 
 PLAIN = {
     "ece": lambda model, rows: ece(model.confidence[rows], model.correct[rows], 15),

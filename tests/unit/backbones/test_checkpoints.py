@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from frozencal.backbones.cifar_networks import cifar_network
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.weights import store_weights
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 
 STATE = cifar_network("resnet8", classes=3).state_dict()
 

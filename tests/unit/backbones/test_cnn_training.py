@@ -7,7 +7,7 @@ from frozencal.backbones.cifar_networks import cifar_network
 from frozencal.backbones.cnn_training import crop_and_flip, learning_rate, train_cnn
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.weights import store_weights
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 
 RECIPE = {
     "epochs": 3,

@@ -15,7 +15,7 @@ from frozencal.backbones.stored import read_weights
 from frozencal.backbones.tower import Tower
 from frozencal.backbones.weights import store_weights
 from frozencal.data.images import open_image
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.features import read_features
 from tests.unit.backbones.tiny import write_tiny_clip
 

@@ -15,8 +15,8 @@ from torchvision import transforms
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.weights import store_weights
+from frozencal.errors import InputError
 from frozencal.prompting.loading import load_text_tower
-from frozencal.storage.errors import InputError
 from tests.unit.backbones.tiny import TINY_CLIP, write_tiny_clip
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 8}

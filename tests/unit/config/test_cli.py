@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from frozencal.cli import WORKFLOW, _prepared
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

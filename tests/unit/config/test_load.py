@@ -5,8 +5,11 @@ import yaml
 
 from frozencal.config.load import load_config, preset
 from frozencal.config.locations import CONFIGS
-from frozencal.config.schema import Backbone, Config, Dataset, Probing, Prompting
-from frozencal.storage.errors import InputError
+from frozencal.config.schema import Config, Probing
+from frozencal.config.sections.backbones import Backbone
+from frozencal.config.sections.datasets import Dataset
+from frozencal.config.sections.prompting import Prompting
+from frozencal.errors import InputError
 
 MINIMAL = "probing:\n  settings: [digits/resnet18]\n"
 

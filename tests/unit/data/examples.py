@@ -9,7 +9,7 @@ from PIL import Image
 
 from frozencal.data.build import build_manifest
 from frozencal.data.manifest import read_manifest
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 
 
 def write_image(path, content=None):

@@ -14,7 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from frozencal.data.sources import file_sets
+from frozencal.data.catalogue.sources import file_sets
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, under
 
 
@@ -169,7 +169,7 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def running_host(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("frozencal.data.download.RETRY_WAITS", (0, 0))
+    monkeypatch.setattr("frozencal.data.catalogue.download.RETRY_WAITS", (0, 0))
     with Host() as host:
         threading.Thread(target=host.serve_forever, args=(0.005,), daemon=True).start()
         try:

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from frozencal.data.build import build_manifest
-from frozencal.data.download import fetch_dataset
+from frozencal.data.catalogue.download import fetch_dataset
+from frozencal.data.catalogue.layouts import READERS
+from frozencal.data.catalogue.sources import file_sets, locate
 from frozencal.data.images import open_image
-from frozencal.data.layouts import READERS
 from frozencal.data.manifest import SPLITS, read_manifest
-from frozencal.data.sources import file_sets, locate
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, COLOURS, WNIDS
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
 

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 
-from frozencal.data.layouts import read_catalogued
-from frozencal.data.layouts.items import shipped_names
-from frozencal.data.sources import locate
-from frozencal.storage.errors import InputError
+from frozencal.data.catalogue.layouts import read_catalogued
+from frozencal.data.catalogue.layouts.items import shipped_names
+from frozencal.data.catalogue.sources import locate
+from frozencal.errors import InputError
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, WNIDS, write_copy, write_files
 
 # Library, dataset, and what the start of each published path becomes under its data folder.

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from frozencal.data.download import fetch_dataset
-from frozencal.storage.errors import InputError
+from frozencal.data.catalogue.download import fetch_dataset
+from frozencal.errors import InputError
 from tests.unit.data.miniatures import write_files
 from tests.unit.data.miniatures_served import running_host, sends, tar, tgz, zipped
 

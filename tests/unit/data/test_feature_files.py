@@ -4,9 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from frozencal.data import npz
-from frozencal.data.precomputed import write_precomputed
-from frozencal.data.survey import Survey, survey
+from frozencal.data.own import npz
+from frozencal.data.own.precomputed import write_precomputed
+from frozencal.data.own.survey import Survey, survey
 from frozencal.storage.features import read_features
 from tests.unit.data.examples import built, refusal
 

@@ -8,7 +8,7 @@ import pytest
 import frozencal
 from frozencal.data.folders import list_images
 from frozencal.data.names import readable_name
-from frozencal.data.survey import survey
+from frozencal.data.own.survey import survey
 from tests.unit.data.examples import built, refusal, write_folders, write_image
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -167,7 +167,7 @@ def test_survey_imports_nothing_heavy():
     program = f"""
 import sys
 sys.path.insert(0, {str(Path(frozencal.__file__).parents[1])!r})
-from frozencal.data.survey import survey
+from frozencal.data.own.survey import survey
 assert survey({{"folder": "photos"}}).rows == 6
 assert "numpy" not in sys.modules
 survey({{"embedded": "digits"}})

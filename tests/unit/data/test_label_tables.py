@@ -4,9 +4,9 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from frozencal.data import cells
-from frozencal.data.readers import read_source
-from frozencal.data.survey import survey
+from frozencal.data.own import sheets as cells
+from frozencal.data.own.readers import read_source
+from frozencal.data.own.survey import survey
 from frozencal.storage.text import read_text
 from tests.unit.data.examples import refusal, write_image
 

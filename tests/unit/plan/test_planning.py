@@ -9,12 +9,12 @@ import yaml
 
 from frozencal.config.load import load_config, overlay, preset
 from frozencal.config.locations import SCRIPTS
+from frozencal.errors import InputError
 from frozencal.plan.experiment import plan_experiment
 from frozencal.plan.probing import assign_folds
 from frozencal.plan.prompting import coop_epochs
 from frozencal.runtime.provenance import is_whole
 from frozencal.storage import keys
-from frozencal.storage.errors import InputError
 from frozencal.storage.fingerprints import Fingerprints
 
 

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 from frozencal.analysis.predict import predict_study
-from frozencal.storage.errors import InputError
-from frozencal.storage.features import Examples, write_features
-from frozencal.storage.heads import Head, Heads, write_heads
+from frozencal.errors import InputError
+from frozencal.records.features import Examples
+from frozencal.records.heads import Head, Heads
+from frozencal.storage.features import write_features
+from frozencal.storage.heads import write_heads
 from frozencal.storage.predictions import read_predictions
 
 CLASSES = list("abcde")

@@ -6,7 +6,8 @@ import torch
 from frozencal.probing.cell import grid_points
 from frozencal.probing.problem import epoch_order, load_problem
 from frozencal.probing.stack import Configuration
-from frozencal.storage.features import Examples, write_features
+from frozencal.records.features import Examples
+from frozencal.storage.features import write_features
 from frozencal.training.registry import load_objective
 from tests.unit.training.formulas import EXAMPLE_GRIDS, plain_loss
 

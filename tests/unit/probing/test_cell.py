@@ -99,10 +99,10 @@ def test_fit_gives_heads_with_the_scores_of_their_cells(files, folds):
     val = read_features(files[1])
     for head in trained.heads:
         run = head.run
-        assert head.weight.shape == (4, {"1L": 4, "2L": 6}[run["variant"]])
-        rows = val.examples.folds == run["fold"] if folds else slice(None)
+        assert head.weight.shape == (4, {"1L": 4, "2L": 6}[run.variant])
+        rows = val.examples.folds == run.fold if folds else slice(None)
         logits, labels = head.logits(val.values[rows]), val.examples.labels[rows]
-        row = swept[run["method"], run["variant"]][run["seed"]]
+        row = swept[run.method, run.variant][run.seed]
         for name, score in plain_scores(torch.tensor(logits), torch.tensor(labels)).items():
             assert score == pytest.approx(row[f"val_{name}"], abs=1e-5)
 
@@ -112,7 +112,7 @@ def test_fit_warns_of_a_moved_ece_and_leaves_out_a_diverged_head(files):
     moved = choice_of("ce", "1L", {1: row | {"val_ece": row["val_ece"] + 0.002}})
     broken = choice_of("ce", "2L", {1: row | {"params": '{"lr": 1e38}'}})
     trained = fit(files, [moved, broken])
-    assert [head.run["variant"] for head in trained.heads] == ["1L"]
+    assert [head.run.variant for head in trained.heads] == ["1L"]
     assert "ce 1L, seed 1: validation ECE was" in trained.warnings[1]
     assert "ce 2L, seed 1 diverged" in trained.warnings[2]
 

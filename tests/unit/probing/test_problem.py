@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from frozencal.errors import InputError
 from frozencal.probing.problem import resolve_recipe
-from frozencal.storage.errors import InputError
 from tests.unit.probing.plain import problem_of, write_blobs, write_set
 
 AUTO = {"batch_size": "auto", "select_on": "auto"}

@@ -10,6 +10,7 @@ import torch
 from torch.nn import functional
 
 import frozencal
+from frozencal.errors import InputError
 from frozencal.prompting.cell import run_prompt_cell
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.encoder import PromptEncoder
@@ -17,8 +18,9 @@ from frozencal.prompting.loading import load_text_tower
 from frozencal.prompting.losses import PromptLoss
 from frozencal.prompting.prompts import context_prompts, initial_context
 from frozencal.prompting.tower import TextTower
-from frozencal.storage.errors import InputError
-from frozencal.storage.features import Examples, write_features
+from frozencal.records.features import Examples
+from frozencal.records.heads import Run
+from frozencal.storage.features import write_features
 from frozencal.storage.heads import read_heads
 from frozencal.training import objectives
 from frozencal.training.registry import Objective
@@ -69,7 +71,7 @@ def test_zero_shot_gives_clips_logits_and_keeps_classes_of_one_name_apart(cell, 
     (head,) = trained.heads
     expected = tiny.model.logit_scale.exp() * images @ texts.T
     np.testing.assert_allclose(head.logits(VIEWS[0]), expected, atol=1e-4)
-    assert head.run == {"method": "zero_shot", "seed": 1, "shots": 0, "params": {}, "epoch": 0}
+    assert head.run == Run(method="zero_shot", seed=1, shots=0)
     assert (trained.classes, trained.warnings) == (["n0", "n1", "n2"], ["owl has one image"])
 
 

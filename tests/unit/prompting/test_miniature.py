@@ -9,12 +9,12 @@ from safetensors.torch import save_file
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.weights import store_weights
-from frozencal.data.digit_styles import restyle
+from frozencal.data.catalogue.digit_styles import restyle
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.errors import InputError
 from frozencal.prompting.cell import run_prompt_cell
 from frozencal.prompting.miniature import train_miniature
-from frozencal.storage.errors import InputError
 from frozencal.storage.features import write_features
 from frozencal.storage.heads import read_heads
 

@@ -7,11 +7,11 @@ import torch
 from torch.nn import functional
 
 from frozencal.backbones.stored import read_weights, write_weights
+from frozencal.errors import InputError
 from frozencal.prompting.encoder import PromptEncoder
 from frozencal.prompting.loading import load_text_tower
 from frozencal.prompting.prompts import context_prompts, initial_context, written_prompts
 from frozencal.prompting.tree import grow_tree, split_prompts
-from frozencal.storage.errors import InputError
 from frozencal.training.devices import pick_device
 from tests.unit.prompting.plain import TINY, TINY_VISION, PlainPrompts, random_clip
 

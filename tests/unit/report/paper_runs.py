@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import pandas as pd
 
-from frozencal.report.papers import sources
+from frozencal.papers import sources
 from frozencal.storage.files import write_json
 from frozencal.storage.spreadsheets import write_csv
 

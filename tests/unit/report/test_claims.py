@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from frozencal.report.papers.claims import CLAIMS, claims_table
-from frozencal.report.papers.judging import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
-from frozencal.report.papers.results import Results
+from frozencal.papers.claims import CLAIMS, claims_table
+from frozencal.papers.judging import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
+from frozencal.papers.results import Results
 from frozencal.report.shown import NOT_RUN
 from tests.unit.report.paper_runs import Run, calshift_as_published, probing_as_published
 

@@ -1,8 +1,8 @@
 import pytest
 
+from frozencal.papers import sources
+from frozencal.papers.results import where
 from frozencal.report.paper_tables import paper_tables, write_paper_tables
-from frozencal.report.papers import sources
-from frozencal.report.papers.results import where
 from frozencal.report.terminal import closing_summary
 from frozencal.storage.spreadsheets import read_csv
 from tests.simulated import simulate_experiment

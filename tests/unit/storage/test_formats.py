@@ -6,9 +6,10 @@ import pyarrow as pa
 import pytest
 from safetensors.numpy import load_file
 
+from frozencal.errors import DamagedFileError, InputError
+from frozencal.records.arrays import Streamed
 from frozencal.storage import fingerprints
-from frozencal.storage.arrays import Streamed, read_arrays, write_arrays
-from frozencal.storage.errors import DamagedFileError, InputError
+from frozencal.storage.arrays import read_arrays, write_arrays
 from frozencal.storage.files import atomic, read_json, write_json
 from frozencal.storage.tables import read_table, write_table
 

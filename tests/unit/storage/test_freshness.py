@@ -6,9 +6,9 @@ from PIL import Image
 
 from frozencal.data.build import build_manifest
 from frozencal.data.images import open_image
-from frozencal.data.survey import fingerprint, survey
+from frozencal.data.own.survey import fingerprint, survey
+from frozencal.errors import InputError
 from frozencal.storage import freshness
-from frozencal.storage.errors import InputError
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.training.registry import load_objective
 from tests.unit.data.examples import refusal, write_folders

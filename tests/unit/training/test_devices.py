@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.training import devices
 from frozencal.training.devices import is_out_of_memory, pick_device
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.training.registry import load_objective
 
 HEADER = "from frozencal import objective\n@objective\n"

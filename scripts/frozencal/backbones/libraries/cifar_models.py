@@ -12,7 +12,7 @@ from frozencal.backbones.checkpoints import (
 from frozencal.backbones.cifar_networks import PREPROCESSING, cifar_network
 from frozencal.backbones.stored import Weights
 from frozencal.backbones.tower import Tower, stage_taps
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
 

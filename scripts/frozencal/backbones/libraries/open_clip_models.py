@@ -22,7 +22,7 @@ from frozencal.backbones.libraries import timm_models
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights
 from frozencal.backbones.tower import Tower, block_taps, stage_taps
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
 _CONFIG = "open_clip_config.json"

@@ -22,7 +22,7 @@ from frozencal.backbones.downloads import downloading, hub_folder, require_known
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights
 from frozencal.backbones.tower import Taps, Tower, block_taps, stage_taps
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
 

@@ -19,7 +19,7 @@ from frozencal.backbones.downloads import downloading, require_known
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights
 from frozencal.backbones.tower import Tower, block_taps, stage_taps
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
 # These have auxiliary heads, a convolution for a classifier, or no plain sequence of stages.

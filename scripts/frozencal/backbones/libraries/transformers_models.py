@@ -21,7 +21,7 @@ from frozencal.backbones.downloads import hub_folder
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights
 from frozencal.backbones.tower import Tower, block_taps, stage_taps
-from frozencal.storage.errors import InputError
+from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
 # Listed, because what `pooler_output` means differs by model: a ViT's may be an untrained layer.

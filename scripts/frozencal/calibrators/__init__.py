@@ -1,0 +1,1 @@
+"""Post-hoc calibrators: maps from logits to better logits, fitted on validation."""

@@ -1,0 +1,1 @@
+"""Checks between keys, a module for each section."""

@@ -1,0 +1,1 @@
+"""The public datasets: their downloads, and readers of their layouts."""

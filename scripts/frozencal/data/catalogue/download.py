@@ -1,0 +1,185 @@
+"""Download a catalogued dataset: resumed, retried, verified, and from a mirror if need be."""
+
+import hashlib
+import time
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import urljoin
+
+import requests
+from tqdm import tqdm
+
+from frozencal.data.catalogue.sources import describe, file_sets, lacking
+from frozencal.data.catalogue.unpack import ARCHIVE_SUFFIXES, archive_format, unpack_all
+from frozencal.errors import InputError
+from frozencal.storage.files import PathLike, Record, file_digest
+
+RETRY_WAITS = (2, 10, 30)  # seconds; an attempt that gets further than any before is free
+_TIMEOUT = (15, 60)  # seconds to connect, and between bytes
+_CHUNK = 1 << 16
+_WORTH_RETRYING = {408, 425, 429, 500, 502, 503, 504}
+
+
+class _LinkError(Exception):
+    """A link does not give the file, so the next one is to be tried."""
+
+
+def fetch_dataset(name: str, entry: Record, archives_dir: PathLike, output_dir: PathLike) -> None:
+    """Download what `archives_dir` lacks, verify everything, and unpack it into `output_dir`."""
+    folder = Path(archives_dir)
+    failures = []
+    for files in sorted(file_sets(entry), key=lambda files: bool(lacking(files, folder))):
+        try:
+            obtained = [file for file in files if _obtain(file, folder)]
+        except _LinkError as error:
+            failures.append(str(error))
+        else:
+            unpack_all({folder / f["name"]: f.get("into", "") for f in obtained}, Path(output_dir))
+            return
+    wanted = ", ".join(describe(file) for file in lacking(entry["files"], folder))
+    raise InputError(
+        "\n".join(
+            [
+                f"{entry['title']} could not be downloaded.",
+                *failures,
+                f"Run again to resume, or get {wanted} by hand and put it in {folder}.",
+                f"To go on without this dataset, add `skip: [{name}]` to the config.",
+            ]
+        )
+    )
+
+
+def _obtain(file: Record, folder: Path) -> bool:
+    """Have `file` sound in `folder`. Returns False for an optional one that no link gives."""
+    target = folder / file["name"]
+    if target.is_file():
+        if flaw := _flaw(target, file):
+            raise InputError(f"{target} {flaw}. Delete it, or replace it with {describe(file)}.")
+        return True
+
+    folder.mkdir(parents=True, exist_ok=True)
+    reasons = []
+    for url in file["urls"]:
+        print(f"Downloading {file['name']} from {url}")
+        try:
+            _download(url, file, target)
+        except _LinkError as error:
+            reasons.append(f"  {url}: {error}")
+            print(reasons[-1])
+        else:
+            for url_tried in file["urls"]:
+                _partial(target, url_tried).unlink(missing_ok=True)
+            return True
+    if file.get("optional"):
+        print(f"Going on without {file['name']}")
+        return False
+    raise _LinkError("\n".join(reasons) or f"  {file['name']} has no public link")
+
+
+def _partial(target: Path, url: str) -> Path:
+    """One for each link, since two links need not serve the same bytes."""
+    return target.with_name(f".{target.name}.{hashlib.sha256(url.encode()).hexdigest()[:8]}.part")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _download(url: str, file: Record, target: Path) -> None:
+    partial = _partial(target, url)
+    inherited = partial.exists()
+    _transfer_with_retries(url, partial, target.name)
+    if flaw := _flaw(partial, file):
+        partial.unlink()
+        if not inherited:
+            raise _LinkError(f"what it sent {flaw}")
+        _download(url, file, target)  # what an earlier run left may be to blame
+    else:
+        partial.replace(target)
+
+
+def _transfer_with_retries(url: str, partial: Path, label: str) -> None:
+    waits, furthest = iter(RETRY_WAITS), _size(partial)
+    while True:
+        try:
+            return _transfer(url, partial, label)
+        except requests.RequestException as error:
+            if _size(partial) > furthest:
+                waits, furthest = iter(RETRY_WAITS), _size(partial)
+            status = None if error.response is None else error.response.status_code
+            wait = next(waits, None)
+            if status and (wait is None or status not in _WORTH_RETRYING):
+                raise _LinkError(f"HTTP {status}") from error
+            if wait is None:
+                raise _LinkError(f"the connection failed ({type(error).__name__})") from error
+            time.sleep(wait)
+
+
+def _transfer(url: str, partial: Path, label: str) -> None:
+    """Complete `partial`, from its present end if the server allows that."""
+    with requests.Session() as session:
+        session.headers["Accept-Encoding"] = "identity"  # ranges must count the file's own bytes
+        if start := _size(partial):
+            session.headers["Range"] = f"bytes={start}-"
+        response = _past_web_page(session, url)
+        if response.status_code == 416 and start:
+            return  # nothing is left to send
+        response.raise_for_status()
+        start = start if response.status_code == 206 else 0
+        length = response.headers.get("Content-Length", "")
+        total = start + int(length) if length.isdigit() else None
+        with (
+            open(partial, "ab" if start else "wb") as file,
+            tqdm(desc=label, initial=start, total=total, unit="B", unit_scale=True) as progress,
+        ):
+            for chunk in response.iter_content(_CHUNK):
+                progress.update(file.write(chunk))
+
+
+def _past_web_page(session: requests.Session, url: str) -> requests.Response:
+    """Request `url`, confirming on the page that Google Drive shows before a large file."""
+    response = session.get(url, stream=True, timeout=_TIMEOUT)
+    if _is_web_page(response):
+        form = _ConfirmationForm()
+        form.feed(response.text)
+        if form.action:
+            action = urljoin(response.url, form.action)
+            response = session.get(action, params=form.fields, stream=True, timeout=_TIMEOUT)
+    if _is_web_page(response):  # caught before it can overwrite a part already fetched
+        raise _LinkError("it sent a web page (a quota or a login?) in place of the file")
+    return response
+
+
+def _is_web_page(response: requests.Response) -> bool:
+    return response.ok and response.headers.get("Content-Type", "").startswith("text/html")
+
+
+class _ConfirmationForm(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.action = ""
+        self.fields: dict[str, str] = {}
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = {key: value or "" for key, value in attrs}
+        if tag == "form" and values.get("id") == "download-form":
+            self.action = values.get("action", "")
+        elif tag == "input" and self.action and "name" in values:
+            self.fields[values["name"]] = values.get("value", "")
+
+
+def _flaw(path: Path, file: Record) -> str:
+    """Why `path` is not the catalogue's `file`, or "" if it is."""
+    with open(path, "rb") as content:
+        head = content.read(512).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    if not head:
+        return "is empty"
+    if head.startswith((b"<!doctype", b"<html", b"<?xml")):
+        return "is a web page, not the data"
+    if file["checksum"]:
+        algorithm, expected = file["checksum"].split(":")
+        found = file_digest(path, algorithm)
+        return "" if found == expected else f"has the wrong checksum ({algorithm}:{found})"
+    if file["name"].endswith(ARCHIVE_SUFFIXES) and not archive_format(path):
+        return "is not a whole archive"
+    return ""

@@ -1,0 +1,1 @@
+"""How a method is declared, and found again by its name."""

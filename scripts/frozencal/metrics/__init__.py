@@ -1,0 +1,1 @@
+"""Scores of a model's probabilities on one set."""

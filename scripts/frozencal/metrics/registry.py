@@ -1,0 +1,27 @@
+"""The decorator that declares a metric. Each becomes a column of the tables."""
+
+from collections.abc import Callable
+
+from frozencal.methods.registry import Registry
+from frozencal.metrics.answers import Answers
+from frozencal.records.methods import Role
+
+Metric = Callable[[Answers], float | None]
+Scores = dict[str, float | None]
+
+METRICS: Registry[Metric] = Registry("metric")
+
+
+def metric(*, title: str = "", role: Role = "other") -> Callable[[Metric], Metric]:
+    """Declare `function(answers)`, which returns a number, or None where it is undefined."""
+
+    def register(function: Metric) -> Metric:
+        METRICS.add(function.__name__, function)
+        return function
+
+    return register
+
+
+def score(answers: Answers) -> Scores:
+    """Every metric."""
+    return {name: function(answers) for name, function in METRICS.items()}

@@ -1,0 +1,219 @@
+"""Applies the criteria of `claims`. Every function here is given faithful studies only."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from frozencal.papers import sources
+from frozencal.papers.probing import paired_tests
+from frozencal.papers.reproduction import CELL, RUN
+from frozencal.papers.results import Results, where
+from frozencal.report.shown import NOT_RUN, percent, signed
+
+REPRODUCED = "reproduced"
+NOT_REPRODUCED = "not reproduced under our readings"
+INCONCLUSIVE = "inconclusive"
+
+_MATERIAL_GAP = 0.01  # one point of ECE: over twice the largest gain published for DINOv2
+_SHARE_OF_PUBLISHED = 0.5  # a gain that is surely smaller than this is not the published gain
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    evidence: str
+
+
+_NOTHING_RAN = Judgement(
+    NOT_RUN, "No setting of it ran with the paper's data, backbone and recipe."
+)
+
+
+def clip_regime(results: Results) -> Judgement:
+    def judge(test: Any) -> Judgement:
+        lead = test.best_v - test.best_lp  # by the paper's text, Best LP is BCalErr here
+        falls_short = test.ci_high < _SHARE_OF_PUBLISHED * lead
+        verdict = _verdict(holds=test.robust_verdict == "loss", fails=falls_short)
+        return Judgement(verdict, f"Best V minus BCalErr {_interval(test)}")
+
+    settings = where(_published_eces(), backbone="clip_b16").query("best_v > best_lp")
+    return _in_each(settings, _tests(results, "best_v_vs_bcalerr", settings), judge)
+
+
+def dinov2_regime(results: Results) -> Judgement:
+    def judge(test: Any) -> Judgement:
+        gains = test.robust_verdict == "win" and -test.difference >= _MATERIAL_GAP
+        verdict = _verdict(holds=-test.ci_low < _MATERIAL_GAP, fails=gains)
+        return Judgement(verdict, f"Best LP minus TS {_interval(test)}{_mdfl([test.method_a])}")
+
+    settings = where(_published_eces(), backbone="dinov2_b14")
+    return _in_each(settings, _tests(results, "best_lp_vs_ts", settings), judge)
+
+
+def cnn_regime(results: Results) -> Judgement:
+    def judge(test: Any) -> Judgement:
+        behind = test.mean_a - test.ece
+        verdict = _verdict(
+            holds=behind < 1e-9 and test.difference < 0,
+            fails=test.robust_verdict == "loss" or behind >= _MATERIAL_GAP,
+        )
+        gaps = f"Best V minus TS {_interval(test)}, minus Best LP {signed(behind)}"
+        return Judgement(verdict, gaps + _mdfl([test.method]))
+
+    settings = where(_published_eces(), backbone="wrn28_10")
+    best_lp = where(results.best, role="best_lp", chosen_on="test")[["study", "method", "ece"]]
+    tests = _tests(results, "best_v_vs_ts", settings).merge(best_lp, on="study")
+    return _in_each(settings, tests, judge)
+
+
+def three_regimes(results: Results) -> Judgement:
+    regimes = {"CLIP": clip_regime, "DINOv2": dinov2_regime, "Same-domain CNNs": cnn_regime}
+    verdicts = {name: judge(results).verdict for name, judge in regimes.items()}
+    evidence = " ".join(f"{name}: {verdict}." for name, verdict in verdicts.items())
+    return Judgement(_overall(verdicts.values()), evidence)
+
+
+def six_of_eight(results: Results) -> Judgement:
+    settings = where(_published_eces(), table=1)
+    claimed = (settings.best_lp < settings.ts).sum()
+    tests = _tests(results, "best_lp_vs_ts", settings)
+    if tests.empty:
+        return _NOTHING_RAN
+    lower = tests[tests.difference < 0]
+    verdict = _verdict(
+        holds=len(tests) == len(settings), fails=len(tests) - len(lower) > len(settings) - claimed
+    )
+    usable = _tests(results, "best_lp_vs_ts", settings, chosen_on="validation")
+    evidence = (
+        f"{_ran(len(tests), len(settings))} Lower in {len(lower)}{_mdfl(lower.method_a)}, and the "
+        f"robust winner in {(tests.robust_verdict == 'win').sum()}. Chosen on validation, lower "
+        f"in {(usable.difference < 0).sum()}."
+    )
+    return Judgement(verdict, evidence)
+
+
+def outcome_counts(results: Results, *, comparison: str) -> Judgement:
+    settings = where(sources.probing_outcomes(), comparison=comparison)
+    tests = _tests(results, comparison, settings[["dataset", "backbone", "outcome"]])
+    if tests.empty:
+        return _NOTHING_RAN
+    testable = tests[tests.p_t.notna() & ~tests.note.str.contains("no seed variance")]
+    differing = testable[testable.seed_verdict != testable.outcome]
+    swapped = (differing.seed_verdict != "tie") & (differing.outcome != "tie")
+    verdict = _verdict(
+        holds=len(testable) == len(settings) and differing.empty,
+        fails=swapped.any() or len(differing) > len(settings) / 3,
+    )
+    counts = [(testable.seed_verdict == outcome).sum() for outcome in ("win", "loss", "tie")]
+    evidence = [
+        _ran(len(tests), len(settings)),
+        "Wins {}, losses {}, ties {}.".format(*counts),
+        *(f"{t.setting}: {t.seed_verdict}, published {t.outcome}." for t in differing.itertuples()),
+        *(
+            f"{setting}: no seed test is possible."
+            for setting in tests.drop(testable.index).setting
+        ),
+    ]
+    return Judgement(verdict, " ".join(evidence))
+
+
+def calshift_gain(
+    results: Results, *, table: int, metric: str, datasets: tuple[str, ...]
+) -> Judgement:
+    """Judge the mean gain over CoOp across a table's columns, or those of some `datasets`."""
+    scores = where(sources.calshift_scores(), table=table, metric=metric).query("shots > 0")
+    scores = scores[scores.dataset.isin(datasets or scores.dataset)]
+    coop = where(scores, method="coop")[[*CELL, "published"]]
+    cells = scores[~scores.method.isin(["zero_shot", "coop"])]
+    cells = cells.merge(coop, on=CELL, suffixes=("", "_coop"))
+    ours = _against_coop(results, metric)
+    keys = [*CELL, *RUN, "domains"]
+    ran = cells.merge(ours.astype(cells.dtypes[keys].to_dict()), on=keys)
+    if ran.empty:
+        return _NOTHING_RAN
+
+    # The mean of the intervals' ends bounds the mean's interval however the columns correlate.
+    mean = ran.mean(numeric_only=True)
+    better = 1 if metric == "accuracy" else -1
+    published = mean.published - mean.published_coop
+    least, most = sorted([better * mean.ci_low, better * mean.ci_high])
+    enough = _SHARE_OF_PUBLISHED * better * published
+    is_real = least > 0 and (metric == "accuracy" or mean.mean_b > mean.ece_floor_high)
+    verdict = _verdict(holds=is_real and better * mean.difference >= enough, fails=most < enough)
+    evidence = (
+        f"{_ran(len(ran), len(cells), 'columns')} Difference from CoOp {_interval(mean)} points "
+        f"({signed(mean.difference / mean.mean_b, digits=1)}%), published {signed(published)} "
+        f"({signed(published / mean.published_coop, digits=1)}%)."
+    )
+    if metric == "ece":
+        evidence += (
+            f" CoOp's ECE is {percent(mean.mean_b)}, and its noise floor reaches "
+            f"{percent(mean.ece_floor_high)}."
+        )
+    return Judgement(verdict if len(ran) == len(cells) else INCONCLUSIVE, evidence)
+
+
+def _against_coop(results: Results, metric: str) -> pd.DataFrame:
+    """Each prompt method's paired comparison with CoOp, averaged over held-out domains."""
+    scored = ["study", "eval_set", "classes"]
+    runs = results.prompts.groupby([*scored, "candidate", *RUN], as_index=False)
+    runs = runs.agg(ece_floor_high=("ece_floor_high", "mean"))
+    tests = where(results.significance, comparison="vs_baseline", method_b="coop", metric=metric)
+    tests = tests.merge(runs.rename(columns={"candidate": "a"})[[*scored, "a", *RUN]])
+    tests = tests.merge(runs.rename(columns={"candidate": "b"})[[*scored, "b", "ece_floor_high"]])
+    averaged = ["difference", "ci_low", "ci_high", "mean_b", "ece_floor_high"]
+    return tests.groupby([*CELL, *RUN], as_index=False).agg(
+        **{name: (name, "mean") for name in averaged}, domains=("study", "nunique")
+    )
+
+
+def _published_eces() -> pd.DataFrame:
+    """A row per setting of the probing paper's Tables 1 and 3, with a column per role."""
+    keys = ["table", "dataset", "backbone"]
+    return (
+        sources.probing_scores().pivot(index=keys, columns="role", values="published").reset_index()
+    )
+
+
+def _tests(
+    results: Results, comparison: str, settings: pd.DataFrame, chosen_on: str = "test"
+) -> pd.DataFrame:
+    tests = where(paired_tests(results), comparison=comparison, chosen_on=chosen_on)
+    return settings.merge(tests, on=["dataset", "backbone"])
+
+
+def _in_each(
+    settings: pd.DataFrame, tests: pd.DataFrame, judge: Callable[[Any], Judgement]
+) -> Judgement:
+    """Judge a claim that must hold in every one of `settings`."""
+    if tests.empty:
+        return _NOTHING_RAN
+    judged = {test.setting: judge(test) for test in tests.itertuples()}
+    verdicts = [verdict for verdict, _ in judged.values()] + [NOT_RUN] * (
+        len(settings) - len(tests)
+    )
+    evidence = [f"{setting}: {text}." for setting, (_, text) in judged.items()]
+    return Judgement(_overall(verdicts), " ".join([_ran(len(tests), len(settings)), *evidence]))
+
+
+def _verdict(*, holds: bool, fails: bool) -> str:
+    return NOT_REPRODUCED if fails else REPRODUCED if holds else INCONCLUSIVE
+
+
+def _overall(verdicts: Iterable[str]) -> str:
+    found = set(verdicts)
+    if found == {NOT_RUN}:
+        return NOT_RUN
+    return _verdict(holds=found == {REPRODUCED}, fails=NOT_REPRODUCED in found)
+
+
+def _ran(count: int, of: int, what: str = "settings") -> str:
+    return f"Ran {count} of {of} {what}."
+
+
+def _interval(test: Any) -> str:
+    return f"{signed(test.difference)} [{signed(test.ci_low)}, {signed(test.ci_high)}]"
+
+
+def _mdfl(best_methods: Iterable[str]) -> str:
+    return " (rests on our definition of MDFL)" if "mdfl" in list(best_methods) else ""

@@ -1,0 +1,147 @@
+"""Each published number beside ours, from the studies that follow the papers' recipe."""
+
+import pandas as pd
+
+from frozencal.papers import sources
+from frozencal.papers.calshift import METRICS, method_label, over_seeds
+from frozencal.papers.results import HELD_OUT, PaperTable, Results, setting_label, where
+from frozencal.report.shown import NOT_RUN, percent, signed
+
+# How far from a reference our accuracy may lie. Zero-shot differs by preprocessing alone; CoOp
+# also draws other shots, so its tolerance widens to two of our standard deviations over seeds.
+TOLERANCES = {"zero_shot": 0.01, "coop": 0.02}
+
+CELL = ["dataset", "backbone", "protocol", "eval_set", "classes", "shots"]
+RUN = ["method", "lambda1", "lambda2"]
+
+_COLUMNS = [
+    *["paper", "table", "dataset", "backbone", "quantity", "metric"],
+    *["published", "ours", "ours_sd", "ece_floor", "note"],
+]
+
+
+def reproduction_table(results: Results, papers: list[str]) -> PaperTable:
+    builders = {"probing": _probing_rows, "calshift": _calshift_rows}
+    rows = pd.concat(builders[paper](results).assign(paper=paper) for paper in papers)
+    rows = _finish(rows, results)[_COLUMNS]
+    text = pd.DataFrame(
+        {
+            "Source": f"{row.paper}, Table {row.table}",
+            "Setting": setting_label(row.dataset, row.backbone),
+            "Quantity": f"{METRICS[row.metric]} of {row.quantity}",
+            "Published": percent(row.published, digits=3 if row.paper == "probing" else 2),
+            "Ours": percent(row.ours, row.ours_sd, digits=3 if row.paper == "probing" else 2)
+            or NOT_RUN,
+            "Δ": signed(row.ours - row.published),
+            "Noise floor": percent(row.ece_floor),
+            "Note": row.note,
+        }
+        for row in rows.itertuples()
+    )
+    caption = (
+        "In percent; ours is the mean ± standard deviation over seeds, and what ran comes first. A "
+        "subset, a changed recipe, a miniature or another backbone does not count as a run."
+    )
+    return PaperTable.of("reproduction", "Published numbers beside ours", caption, rows, text)
+
+
+def reference_check(results: Results) -> pd.DataFrame:
+    """The reference accuracies with ours, the tolerance, and the outcome."""
+    keys = ["dataset", "backbone", "eval_set", "classes", "method", "shots"]
+    runs = where(results.faithful().prompts, held_out="")
+    ours = over_seeds(runs, [*keys, "study"]).drop_duplicates(keys)  # protocols repeat some runs
+    rows = _beside(sources.reference_accuracies(), ours, keys)
+    rows = rows.assign(ours=rows.accuracy, ours_sd=rows.accuracy_sd, protocol=None, note="")
+    seed_noise = 2 * rows.ours_sd.where(rows.method == "coop").fillna(0)
+    tolerance = rows.method.map(TOLERANCES).clip(lower=seed_noise)
+    agrees = ((rows.ours - rows.published).abs().round(9) <= tolerance).map(
+        {True: "agrees", False: "differs"}
+    )
+    rows = rows.assign(tolerance=tolerance, outcome=agrees.where(rows.ours.notna(), NOT_RUN))
+    scores = ["published", "ours", "ours_sd", "tolerance", "outcome"]
+    return _finish(rows, results)[[*keys, *scores, "source", "note"]]
+
+
+def references_table(results: Results) -> PaperTable:
+    rows = reference_check(results)
+    text = pd.DataFrame(
+        {
+            "Setting": setting_label(row.dataset, row.backbone),
+            "Accuracy of": _quantity(sources.METHOD_TITLES[row.method], row._asdict()),
+            "Published": percent(row.published),
+            "Ours": percent(row.ours, row.ours_sd),
+            "Tolerance": "" if pd.isna(row.ours) else percent(row.tolerance),
+            "Outcome": row.outcome,
+            "Source": row.source,
+            "Note": row.note,
+        }
+        for row in rows.itertuples()
+    )
+    caption = (
+        "Zero-shot and CoOp accuracies of OpenAI's ViT-B/16 in percent, as later papers reprint "
+        "them. Agreement here checks our code; agreement with CalShift's own rows is a finding."
+    )
+    return PaperTable.of("references", "Reference accuracies beside ours", caption, rows, text)
+
+
+def inconsistencies_table(papers: list[str]) -> PaperTable:
+    rows = sources.inconsistencies()
+    rows = rows[rows.paper.isin(papers)]
+    text = rows.rename(columns=lambda name: name.replace("_", " ").capitalize())
+    caption = "What to know before reading a gap between a paper's numbers and ours."
+    return PaperTable.of("inconsistencies", "The papers' own inconsistencies", caption, rows, text)
+
+
+def _probing_rows(results: Results) -> pd.DataFrame:
+    ours = where(results.faithful().best, chosen_on="test")
+    keys = ["dataset", "backbone", "role"]
+    scores = ours[[*keys, "ece", "ece_sd", "ece_floor", "note"]]
+    rows = _beside(sources.probing_scores(), scores, keys)
+    rows = rows.rename(columns={"ece": "ours", "ece_sd": "ours_sd"})
+    return rows.assign(quantity=rows.role.map(sources.ROLES), metric="ece", protocol="")
+
+
+def _calshift_rows(results: Results) -> pd.DataFrame:
+    published = sources.calshift_scores()
+    # Table 1 prints CLIP under every number of shots; our one zero-shot score meets them all.
+    shots = published.shots.mask(published.method == "zero_shot", 0)
+    printed = published.assign(shots=published.shots.where(published.table == 1, shots))
+    quantities = [
+        _quantity(method_label(row["method"], row["lambda1"], row["lambda2"]), row)
+        for row in printed.to_dict("records")
+    ]
+    published = published.assign(quantity=quantities, shots=shots)
+    ours = over_seeds(results.faithful().prompts, [*CELL, *RUN])
+    ours = ours.rename(columns={"studies": "domains"})  # so a mean needs all of its domains
+    rows = _beside(published, ours, [*CELL, *RUN, "domains"])
+    is_ece = rows.metric == "ece"
+    untrainable = (rows.shots == 0) & (rows.method != "zero_shot")
+    return rows.assign(
+        ours=rows.ece.where(is_ece, rows.accuracy),
+        ours_sd=rows.ece_sd.where(is_ece, rows.accuracy_sd),
+        ece_floor=rows.ece_floor.where(is_ece),
+        note=untrainable.map({True: "nothing to train on", False: ""}),
+    )
+
+
+def _quantity(method: str, row: dict) -> str:
+    tested_on = {"test": f"{row['classes']} classes", HELD_OUT: "held-out domains"}
+    shots = [f"{row['shots']}-shot"] if row["shots"] or row["method"] != "zero_shot" else []
+    return ", ".join([method, *shots, tested_on.get(row["eval_set"], row["eval_set"])])
+
+
+def _beside(published: pd.DataFrame, ours: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Every published row, with our columns where we have it. `ours` may be empty and untyped."""
+    return published.merge(ours.astype(published.dtypes[keys].to_dict()), on=keys, how="left")
+
+
+def _finish(rows: pd.DataFrame, results: Results) -> pd.DataFrame:
+    """Put first what ran, and say why the rest did not."""
+    rows = rows.astype({"ours": float, "ours_sd": float}).fillna({"note": ""})
+    settings = list(zip(rows.dataset, rows.backbone, rows.protocol, strict=True))
+    reasons = {setting: results.why_not_run(*setting) for setting in set(settings)}
+    notes = [
+        note or (reasons[setting] if pd.isna(ours) else "")
+        for note, setting, ours in zip(rows.note, settings, rows.ours, strict=True)
+    ]
+    return rows.assign(note=notes).sort_values("ours", key=pd.isna, kind="stable")

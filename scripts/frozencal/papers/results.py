@@ -1,0 +1,133 @@
+"""An experiment's analysis tables, with what a comparison to a paper must know of each study."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from frozencal.papers.sources import METHOD_TITLES
+from frozencal.report.shown import ShownTable
+from frozencal.storage.files import PathLike
+from frozencal.storage.spreadsheets import read_csv
+
+HELD_OUT = "held_out"  # replaces the eval_set "test" where that is a held-out domain
+
+_STUDY_COLUMNS = ["track", "dataset", "backbone", "family", "protocol", "held_out", "trained_on"]
+_TEXT_COLUMNS = [
+    *["study", "eval_set", "classes", "candidate", "method", "calibrator", "role", "chosen_on"],
+    *["comparison", "metric", "a", "b", "method_a", "method_b", "seed_verdict", "winner", "note"],
+]
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    """One table in both its forms: `values` holds fractions for the CSV, `shown` holds text."""
+
+    values: pd.DataFrame
+    shown: ShownTable
+
+    @classmethod
+    def of(
+        cls, name: str, title: str, caption: str, values: pd.DataFrame, text: pd.DataFrame
+    ) -> Self:
+        """Pair the two forms, leaving out of the display the columns that say nothing."""
+        return cls(values, ShownTable(name, title, caption, text.loc[:, (text != "").any()]))
+
+
+@dataclass(frozen=True)
+class Results:
+    """Each frame has its study's columns, among them these two.
+
+    `setting` is a label, which names a miniature as one. `changes` says why the study does not
+    follow the papers' recipe, and is empty if it does.
+    """
+
+    studies: pd.DataFrame
+    not_run: pd.DataFrame
+    summary: pd.DataFrame
+    best: pd.DataFrame
+    significance: pd.DataFrame
+    prompts: pd.DataFrame  # a row a seed, for CalShift's five methods without a calibrator
+
+    @classmethod
+    def read(cls, folder: PathLike, experiment: Mapping[str, Any]) -> Self:
+        studies = _studies(experiment)
+        summary, best, significance, prompts = (
+            _with_studies(read_csv(Path(folder) / f"{name}.csv"), studies)
+            for name in ("summary", "best", "significance", "prompting")
+        )
+        prompts = prompts[prompts.method.isin(list(METHOD_TITLES))]
+        # A penalty that a method lacks has weight 0.
+        prompts = prompts.astype({"lambda1": float, "lambda2": float, "shots": int})
+        prompts = prompts.fillna({"lambda1": 0.0, "lambda2": 0.0})
+        return cls(studies, _not_run(experiment), summary, best, significance, prompts)
+
+    def faithful(self) -> Self:
+        """Only the studies that follow the papers' recipe: no other may stand as a reproduction."""
+        frames = ("summary", "best", "significance", "prompts")
+        return replace(
+            self, **{name: getattr(self, name).query("changes == ''") for name in frames}
+        )
+
+    def why_not_run(self, dataset: str, backbone: str, protocol: str | None) -> str:
+        """Why a setting has no faithful result under `protocol` (None: any), if that is known."""
+        wanted = {"dataset": dataset, "backbone": backbone}
+        if protocol is not None:
+            wanted["protocol"] = protocol
+        changes = [text for text in where(self.studies, **wanted).changes if text]
+        reasons = [f"ran only with changes: {text}" for text in changes]
+        return next(iter([*reasons, *where(self.not_run, **wanted).reason]), "")
+
+
+def where(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
+    """The rows whose columns have all these values."""
+    return frame[np.all([frame[column] == value for column, value in values.items()], axis=0)]
+
+
+def setting_label(dataset: str, backbone: str, miniature: bool = False) -> str:
+    return f"{dataset}/{backbone}" + (" (miniature)" if miniature else "")
+
+
+def _studies(experiment: Mapping[str, Any]) -> pd.DataFrame:
+    rows = [
+        {
+            "study": study["id"],
+            **{column: study[column] for column in _STUDY_COLUMNS},
+            "miniature": study["miniature"],
+            "setting": setting_label(study["dataset"], study["backbone"], study["miniature"]),
+            "changes": "; ".join(["miniature"] * study["miniature"] + study["deviations"]),
+        }
+        for study in experiment["studies"]
+    ]
+    columns = ["study", *_STUDY_COLUMNS, "miniature", "setting", "changes"]
+    return pd.DataFrame(rows, columns=columns).astype({"study": str})
+
+
+def _not_run(experiment: Mapping[str, Any]) -> pd.DataFrame:
+    backbones = experiment["config"].get("backbones", {})
+    rows = [
+        {
+            **entry,
+            "setting": setting_label(entry["dataset"], entry["backbone"]),
+            "family": backbones.get(entry["backbone"], {}).get("family", "other"),
+        }
+        for entry in experiment["not_run"]
+    ]
+    columns = ["track", "dataset", "backbone", "protocol", "reason", "setting", "family"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _with_studies(table: pd.DataFrame, studies: pd.DataFrame) -> pd.DataFrame:
+    text = table.columns.intersection(_TEXT_COLUMNS)
+    table = table.assign(
+        **{name: table[name].astype(object).fillna("").astype(str) for name in text}
+    )
+    table = table.drop(columns=studies.columns.drop("study"), errors="ignore")
+    table = studies.merge(table, on="study")
+    if "eval_set" in table:
+        is_held_out = (table.held_out != "") & (table.eval_set == "test")
+        table["eval_set"] = table.eval_set.mask(is_held_out, HELD_OUT)
+    return table

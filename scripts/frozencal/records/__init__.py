@@ -1,0 +1,1 @@
+"""The frozen records that modules hand to each other. They know nothing of files."""

@@ -1,0 +1,1 @@
+"""A module for each rule of the workflow. It reads files, calls the library and writes files."""
