@@ -1,0 +1,1 @@
+"""From calibrated logits to decisions: answer or abstain, a label set, and an unfamiliar flag."""

@@ -1,0 +1,89 @@
+"""A head, its calibrator and its rules: everything between features and decisions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from frozencal.calibrators.registry import Calibrator
+from frozencal.decisions.familiarity import reference_rows, unfamiliarity, unit_length
+from frozencal.decisions.rules import decide, fit_rules
+from frozencal.records.arrays import Array
+from frozencal.records.decisions import Decisions, Policy, Promise, Rules
+from frozencal.records.features import FeatureSet
+from frozencal.records.heads import Head
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """It takes features [rows, width] as the head was trained on them."""
+
+    classes: Sequence[str]
+    head: Head
+    calibrator: Calibrator | None
+    rules: Rules
+    reference: Array | None = None  # [rows, final width] training features of length 1
+    class_shares: tuple[float, ...] | None = None  # among the rows that it was calibrated on
+
+    @property
+    def promise(self) -> Promise:
+        return self.rules.promise
+
+    def logits(self, features: Array) -> Array:
+        """Calibrated, in float64."""
+        logits = self.head.logits(features).astype(np.float64)
+        return logits if self.calibrator is None else self.calibrator.apply(logits)
+
+    def unfamiliarity(self, features: Array) -> Array | None:
+        return None if self.reference is None else unfamiliarity(features, self.reference)
+
+    def decide(self, features: Array) -> Decisions:
+        return decide(self.rules, self.logits(features), self.unfamiliarity(features))
+
+
+def fit_classifier(
+    head: Head,
+    calibrator: Calibrator | None,
+    train: FeatureSet | None,
+    val: FeatureSet,
+    held_out_rows: Array,
+    held_out_logits: Array,
+    policy: Policy,
+) -> Classifier:
+    """Add rules to a trained head and its calibrator.
+
+    `held_out_logits` belong to the rows `held_out_rows` of `val`, and are already calibrated by
+    cross-fitting. Under folds `train` and `val` are the same pool, and they are out-of-fold.
+    Without `train`, as for zero-shot, there is no unfamiliar flag.
+    """
+    is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
+    classes = tuple(val.examples.classes)
+    labels, groups = val.examples.labels[held_out_rows], val.examples.groups[held_out_rows]
+    reference = scores = None
+    if train is not None and policy.unfamiliar_rate is not None:
+        kept = reference_rows(train.examples.labels)
+        reference = unit_length(_final_features(train)[kept])
+        own_groups = (groups, train.examples.groups[kept]) if is_pool else None
+        scores = unfamiliarity(_final_features(val)[held_out_rows], reference, own_groups)
+    rules = fit_rules(
+        held_out_logits,
+        labels,
+        groups,
+        classes,
+        policy,
+        evidence="out_of_fold" if is_pool else "validation",
+        unfamiliarity=scores,
+    )
+    return Classifier(classes, head, calibrator, rules, reference, shares_of(labels, len(classes)))
+
+
+def shares_of(labels: Array, classes: int) -> tuple[float, ...]:
+    """Half an image is added to each class, so that no share is 0."""
+    counts = np.bincount(labels, minlength=classes) + 0.5
+    return tuple((counts / counts.sum()).tolist())
+
+
+def _final_features(features: FeatureSet) -> Array:
+    """Of the first view, if the images were augmented."""
+    values = features.values[0] if features.values.ndim == 3 else features.values
+    return values[:, : features.final_width]

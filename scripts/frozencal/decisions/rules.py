@@ -1,0 +1,145 @@
+"""Fit the rules on held-out logits, and apply them. Neither needs features."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import bdtrc, softmax
+
+from frozencal.decisions.familiarity import fit_limit
+from frozencal.decisions.label_sets import fit_set_floors
+from frozencal.decisions.threshold import Curve, find_threshold, shortfall
+from frozencal.records.arrays import Array
+from frozencal.records.decisions import Decisions, Evidence, Policy, Promise, Rules, WeakClass
+from frozencal.records.results import Outcomes
+
+_CAVEATS: dict[Evidence, str] = {
+    "calibration": "the same images also fitted the calibrator",
+    "validation": "the same images also chose the model and fitted its calibrator",
+    "out_of_fold": "each image was scored by a head that was trained without its fold, "
+    "and the model combines those heads",
+}
+_GROUPED = "related images were counted as one by their effective number"
+_UNTESTED = "no assurance was asked for, so the threshold was not tested"
+_WEAK_CLASS_LEVEL = 0.05
+
+
+def decide(rules: Rules, logits: Array, unfamiliarity: Array | None = None) -> Decisions:
+    """Decisions for calibrated `logits`. Without `unfamiliarity`, nothing is flagged."""
+    return decide_on_probabilities(rules, probabilities_of(logits), unfamiliarity)
+
+
+def decide_on_probabilities(
+    rules: Rules, probabilities: Array, unfamiliarity: Array | None = None
+) -> Decisions:
+    top = decide_on_confidence(rules.promise, probabilities.argmax(1), probabilities.max(1))
+    if rules.set_floors is not None:
+        top = replace(top, label_sets=probabilities >= rules.set_floors)
+    if unfamiliarity is None or rules.unfamiliar_above is None:
+        return top
+    unfamiliar = unfamiliarity > rules.unfamiliar_above
+    return replace(top, unfamiliar=unfamiliar, unfamiliarity=unfamiliarity)
+
+
+def decide_on_confidence(promise: Promise, predicted: Array, confidence: Array) -> Decisions:
+    """By the threshold alone."""
+    unsure = ~_reaches(confidence, promise.threshold)
+    return Decisions(predicted, confidence, unsure, unfamiliar=np.zeros(len(predicted), bool))
+
+
+def probabilities_of(logits: Array) -> Array:
+    probabilities: Array = softmax(np.asarray(logits, np.float64), axis=1)
+    return probabilities
+
+
+def fit_rules(
+    logits: Array,
+    labels: Array,
+    groups: Array,
+    classes: Sequence[str],
+    policy: Policy,
+    *,
+    evidence: Evidence = "validation",
+    unfamiliarity: Array | None = None,
+) -> Rules:
+    """Rules from the calibrated logits of held-out rows. The flag needs `unfamiliarity`.
+
+    The threshold is tested on the rows that the flag lets through, so the promise holds for the
+    two together.
+    """
+    probabilities = probabilities_of(logits)
+    limit = familiar = None
+    if unfamiliarity is not None and policy.unfamiliar_rate is not None:
+        limit = fit_limit(unfamiliarity, groups, policy.unfamiliar_rate)
+        familiar = unfamiliarity <= limit
+    floors = None
+    if policy.set_coverage is not None:
+        floors = fit_set_floors(
+            probabilities, labels, groups, policy.set_coverage, policy.sets_per_class
+        )
+
+    outcomes = Outcomes(labels, groups, probabilities.argmax(axis=1), probabilities.max(axis=1))
+    return Rules(policy, fit_promise(outcomes, classes, policy, evidence, familiar), floors, limit)
+
+
+def fit_promise(
+    held_out: Outcomes,
+    classes: Sequence[str],
+    policy: Policy,
+    evidence: Evidence = "validation",
+    familiar: Array | None = None,
+) -> Promise:
+    """The threshold for held-out answers, of which only the `familiar` ones can be given."""
+    labels, groups, correct = held_out.labels, held_out.groups, held_out.correct
+    confidence = held_out.confidence.astype(np.float64)
+    familiar = np.ones(len(labels), bool) if familiar is None else familiar
+    curve = Curve.of(confidence[familiar], correct[familiar], groups[familiar])
+    threshold = find_threshold(curve, policy.target_error, policy.assurance)
+    answered = familiar & _reaches(confidence, threshold)
+    group_count = len(np.unique(groups))
+    caveats = _caveats(policy, evidence, grouped=group_count < len(groups))
+    promise = Promise(
+        threshold=threshold,
+        target_error=policy.target_error,
+        assurance=policy.assurance,
+        guaranteed=not caveats,
+        caveats=caveats,
+        evidence=evidence,
+        images=len(labels),
+        groups=group_count,
+        answered=int(answered.sum()),
+        wrong=int((answered & ~correct).sum()),
+        weak_class=_weak_class(labels[answered], correct[answered], classes, policy.target_error),
+    )
+    if threshold is None and policy.assurance is not None:
+        missing = shortfall(curve, len(labels), policy.target_error, policy.assurance)
+        return replace(promise, shortfall=missing)
+    return promise
+
+
+def untested_promise(threshold: float | None, target_error: float) -> Promise:
+    """For a threshold that was set by hand, or stored without its evidence."""
+    return Promise(threshold=threshold, target_error=target_error, caveats=(_UNTESTED,))
+
+
+def _reaches(confidence: Array, threshold: float | None) -> Array:
+    return confidence.astype(np.float64) >= (np.inf if threshold is None else threshold)
+
+
+def _caveats(policy: Policy, evidence: Evidence, grouped: bool) -> tuple[str, ...]:
+    if policy.assurance is None:
+        return (_UNTESTED,)
+    return tuple(filter(None, [_CAVEATS.get(evidence), _GROUPED if grouped else None]))
+
+
+def _weak_class(
+    labels: Array, correct: Array, classes: Sequence[str], target: float
+) -> WeakClass | None:
+    """The promise is about all answers together, which can hide a rare class that is missed."""
+    answered = np.bincount(labels, minlength=len(classes))
+    wrong = np.bincount(labels[~correct], minlength=len(classes))
+    p_values = bdtrc(wrong - 1, answered, target)
+    worst = int(p_values.argmin())
+    if p_values[worst] * len(classes) > _WEAK_CLASS_LEVEL:
+        return None
+    return WeakClass(classes[worst], int(answered[worst]), int(wrong[worst]))

@@ -1,0 +1,122 @@
+"""When a model answers, what it promises about those answers, and how they turned out."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Literal
+
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array
+
+# The labelled rows that a threshold was tested on.
+Evidence = Literal[
+    "fresh",  # took no part in training, choosing or calibrating
+    "calibration",  # also fitted the calibrator
+    "validation",  # also chose the model and fitted its calibrator
+    "out_of_fold",  # were each scored by the head of another fold, not by the exported one
+]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the user asks of a model."""
+
+    target_error: float = 0.05  # among the answered images
+    assurance: float | None = 0.9  # the chance of meeting it; None only aims at it, untested
+    set_coverage: float | None = 0.9  # the share of label sets that hold the true class
+    sets_per_class: bool = False  # reach that coverage in every class
+    unfamiliar_rate: float | None = 0.02  # the share of ordinary images that may be flagged
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.target_error, Real) and 0 <= self.target_error <= 1):
+            raise InputError(
+                f"target_error must be a share from 0 to 1, not {self.target_error!r}. "
+                "For 5%, give 0.05."
+            )
+        for name in ("assurance", "set_coverage", "unfamiliar_rate"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < 1):
+                raise InputError(
+                    f"{name} must be a share above 0 and below 1, or None to turn it off, "
+                    f"not {value!r}."
+                )
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """What labelled images can do, where they cannot support the target."""
+
+    supported_error: float | None  # the lowest target that they do support, if any under 50%
+    supported_share: float | None  # the share answered at that target
+    more_images: int | None  # about how many more it would take; None if more would not help
+
+
+@dataclass(frozen=True)
+class WeakClass:
+    """A true class whose answered images were wrong clearly more often than the target."""
+
+    name: str
+    answered: int
+    wrong: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promise:
+    """With probability `assurance`, at most `target_error` of the answered images are wrong."""
+
+    threshold: float | None  # the lowest confidence that is answered; None answers nothing
+    target_error: float
+    assurance: float | None = None
+    guaranteed: bool = False  # otherwise an approximation, for the reasons in `caveats`
+    caveats: tuple[str, ...] = ()
+    # The labelled rows that it rests on, and how the rules did on them.
+    evidence: Evidence = "validation"
+    images: int = 0
+    groups: int = 0
+    answered: int = 0
+    wrong: int = 0
+    shortfall: Shortfall | None = None
+    weak_class: WeakClass | None = None
+
+
+@dataclass(frozen=True)
+class Rules:
+    """All that turns calibrated logits and an unfamiliarity score into decisions."""
+
+    policy: Policy
+    promise: Promise
+    set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
+    unfamiliar_above: float | None = None  # None flags nothing
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What a model makes of each image."""
+
+    predicted: Array  # [rows] indexing the classes
+    confidence: Array  # [rows] the probability of the predicted class
+    unsure: Array  # [rows] bool: the confidence is under the threshold
+    unfamiliar: Array  # [rows] bool
+    unfamiliarity: Array | None = None  # [rows] the flag's score, if the flag is on
+    label_sets: Array | None = None  # [rows, classes] bool, if sets are on
+
+    @property
+    def abstain(self) -> Array:
+        abstain: Array = self.unsure | self.unfamiliar
+        return abstain
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assessment:
+    """How decisions on labelled images turned out. Shares are fractions."""
+
+    images: int
+    accuracy: float  # of all images, answered or not
+    answered: int
+    wrong: int  # of the answered
+    share_answered: float
+    error: float | None  # among the answered; None if there are none
+    error_low: float | None  # a 95% interval in which a group counts as one unit
+    error_high: float | None
+    share_flagged: float | None  # as unfamiliar; None if the flag is off
+    set_coverage: float | None
+    set_size: float | None  # mean number of classes
