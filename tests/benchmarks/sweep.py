@@ -20,19 +20,21 @@ import yaml
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from frozencal.probing.arithmetic import product, tuned_cpu
-from frozencal.probing.cell import run_cell
 from frozencal.probing.problem import starting_head
 from frozencal.records.arrays import Streamed
+from frozencal.records.cells import Trial
 from frozencal.records.features import Examples
+from frozencal.records.recipe import Recipe
+from frozencal.stages import probe_cell
+from frozencal.storage.cells import read_cell
 from frozencal.storage.features import read_features, write_features
-from frozencal.storage.tables import read_table
+from frozencal.training.cpu import tuned_cpu
+from frozencal.training.products import product
 from frozencal.training.registry import load_objective
 from tests.benchmarks.timing import against, interleaved, print_table, run, seconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BATCH = 2048
-RECIPE = {"batch_size": BATCH, "patience": 5, "weight_decay": 1e-4, "select_on": "ece"}
 Files = tuple[Path, Path]
 
 
@@ -75,13 +77,16 @@ def write_synthetic(folder: Path, rows: int, width: int, classes: int) -> Files:
     return files
 
 
-def cell(files: Files, method: str, grid: dict, epochs: int, **options: object) -> list[dict]:
-    """Run a cell from its feature files to its table, and return the table's rows."""
+def cell(files: Files, method: str, grid: dict, epochs: int, **options: object) -> list[Trial]:
+    """Run a cell from its feature files to its own file, and return its trials."""
     output = files[0].with_name(files[0].name + ".parquet")
-    settings = {"variant": "1L", "seed": 42, "recipe": RECIPE | {"epochs": epochs}} | options
+    recipe = Recipe(epochs=epochs, batch_size=BATCH, select_on="ece")
+    sets = {"train": files[0], "val": files[1], "variant": "1L", "folds_of_seeds": {42: None}}
     with contextlib.redirect_stdout(io.StringIO()):
-        run_cell(*files, output, method=method, grid=grid, device=DEVICE, **settings)
-    return read_table(output, "cell")[0].to_pylist()
+        probe_cell.run(
+            output, method=method, grid=grid, recipe=recipe, device=DEVICE, **sets, **options
+        )
+    return read_cell(output).trials
 
 
 def v1_loss(z: Tensor, y: Tensor, gamma: float = 2, tau: float = 2) -> Tensor:
@@ -197,7 +202,7 @@ def compare(files: Files, epochs: int, repeats: int, matmul: MatmulRate) -> dict
     matmul.read(repeats)
     times.append(interleaved(loops, repeats, warm_up=False))
     return {
-        "cell": whole / sum(row["epochs_run"] for row in rows),
+        "cell": whole / sum(row.epochs_run for row in rows),
         **{name: min(found[name] for found in times) / loop_epochs for name in loops},
     }
 

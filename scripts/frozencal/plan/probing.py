@@ -3,7 +3,6 @@
 import math
 from itertools import product
 
-from frozencal.config.load import preset
 from frozencal.config.schema import Config
 from frozencal.errors import InputError
 from frozencal.methods.declarations import Declaration
@@ -12,6 +11,8 @@ from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
 from frozencal.plan.studies import Study, describe, plan_study, scored_sets
+from frozencal.probing.folds import assign_folds
+from frozencal.records.recipe import Recipe
 from frozencal.storage.files import Record
 
 # Under this many images a 10% validation split has fewer than 500 and is mostly noise.
@@ -45,8 +46,8 @@ def plan_probing(
             planner.jobs.add(
                 "probe_cell",
                 f"{setting.label}/{variant}/{method}/seed{seed}",
-                {**shared, **cell, "seed": seed, "fold": folds.get(seed)},
-                unkeyed={**machine, "objective_file": objective.user_file},
+                {**shared, **cell, "folds_of_seeds": {str(seed): folds.get(seed)}},
+                unkeyed={**machine, "plugin": objective.user_file},
                 depends_on=method_key(objective),
                 cost=cost(variant, math.prod(map(len, grid.values()))),
             )
@@ -56,7 +57,7 @@ def plan_probing(
     selection = planner.jobs.add(
         "select_probes", setting.label, {"cells": cells, "guard": probing.guard}
     )
-    user_files = {m: objectives[m].user_file for m in probing.methods if objectives[m].user_file}
+    user_files = {method: objectives[method].user_file for method in probing.methods}
     heads = planner.jobs.add(
         "fit_probes",
         setting.label,
@@ -64,9 +65,9 @@ def plan_probing(
             **shared,
             "recipe": _recipe(config, [objectives[method] for method in probing.methods]),
             "selection": selection,
-            "folds": {str(seed): fold for seed, fold in folds.items()} or None,
+            "folds_of_seeds": {str(seed): folds.get(seed) for seed in probing.seeds},
         },
-        unkeyed={**machine, "objective_files": user_files},
+        unkeyed={**machine, "objectives": user_files},
         cost=cost("2L", 4 * len(cells)),  # heads trained apart cost more than in a stack
     )
 
@@ -78,17 +79,6 @@ def plan_probing(
     sets += [{"eval_set": name, "features": job} for name, job in scored.items()]
     description = describe(config, setting, "probing", scored, folds=bool(folds))
     return plan_study(planner, setting, description, probing, [heads], sets, len(cells), selection)
-
-
-def assign_folds(seeds: list[int], folds: int) -> dict[int, int]:
-    """Give each seed another fold, where possible one that adding a seed will not take from it."""
-    usual = preset("defaults")["probing"]["seeds"]
-    assigned: dict[int, int] = {}
-    for seed in sorted(seeds, key=lambda seed: (seed not in usual, seed)):
-        wanted = usual.index(seed) if seed in usual else seed
-        in_turn = [(wanted + step) % folds for step in range(folds)]
-        assigned[seed] = min(in_turn, key=list(assigned.values()).count)
-    return dict(sorted(assigned.items()))
 
 
 def _uses_folds(config: Config, setting: Setting) -> bool:
@@ -116,7 +106,12 @@ def _variants(config: Config, setting: Setting) -> list[str]:
     return variants
 
 
-def _recipe(config: Config, objectives: list[Declaration]) -> Record:
-    fields = {"epochs", "batch_size", "patience", "weight_decay", "select_on"}
-    fields |= {"detach_weights", *(option for each in objectives for option in each.options)}
-    return config.probing.model_dump(include=fields) | {"precision": config.precision}
+def _recipe(config: Config, objectives: list[Declaration]) -> Recipe:
+    """It holds only the options that these objectives read, so that others change no key."""
+    fields = {"epochs", "batch_size", "patience", "weight_decay", "select_on", "detach_weights"}
+    options = {option for each in objectives for option in each.options}
+    return Recipe(
+        **config.probing.model_dump(include=fields),
+        precision=config.precision,
+        options=config.probing.model_dump(include=options),
+    )

@@ -1,20 +1,18 @@
 """The data, starting head and resolved recipe that all the heads of a sweep share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from frozencal.errors import InputError
 from frozencal.metrics.criterion import automatic_criterion
+from frozencal.probing.folds import split_rows
 from frozencal.records.arrays import Array
 from frozencal.records.features import FeatureSet
-from frozencal.storage.features import read_features
-from frozencal.storage.files import PathLike
+from frozencal.records.recipe import Recipe
 from frozencal.training.devices import is_out_of_memory, send
 from frozencal.training.scores import balancing_weights
 
@@ -49,11 +47,13 @@ class Problem:
     train: Part
     val: Part
     start: Tensor  # [classes, width + 1]: weights, then the bias
-    recipe: Mapping[str, Any]  # with no "auto" left
+    recipe: Recipe
+    batch_size: int  # this and `select_on` are the recipe's, with "auto" resolved
+    select_on: str
     seed: int
 
     def training_batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
-        size = self.recipe["batch_size"]
+        size = self.batch_size
         return self.train.batches(epoch_order(self.train.rows, size, self.seed, epoch), size)
 
     def validation_batches(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -64,7 +64,7 @@ class Problem:
 
     @property
     def largest_batch(self) -> int:
-        training = min(self.recipe["batch_size"], len(self.train))
+        training = min(self.batch_size, len(self.train))
         return int(max(training, min(_ROWS_AT_ONCE, len(self.val))))
 
     @cached_property
@@ -85,47 +85,40 @@ def epoch_order(rows: Array, batch_size: int, seed: int, epoch: int) -> Array:
     return order
 
 
-def load_problem(
-    train: PathLike,
-    val: PathLike,
+def make_problem(
+    train: FeatureSet,
+    val: FeatureSet,
     *,
     variant: str,
     seed: int,
-    recipe: Mapping[str, Any],
+    recipe: Recipe,
     fold: int | None,
     device: torch.device,
 ) -> Problem:
     """With a `fold`, `train` is a pool whose rows of that fold validate, and `val` is not read."""
-    source = read_features(train)
-    features, labels = _place(source, variant, device)
+    train_rows, val_rows = split_rows(train, val, fold)
+    training = Part(*_place(train, variant, device), train_rows)
     if fold is None:
-        held_out = read_features(val)
-        training = Part(features, labels, np.arange(len(labels)))
-        validation = Part(*_place(held_out, variant, device), np.arange(len(held_out.values)))
+        validation = Part(*_place(val, variant, device), val_rows)
         train_size, val_size = len(training), len(validation)
     else:
-        folds = source.examples.folds
-        training = Part(features, labels, np.flatnonzero(folds != fold))
-        validation = Part(features, labels, np.flatnonzero(folds == fold))
+        validation = Part(training.features, training.labels, val_rows)
         # Sizes that are the same for every fold, so that all resolve the recipe alike.
+        folds = train.examples.folds
         train_size = len(folds) - int(np.unique(folds, return_counts=True)[1].max())
         val_size = len(folds)
-    if not len(training) or not len(validation):
-        raise InputError(
-            f"{train} gives {len(training)} training and {len(validation)} validation examples, "
-            "and a probe needs some of each. Add images or groups, or lower probing.folds."
-        )
-    start = torch.from_numpy(starting_head(source, variant, training.rows)).to(features.dtype)
-    resolved = resolve_recipe(recipe, train_size, val_size)
-    return Problem(training, validation, start.to(device), resolved, seed)
+    start = torch.from_numpy(starting_head(train, variant, train_rows)).to(training.features.dtype)
+    resolved = resolve_auto(recipe, train_size, val_size)
+    return Problem(training, validation, start.to(device), recipe, *resolved, seed)
 
 
-def resolve_recipe(recipe: Mapping[str, Any], train_size: int, val_size: int) -> dict[str, Any]:
-    automatic = {
-        "batch_size": max(1, min(LARGEST_AUTO_BATCH, train_size // FEWEST_AUTO_STEPS)),
-        "select_on": automatic_criterion(val_size),
-    }
-    return {**recipe, **{key: value for key, value in automatic.items() if recipe[key] == "auto"}}
+def resolve_auto(recipe: Recipe, train_size: int, val_size: int) -> tuple[int, str]:
+    """The batch size, and the score to stop and select on."""
+    automatic_size = max(1, min(LARGEST_AUTO_BATCH, train_size // FEWEST_AUTO_STEPS))
+    return (
+        automatic_size if recipe.batch_size == "auto" else recipe.batch_size,
+        automatic_criterion(val_size) if recipe.select_on == "auto" else recipe.select_on,
+    )
 
 
 def starting_head(source: FeatureSet, variant: str, rows: Array) -> Array:

@@ -1,111 +1,153 @@
 """Choose each method's configuration from its cells' validation scores."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from frozencal.probing.guards import apply_guard
 from frozencal.records.arrays import Array
-from frozencal.storage.files import PathLike, Record, write_json
-from frozencal.storage.tables import read_table
+from frozencal.records.cells import VALIDATION_SCORES, Cell
+from frozencal.records.selection import Choice, Selection, SweptConfiguration
 
-SWEEP_SCORES = ("val_accuracy", "val_balanced_accuracy", "val_ece", "val_nll", "val_brier")
-_ONE_SIDED_5_PERCENT = 1.645
+_LAST_EPOCHS = 0.1  # the share of the epochs that counts as the end of training
 
 
-def select(cells: Sequence[PathLike], output: PathLike, *, guard: str) -> None:
+def select_configurations(cells: Iterable[Cell], guard: str) -> Selection:
     """Per variant and method, take the eligible configuration with the lowest mean over seeds."""
-    by_method: dict[tuple[str, str], list[Record]] = {}
-    for path in cells:
-        table, metadata = read_table(path, "cell")
-        cell = metadata | table.to_pydict()
-        by_method.setdefault((cell["variant"], cell["method"]), []).append(cell)
+    by_method: dict[tuple[str, str], list[Cell]] = {}
+    for cell in sorted(cells, key=lambda c: (c.variant, c.method, min(c.folds_of_seeds))):
+        by_method.setdefault((cell.variant, cell.method), []).append(cell)
+    sweeps = [_MethodSweep(seeds, guard) for seeds in by_method.values()]
+    chosen = [each for each in sweeps if each.eligible.any()]
 
-    choices, sweep, warnings, overruled = [], [], [], []
-    for (variant, method), seeds in sorted(by_method.items()):
-        seeds.sort(key=lambda cell: cell["seed"])
-        rows, requirement = _configurations(seeds, guard)
-        sweep += rows
-        eligible = [index for index, row in enumerate(rows) if row["eligible"]]
-        if not eligible:
-            warnings.append(
-                f"{method} {variant} has no result: each of its {len(rows)} configurations "
-                f"diverged or lacked {requirement}."
-            )
-            continue
-        # min() keeps the first of equals, and cells list their grid in sorted order.
-        best = min(eligible, key=lambda index: rows[index]["val_" + rows[index]["select_on"]])
-        rows[best] |= {"selected": True, "at_edge": _at_edge(rows, best)}
-        lowest_nll = min(row["val_nll"] for row in rows if row["val_nll"] is not None)
-        if lowest_nll < min(rows[index]["val_nll"] for index in eligible):
-            overruled.append(f"{method} {variant}")
-        choices.append(
-            {
-                "variant": variant,
-                "method": method,
-                "params": json.loads(rows[best]["params"]),
-                "epochs": {str(cell["seed"]): cell["epoch"][best] for cell in seeds},
-                "val_ece": {str(cell["seed"]): cell["val_ece"][best] for cell in seeds},
-            }
-        )
-    if overruled:
+    warnings = [warning for each in sweeps for cell in each.cells for warning in cell.warnings]
+    warnings += [
+        f"{each.name} has no result: each of its {len(each.grid)} configurations "
+        f"diverged or lacked {each.verdict[1]}."
+        for each in sweeps
+        if not each.eligible.any()
+    ]
+    if overruled := ", ".join(each.name for each in chosen if each.lowest_nll_was_dropped):
         warnings.append(
-            f"The guard dropped the configuration with the lowest NLL of {', '.join(overruled)}, "
+            f"The guard dropped the configuration with the lowest NLL of {overruled}, "
             "whose answers were near chance. With a rare class and a weak signal, its "
             "probabilities may still be the better ones."
         )
-    write_json(output, "selection", {"choices": choices, "warnings": warnings, "sweep": sweep})
+    if unfinished := ", ".join(each.name for each in chosen if each.was_still_improving):
+        warnings.append(
+            f"Still improving at the last epoch and the highest learning rate: {unfinished}. "
+            "Their scores partly show how fast they train. Raise probing.epochs or "
+            "probing.learning_rates, or set probing.conditioning to whiten."
+        )
+    rows = [row for each in sweeps for row in each.rows()]
+    return Selection([each.choice() for each in chosen], warnings, rows)
 
 
-def _configurations(seeds: Sequence[Record], guard: str) -> tuple[list[Record], str]:
-    """A row for each configuration of one variant and method, and what the guard asks in words."""
-    first = seeds[0]
-    means = {name: np.array([cell[name] for cell in seeds], float).mean(0) for name in SWEEP_SCORES}
-    finite = np.isfinite(list(means.values())).all(axis=0)
-    finished = finite & ~np.any([cell["diverged"] for cell in seeds], axis=0)
-    passes, requirement = _guard(guard, means, seeds)
-    rows = [
-        {
-            "variant": first["variant"],
-            "method": first["method"],
-            "params": params,
-            **{name: float(means[name][index]) if finished[index] else None for name in means},
-            "eligible": bool(finished[index] and passes[index]),
-            "selected": False,
-            "at_edge": "",
-            "select_on": first["select_on"],
+@dataclass(frozen=True)
+class _MethodSweep:
+    """The cells of one variant and method. Arrays have an entry for each configuration."""
+
+    cells: Sequence[Cell]
+    guard: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.cells[0].method} {self.cells[0].variant}"
+
+    @cached_property
+    def grid(self) -> list[Mapping[str, float]]:
+        return [trial.params for trial in self.cells[0].trials]
+
+    @cached_property
+    def means(self) -> dict[str, Array]:
+        return {
+            name: np.array([[t.scores[name] for t in c.trials] for c in self.cells], float).mean(0)
+            for name in VALIDATION_SCORES
         }
-        for index, params in enumerate(first["params"])
-    ]
-    return rows, requirement
+
+    @cached_property
+    def finished(self) -> Array:
+        diverged = np.any([[trial.diverged for trial in cell.trials] for cell in self.cells], 0)
+        finished: Array = np.isfinite(list(self.means.values())).all(axis=0) & ~diverged
+        return finished
+
+    @cached_property
+    def verdict(self) -> tuple[Array, str]:
+        # Seeds that share their validation rows add no evidence; other folds do.
+        by_fold = {frozenset(c.folds_of_seeds.values()): c.val_class_counts for c in self.cells}
+        return apply_guard(self.guard, self.means, np.sum(list(by_fold.values()), axis=0))
+
+    @cached_property
+    def eligible(self) -> Array:
+        eligible: Array = self.finished & self.verdict[0]
+        if kept := self.cells[0].heads:  # a cell that keeps only its best has no second choice
+            return eligible & eligible[self.grid.index(kept[0].run.params)]
+        return eligible
+
+    @cached_property
+    def best(self) -> int:
+        """argmin keeps the first of equals, and cells list their grid in sorted order."""
+        return int(np.where(self.eligible, self.means[self.cells[0].select_on], np.inf).argmin())
+
+    @property
+    def lowest_nll_was_dropped(self) -> bool:
+        return bool(self.means["nll"][self.finished].min() < self.means["nll"][self.eligible].min())
+
+    @property
+    def was_still_improving(self) -> bool:
+        """At the highest rate, at least half of the seeds were best at the end of training."""
+        epochs = self.cells[0].epochs
+        if not epochs or self.grid[self.best]["lr"] < max(params["lr"] for params in self.grid):
+            return False
+        late = [cell.trials[self.best].epoch > epochs * (1 - _LAST_EPOCHS) for cell in self.cells]
+        return 2 * sum(late) >= len(late)
+
+    def choice(self) -> Choice:
+        by_seed = {seed: c.trials[self.best] for c in self.cells for seed in c.folds_of_seeds}
+        return Choice(
+            self.cells[0].variant,
+            self.cells[0].method,
+            self.grid[self.best],
+            epochs={seed: trial.epoch for seed, trial in by_seed.items()},
+            val_ece={seed: trial.scores["ece"] for seed, trial in by_seed.items()},
+        )
+
+    def rows(self) -> Iterable[SweptConfiguration]:
+        for index, params in enumerate(self.grid):
+            selected = bool(self.eligible[index] and index == self.best)
+            scores: dict[str, Any] = {
+                f"val_{name}": float(means[index]) if self.finished[index] else None
+                for name, means in self.means.items()
+            }
+            yield SweptConfiguration(
+                variant=self.cells[0].variant,
+                method=self.cells[0].method,
+                params=json.dumps(params),
+                **scores,
+                eligible=bool(self.eligible[index]),
+                selected=selected,
+                at_edge=self._at_edge() if selected else "",
+                select_on=self.cells[0].select_on,
+            )
+
+    def _at_edge(self) -> str:
+        """The swept parameters whose chosen value is the smallest or largest tried."""
+        chosen = self.grid[self.best]
+        tried = {name: sorted({params[name] for params in self.grid}) for name in chosen}
+        return ", ".join(
+            name
+            for name, values in tried.items()
+            if len(values) > 1 and chosen[name] in (values[0], values[-1])
+        )
 
 
-def _guard(guard: str, means: dict[str, Array], seeds: Sequence[Record]) -> tuple[Array, str]:
-    if guard == "twice_chance":
-        least = 2 / seeds[0]["classes"]
-        passes = means["val_accuracy"] >= least - 1e-7  # scores may have been through float32
-        return passes, f"a validation accuracy of {least:.1%} (twice chance)"
-    # Seeds that share their validation rows add no evidence; other folds do.
-    counts = np.sum(list({cell["fold"]: cell["val_class_counts"] for cell in seeds}.values()), 0)
-    least = clearly_above_chance(counts)
-    passes = means["val_balanced_accuracy"] >= least
-    return passes, f"a balanced validation accuracy of {least:.1%} (clearly above chance)"
+def select(cells: Any, output: Any, *, guard: str) -> None:
+    """For callers that have not yet moved to `stages.select_probes.run`."""
+    from frozencal.storage.cells import read_cell
+    from frozencal.storage.selections import write_selection
 
-
-def clearly_above_chance(class_counts: Array) -> float:
-    """The balanced accuracy that guessing reaches one time in twenty, at most halfway to 1."""
-    counts = class_counts[class_counts > 0]
-    chance = 1 / max(len(counts), 2)
-    error = np.sqrt((chance * (1 - chance) / counts).sum()) / len(counts)
-    return float(min(chance + _ONE_SIDED_5_PERCENT * error, (chance + 1) / 2))
-
-
-def _at_edge(rows: Sequence[Record], best: int) -> str:
-    """The swept parameters whose chosen value is the smallest or largest tried."""
-    grid = [json.loads(row["params"]) for row in rows]
-    tried = {name: sorted({params[name] for params in grid}) for name in grid[best]}
-    return ", ".join(
-        name
-        for name, values in tried.items()
-        if len(values) > 1 and grid[best][name] in (values[0], values[-1])
-    )
+    write_selection(output, select_configurations(map(read_cell, cells), guard))

@@ -12,11 +12,12 @@ from itertools import groupby
 import torch
 from torch import Tensor
 
-from frozencal.probing.arithmetic import adam_update, product
+from frozencal.probing.adam import AdamState, adam_update_on
 from frozencal.probing.gradient import overwrite_with_gradient
 from frozencal.probing.problem import Problem
 from frozencal.records.arrays import Array
 from frozencal.training.logits import Batch, Logits
+from frozencal.training.products import product
 from frozencal.training.registry import Objective
 from frozencal.training.scores import finish_scores, score_sums
 
@@ -49,12 +50,13 @@ class Stack:
         self.weights = problem.start.repeat(len(configurations), 1, 1)  # [heads, classes, inputs]
         self.means, self.squares = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         self.epoch = self.step = 0
+        self._update = adam_update_on(self.weights.device)
         self._block_size = self._tile_size = heads_at_once
         if self.weights.is_cpu:
             classes, inputs = problem.start.shape
             block = CPU_BLOCK // (classes * max(problem.largest_batch, inputs))
             self._block_size = max(1, min(heads_at_once, block))
-            logits = classes * min(problem.recipe["batch_size"], len(problem.train))
+            logits = classes * min(problem.batch_size, len(problem.train))
             self._tile_size = max(1, CPU_TILE * max(1, torch.get_num_threads() // 2) // logits)
         self._blocks = self._plan()
 
@@ -62,16 +64,15 @@ class Stack:
         """Nothing here waits for the device."""
         problem, recipe = self.problem, self.problem.recipe
         self.epoch += 1
-        mixed = not self.weights.is_cpu and recipe.get("precision", "float32") != "float32"
-        detach = recipe.get("detach_weights", False)
+        mixed = not self.weights.is_cpu and recipe.precision != "float32"
         for inputs, labels in problem.training_batches(self.epoch):
             self.step += 1
-            batch = Batch(labels, problem.seed, self.step, detach, inputs)
+            batch = Batch(labels, problem.seed, self.step, recipe.detach_weights, inputs)
             # Always bfloat16: in float16 the gradient of a well-classified sample would vanish.
             self._train_step(batch, inputs.bfloat16() if mixed else inputs)
 
     def validate(self) -> Array:
-        """[heads, len(SCORES)], on the host."""
+        """[heads, len(VALIDATION_SCORES)], on the host."""
         sums = []
         for inputs, labels, balance in self.problem.validation_batches():
             blocks = (self._logits(block, inputs) for block in self._blocks)
@@ -92,7 +93,7 @@ class Stack:
         self._blocks = self._plan()
 
     def _train_step(self, batch: Batch, inputs: Tensor) -> None:
-        classes, decay = self.weights.shape[1], self.problem.recipe["weight_decay"]
+        classes, decay = self.weights.shape[1], self.problem.recipe.weight_decay
         step = torch.full((), self.step, dtype=torch.float32, device=inputs.device)
         for block in self._blocks:
             logits = self._logits(block, inputs)
@@ -104,8 +105,8 @@ class Stack:
                 each[block.heads] for each in (self.weights, self.means, self.squares)
             )
             for run, rate in block.rates:
-                moments = means[run], squares[run]
-                adam_update(weights[run], gradient[run], moments, step, rate, decay)
+                state = AdamState(weights[run], means[run], squares[run], step)
+                self._update(state, gradient[run], rate, decay)
 
     def _logits(self, block: _Block, inputs: Tensor) -> Tensor:
         """[heads, classes, batch]. With the batch last, sums over few classes vectorise."""
@@ -130,7 +131,8 @@ class Stack:
             key: self.weights.new_tensor([[member.params[key]] for member in members])
             for key in members[0].params.keys() - {"lr"}
         }
-        return partial(members[0].objective.losses, params=columns, recipe=self.problem.recipe)
+        options = self.problem.recipe.options
+        return partial(members[0].objective.losses, params=columns, options=options)
 
 
 def _even_slices(start: int, stop: int, largest: int) -> Iterator[slice]:

@@ -1,17 +1,16 @@
 """Training many configurations on one problem, in as few stacks as memory allows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from frozencal.probing.arithmetic import tuned_cpu
 from frozencal.probing.problem import Problem
 from frozencal.probing.stack import Configuration, Stack
 from frozencal.records.arrays import Array
+from frozencal.records.cells import VALIDATION_SCORES, Trial
+from frozencal.training.cpu import tuned_cpu
 from frozencal.training.devices import is_out_of_memory
-from frozencal.training.scores import SCORES
 
 Result = TypeVar("Result")
 
@@ -19,22 +18,9 @@ _STATE_COPIES = 4  # of a head: its weights, Adam's two moments, and one more wh
 _LOGIT_COPIES = 12  # of a head's logits, while the hungriest built-in loss is differentiated
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """How one configuration fared on validation."""
-
-    epoch: int  # the best; 0 if it diverged
-    epochs_run: int
-    scores: dict[str, float]  # at that epoch; NaN if it diverged
-
-    @property
-    def diverged(self) -> bool:
-        return self.epoch == 0
-
-
 def sweep(
     problem: Problem, configurations: Sequence[Configuration], memory_mb: float = 2000
-) -> list[Outcome]:
+) -> list[Trial]:
     """Train each configuration until its validation score stops improving."""
     return _in_stacks(problem, configurations, memory_mb, lambda stack, _: _stop_early(stack))
 
@@ -52,13 +38,14 @@ def retrain(
     )
 
 
-def _stop_early(stack: Stack) -> list[Outcome]:
-    recipe, heads = stack.problem.recipe, len(stack.configurations)
-    watched = SCORES.index(recipe["select_on"])
-    best = np.full((heads, len(SCORES)), np.inf)
+def _stop_early(stack: Stack) -> list[Trial]:
+    recipe, grid = stack.problem.recipe, [each.params for each in stack.configurations]
+    heads = len(grid)
+    watched = VALIDATION_SCORES.index(stack.problem.select_on)
+    best = np.full((heads, len(VALIDATION_SCORES)), np.inf)
     best_epoch, epochs_run = np.zeros(heads, int), np.zeros(heads, int)
     active = np.arange(heads)
-    while len(active) and stack.epoch < recipe["epochs"]:
+    while len(active) and stack.epoch < recipe.epochs:
         stack.train_epoch()
         scores = stack.validate()
         epochs_run[active] = stack.epoch
@@ -66,12 +53,12 @@ def _stop_early(stack: Stack) -> list[Outcome]:
         best[active[improved]], best_epoch[active[improved]] = scores[improved], stack.epoch
         finite = np.isfinite(scores).all(axis=1)
         best[active[~finite]], best_epoch[active[~finite]] = np.nan, 0
-        going_on = finite & (stack.epoch - best_epoch[active] < recipe["patience"])
+        going_on = finite & (stack.epoch - best_epoch[active] < recipe.patience)
         stack.keep(going_on)
         active = active[going_on]
     return [
-        Outcome(int(epoch), int(run), _named(scores))
-        for epoch, run, scores in zip(best_epoch, epochs_run, best, strict=True)
+        Trial(params, _named(scores), int(epoch), int(run), diverged=bool(epoch == 0))
+        for params, scores, epoch, run in zip(grid, best, best_epoch, epochs_run, strict=True)
     ]
 
 
@@ -131,4 +118,4 @@ def _sizes_within(problem: Problem, memory_mb: float) -> tuple[int, int]:
 
 
 def _named(scores: Array) -> dict[str, float]:
-    return dict(zip(SCORES, scores.tolist(), strict=True))
+    return dict(zip(VALIDATION_SCORES, scores.tolist(), strict=True))

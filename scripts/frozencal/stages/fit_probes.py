@@ -1,9 +1,42 @@
-"""Retrain the chosen configurations and keep their heads."""
+"""Retrain the objectives' chosen configurations, and gather all the chosen heads in one file."""
 
-from typing import Any
+from collections.abc import Sequence
 
 from frozencal.probing.fit import fit_selected
+from frozencal.records.recipe import FoldsOfSeeds, Recipe
+from frozencal.storage.cells import read_cell
+from frozencal.storage.features import read_features
+from frozencal.storage.heads import write_heads
+from frozencal.storage.selections import read_selection
+from frozencal.training.devices import pick_device
+from frozencal.training.registry import load_objective
 
 
-def run(output: str, **arguments: Any) -> None:
-    fit_selected(output=output, **arguments)
+def run(
+    output: str,
+    *,
+    train: str,
+    val: str,
+    selection: str,
+    objectives: dict[str, str | None],
+    converged_cells: Sequence[str] = (),
+    folds_of_seeds: FoldsOfSeeds,
+    recipe: Recipe,
+    device: str = "auto",
+    memory_mb: float = 2000,
+) -> None:
+    """`objectives` gives the user's file of each objective, or None for a built-in one."""
+    place = pick_device(device)
+    trained = fit_selected(
+        read_features(train),
+        read_features(val),
+        read_selection(selection),
+        {name: load_objective(name, plugin) for name, plugin in objectives.items()},
+        kept=[head for path in converged_cells for head in read_cell(path).heads],
+        folds_of_seeds=folds_of_seeds,
+        recipe=recipe,
+        device=place,
+        memory_mb=memory_mb,
+    )
+    write_heads(output, trained)
+    print(f"{len(trained.heads)} heads, on {place}")

@@ -1,9 +1,9 @@
-"""Choose each objective's configuration on validation scores."""
+"""Choose each method's configuration on validation scores."""
 
-from typing import Any
+from frozencal.probing.selection import select_configurations
+from frozencal.storage.cells import read_cell
+from frozencal.storage.selections import write_selection
 
-from frozencal.probing.selection import select
 
-
-def run(output: str, **arguments: Any) -> None:
-    select(output=output, **arguments)
+def run(output: str, *, cells: list[str], guard: str) -> None:
+    write_selection(output, select_configurations(map(read_cell, cells), guard))

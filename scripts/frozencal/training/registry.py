@@ -42,7 +42,7 @@ class Objective:
         return self.function(*arguments, **named)
 
     def losses(
-        self, logits: Logits, params: Mapping[str, Tensor], recipe: Mapping[str, Any]
+        self, logits: Logits, params: Mapping[str, Tensor], options: Mapping[str, Any]
     ) -> Tensor:
         """Every sample's loss, [heads, batch]. `params` holds a [heads, 1] column per key."""
         if params.keys() != self.parameters.keys():
@@ -51,7 +51,7 @@ class Objective:
                 f"{sorted(params)}. Make the two agree"
             )
         named = {self.parameters[key]: column for key, column in params.items()}
-        named |= {option: recipe[option] for option in self.options if option in recipe}
+        named |= {option: options[option] for option in self.options if option in options}
         try:
             losses = self.function(logits, **named)
         except Exception as error:

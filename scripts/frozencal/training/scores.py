@@ -5,7 +5,6 @@ from torch import Tensor
 
 from frozencal.training.logits import LOG2_E
 
-SCORES = ("accuracy", "balanced_accuracy", "ece", "nll", "brier")
 BINS = 15
 
 
@@ -44,7 +43,7 @@ def score_sums(logits: Tensor, labels: Tensor, balance: Tensor) -> Tensor:
 
 
 def finish_scores(sums: Tensor, examples: int) -> Tensor:
-    """[heads, len(SCORES)]. ECE is top-label, over equal-width bins (lower, upper]."""
+    """[heads, len(VALIDATION_SCORES)]. ECE is top-label, over equal-width bins (lower, upper]."""
     correct, balanced, nll, brier = sums[:, :4].T
     above = torch.nn.functional.pad(sums[:, 4:], (0, 1))
     ece = above.diff(dim=1).abs().sum(1)

@@ -1,24 +1,20 @@
 """Small problems, and the loop that the sweep must equal: one configuration, torch.optim.Adam."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
-from frozencal.probing.cell import grid_points
-from frozencal.probing.problem import epoch_order, load_problem
+from frozencal.probing.problem import epoch_order, make_problem
 from frozencal.probing.stack import Configuration
 from frozencal.records.features import Examples
-from frozencal.storage.features import write_features
+from frozencal.records.recipe import Recipe
+from frozencal.storage.features import read_features, write_features
+from frozencal.training.grids import grid_points
 from frozencal.training.registry import load_objective
 from tests.unit.training.formulas import EXAMPLE_GRIDS, plain_loss
 
-RECIPE = {
-    "epochs": 8,
-    "batch_size": 40,
-    "patience": 2,
-    "weight_decay": 1e-4,
-    "select_on": "ece",
-    "precision": "float32",
-}
+RECIPE = Recipe(epochs=8, batch_size=40, patience=2, select_on="ece")
 CPU = torch.device("cpu")
 
 
@@ -43,8 +39,15 @@ def write_blobs(folder, rows=(100, 60), width=6, classes=4, dtype=np.float64, **
 
 
 def problem_of(files, seed=7, variant="2L", fold=None, device=CPU, **changes):
-    recipe = RECIPE | changes
-    return load_problem(*files, variant=variant, seed=seed, recipe=recipe, fold=fold, device=device)
+    recipe = replace(RECIPE, **changes)
+    return make_problem(
+        *map(read_features, files),
+        variant=variant,
+        seed=seed,
+        recipe=recipe,
+        fold=fold,
+        device=device,
+    )
 
 
 def configurations_of(method, rates=(0.01, 0.2)):
@@ -71,7 +74,8 @@ def plain_scores(logits, labels):
 
 def plain_run(problem, configuration):
     """The best epoch, the epochs run, and the scores and [classes, width + 1] head at the best."""
-    recipe, train, val, params = problem.recipe, problem.train, problem.val, configuration.params
+    recipe = vars(problem.recipe) | problem.recipe.options
+    train, val, params = problem.train, problem.val, configuration.params
     model = torch.nn.Linear(1, 1)
     model.weight.data, model.bias.data = problem.start[:, :-1].clone(), problem.start[:, -1].clone()
     adam = torch.optim.Adam(model.parameters(), params["lr"], weight_decay=recipe["weight_decay"])

@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from frozencal.errors import InputError
-from frozencal.probing.problem import resolve_recipe
+from frozencal.probing.problem import resolve_auto
+from frozencal.records.recipe import Recipe
 from tests.unit.probing.plain import problem_of, write_blobs, write_set
 
 AUTO = {"batch_size": "auto", "select_on": "auto"}
@@ -28,13 +29,13 @@ def test_the_backbones_own_head_is_padded_with_zeros(tmp_path):
     [((7, 499), (1, "nll")), ((1019, 500), (50, "ece")), ((45_000, 5000), (2048, "ece"))],
 )
 def test_auto_follows_the_sizes(sizes, expected):
-    assert tuple(resolve_recipe(AUTO, *sizes).values()) == expected
+    assert resolve_auto(Recipe(), *sizes) == expected
 
 
 def test_every_fold_resolves_the_recipe_alike(tmp_path):
     pool = write_blobs(tmp_path, rows=(510 + 29, 1))[0]  # the folds differ by one row
     problems = [problem_of([pool, pool], fold=fold, **AUTO) for fold in range(3)]
-    assert {(p.recipe["batch_size"], p.recipe["select_on"]) for p in problems} == {(17, "ece")}
+    assert {(p.batch_size, p.select_on) for p in problems} == {(17, "ece")}
     for problem in problems:
         assert problem.train.features is problem.val.features
         assert sorted([*problem.train.rows, *problem.val.rows]) == list(range(539))

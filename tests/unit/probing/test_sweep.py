@@ -48,7 +48,10 @@ def test_the_sweep_equals_a_plain_adam_loop(files, method):
     ("method", "changes"),
     [
         ("v1", {"detach_weights": True, "select_on": "nll"}),
-        ("calshift", {"cmp_form": "complement", "fisher_scale": "sum", "select_on": "brier"}),
+        (
+            "calshift",
+            {"options": {"cmp_form": "complement", "fisher_scale": "sum"}, "select_on": "brier"},
+        ),
         ("focal", {"fold": 1, "batch_size": 65, "weight_decay": 0.1}),
     ],
 )
@@ -150,6 +153,7 @@ def test_float32_on_each_device_follows_float64(tmp_path, device):
         assert scores == pytest.approx(exact_scores, abs=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore:.*fused Adam")  # its trial needs values
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 def test_an_epoch_never_reads_from_the_device(tmp_path, monkeypatch, precision):
     """Tensors on the meta device hold no values, so any wait for one would raise."""

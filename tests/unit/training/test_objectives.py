@@ -4,9 +4,9 @@ import pytest
 import torch
 from scipy import stats
 
-from frozencal.probing.cell import grid_points
 from frozencal.probing.gradient import overwrite_with_gradient
 from frozencal.training import objectives
+from frozencal.training.grids import grid_points
 from frozencal.training.logits import Batch, Logits, draw_mixup
 from frozencal.training.registry import Objective, load_objective, objective
 from tests.unit.training.formulas import EXAMPLE_GRIDS, plain_loss, true_and_margin
@@ -29,7 +29,7 @@ def both_paths(loss, z, y, points, recipe=None):
     inputs = torch.nn.functional.pad(z, (0, 1), value=1.0)
     batch = Batch(y, 3, 4, recipe.get("detach_weights", False), inputs)
     columns = {key: z.new_tensor([[point[key]] for point in points]) for key in points[0]}
-    losses = partial(loss.losses, params=columns, recipe=recipe)
+    losses = partial(loss.losses, params=columns, options=recipe)
     stacked = z.T.repeat(len(points), 1, 1).requires_grad_()
     means = losses(Logits(stacked, batch)).mean(1)
     means.sum().backward()

@@ -1,23 +1,26 @@
 import json
-from itertools import combinations
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from frozencal.analysis.budget import budget_rows
-from frozencal.probing.selection import SWEEP_SCORES, select
+from frozencal.probing.selection import select_configurations
+from frozencal.records.cells import VALIDATION_SCORES
+from frozencal.stages import select_probes
+from frozencal.storage.cells import read_cell
 from frozencal.storage.files import read_json
 from frozencal.storage.tables import write_table
 
 
 def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=None, **columns):
+    """A cell's file as release 0.1.0 wrote it."""
     size = len(next(iter(columns.values())))
     table = {
         "params": [json.dumps({"lr": index + 1}) for index in range(size)],
         "epoch": [seed + index for index in range(size)],
         "diverged": [False] * size,
-        **dict.fromkeys(SWEEP_SCORES, [0.9] * size),
+        **{f"val_{name}": [0.9] * size for name in VALIDATION_SCORES},
         **columns,
     }
     metadata = {"variant": "1L", "method": method, "seed": seed, "fold": fold}
@@ -27,7 +30,7 @@ def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=
 
 
 def selection(folder, cells, guard="twice_chance"):
-    select(cells, folder / "selection.json", guard=guard)
+    select_probes.run(folder / "selection.json", cells=cells, guard=guard)
     return read_json(folder / "selection.json", "selection")
 
 
@@ -83,19 +86,20 @@ def test_other_folds_are_evidence_and_other_seeds_are_not(tmp_path, folds, expec
     assert chosen(tmp_path, cells, "balanced_accuracy") == expected
 
 
-def test_equal_budget_expectations_equal_trying_every_subset(tmp_path):
-    rng = np.random.default_rng(0)
-    scores = {"val_ece": rng.random(6), "val_nll": rng.random(6), "diverged": np.arange(6) < 2}
-    cells = [
-        cell(tmp_path, method="v1", select_on="nll", **scores),
-        cell(tmp_path, val_ece=[0.1, 0.2, 0.3]),
-    ]
-    rows = [
-        row for row in budget_rows(selection(tmp_path, cells)["sweep"]) if row["method"] == "v1"
-    ]
-    assert [row["budget"] for row in rows if row["equal_budget"]] == [3]
-    for budget, row in zip(range(1, 7), rows, strict=True):
-        usable = [[i for i in subset if i >= 2] for subset in combinations(range(6), budget)]
-        picks = [min(subset, key=scores["val_nll"].__getitem__) for subset in usable if subset]
-        assert row["expected_val_ece"] == pytest.approx(scores["val_ece"][picks].mean())
-        assert row["chance_of_none"] == pytest.approx(1 - len(picks) / len(usable))
+@pytest.mark.parametrize(("nll", "expected"), [(0.03, [1]), (0.0555, [])])
+def test_good_probabilities_of_a_rare_class_pass_without_one_right_answer(tmp_path, nll, expected):
+    """Always answering the class shares has an NLL of 0.056."""
+    cells = [cell(tmp_path, counts=(1980, 20), val_balanced_accuracy=[0.5], val_nll=[nll])]
+    assert chosen(tmp_path, cells, "balanced_accuracy") == expected
+
+
+@pytest.mark.parametrize(
+    ("best_rate", "epochs", "warned"),
+    [(2, [25, 23, 9], True), (2, [25, 22, 9], False), (1, [25, 25, 25], False)],
+)
+def test_a_probe_that_was_still_improving_is_named(tmp_path, best_rate, epochs, warned):
+    ece = [abs(best_rate - rate) for rate in (1, 2)]
+    paths = [cell(tmp_path, seed, val_ece=ece, epoch=[at] * 2) for seed, at in enumerate(epochs)]
+    cells = [replace(read_cell(path), epochs=25) for path in paths]
+    warnings = select_configurations(cells, "twice_chance").warnings
+    assert any("Still improving" in text and "ce 1L" in text for text in warnings) == warned

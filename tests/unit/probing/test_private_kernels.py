@@ -1,0 +1,50 @@
+"""A PyTorch release that removes or changes a private kernel makes probes slower, not wrong."""
+
+import platform
+
+import numpy as np
+import pytest
+import torch
+
+from frozencal.probing.adam import adam_update_on, fused_update
+from frozencal.probing.sweep import retrain
+from frozencal.training.products import has_onednn
+from tests.unit.probing.plain import CPU, configurations_of, problem_of, write_blobs
+
+IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
+NEEDS_X86 = pytest.mark.skipif(not IS_X86, reason="oneDNN's product is used on x86 only")
+CHANGES = {
+    "removed": None,
+    "other arguments": lambda only_one: only_one,
+    "other result": lambda first, *rest, **named: torch.zeros(()),
+}
+
+
+@pytest.fixture(autouse=True)
+def forget_trials():
+    yield
+    adam_update_on.cache_clear()
+    has_onednn.cache_clear()
+
+
+def test_todays_kernels_are_used():
+    assert adam_update_on(CPU) is fused_update
+    assert has_onednn() == IS_X86
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(torch, "_fused_adam_"), pytest.param(torch.ops.mkldnn, "_linear_pointwise", marks=NEEDS_X86)],
+)
+def test_a_changed_kernel_is_replaced(tmp_path, monkeypatch, owner, name, change):
+    files = write_blobs(tmp_path, (1200, 50), 128, 10, np.float32)  # large enough for oneDNN
+    problem, configurations = problem_of(files, batch_size=600), configurations_of("focal", [0.01])
+    configurations *= 2
+    expected = retrain(problem, configurations, [2] * len(configurations))
+    adam_update_on.cache_clear()
+    has_onednn.cache_clear()
+    monkeypatch.setattr(owner, name, CHANGES[change])
+    with pytest.warns(UserWarning, match="Slower code is used"):
+        found = retrain(problem, configurations, [2] * len(configurations))
+    np.testing.assert_allclose([h for h, _ in found], [h for h, _ in expected], atol=1e-4)
