@@ -2,7 +2,11 @@
 
 import os
 
+from frozencal.errors import InputError
 from frozencal.storage.files import PathLike
+
+MAX_PIXELS = 80_000_000
+TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels: scale it down"
 
 # Pillow's names. Left to itself it also opens formats that start other programs, such as EPS.
 DECODED_FORMATS = ("JPEG", "PNG", "GIF", "BMP", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
@@ -11,11 +15,26 @@ _SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".gif", ".bmp", ".tif", ".tiff", ".webp",
     ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".avif",
 }  # fmt: skip
-_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a", *_TIFF_SIGNATURES)
 
 _DICOM = "DICOM is not supported: export it as PNG, with the window that you read it in"
 _HEIC = "HEIC is not supported: export it as JPEG"
 _REFUSED_SUFFIXES = {".dcm": _DICOM, ".dicom": _DICOM, ".heic": _HEIC, ".heif": _HEIC}
+
+
+class UnreadableImageError(InputError):
+    def __init__(self, image: str, cause: str) -> None:
+        super().__init__(f"{image} cannot be read ({cause}). Replace or remove it.")
+        self.cause = cause
+
+
+def is_named_as_image(name: str) -> bool:
+    return _suffix(name) in _SUFFIXES
+
+
+def is_tiff(path: PathLike) -> bool:
+    return _head(path).startswith(_TIFF_SIGNATURES)
 
 
 def is_image(path: PathLike) -> bool:

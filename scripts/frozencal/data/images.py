@@ -2,49 +2,73 @@
 
 import functools
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from frozencal.data.formats import DECODED_FORMATS, refusal
-from frozencal.errors import DamagedFileError, InputError
+from frozencal.data.formats import (
+    DECODED_FORMATS,
+    MAX_PIXELS,
+    TOO_LARGE,
+    UnreadableImageError,
+    is_tiff,
+    refusal,
+)
+from frozencal.data.intensities import to_8_bits
+from frozencal.data.tiffs import read_bands
+from frozencal.errors import DamagedFileError
 from frozencal.records.arrays import Array
+from frozencal.records.images import AS_STORED, Rendering
 from frozencal.storage.freshness import require_unchanged
 
-MAX_PIXELS = 80_000_000
+
+@dataclass(frozen=True)
+class Decoded:
+    """An upright image: a `picture` that has one way to be shown, or `values` that need a range."""
+
+    picture: Image.Image | None = None
+    values: Array | None = None  # [height, width] or [height, width, 3]
+    remark: str = ""  # on what was left out of it
+
+    def rendered(self, rendering: Rendering) -> Image.Image:
+        if self.values is not None:
+            return Image.fromarray(to_8_bits(self.values, rendering.intensity_range)).convert("RGB")
+        assert self.picture is not None
+        if not self.picture.has_transparency_data:
+            return self.picture.convert("RGB")
+        white = Image.new("RGBA", self.picture.size, "white")
+        return Image.alpha_composite(white, self.picture.convert("RGBA")).convert("RGB")
 
 
-class UnreadableImageError(InputError):
-    def __init__(self, image: str, cause: str) -> None:
-        super().__init__(f"{image} cannot be read ({cause}). Replace or remove it.")
-        self.cause = cause
-
-
-def open_image(image: str, row: int = -1) -> Image.Image:
+def open_image(image: str, row: int = -1, rendering: Rendering = AS_STORED) -> Image.Image:
     """Decode a file by its content, or take `row` of a packed store. Safe in threads."""
     if row >= 0:
         return Image.fromarray(np.array(open_store(image)[row])).convert("RGB")
+    return decode(image, rendering.bands).rendered(rendering)
+
+
+def upright_rgb(image: Image.Image, rendering: Rendering = AS_STORED) -> Image.Image:
+    return _from_pillow(image).rendered(rendering)
+
+
+def decode(image: str, bands: tuple[int, ...] | None = None) -> Decoded:
     require_unchanged(image)
-    too_large = f"over the limit of {MAX_PIXELS // 10**6} megapixels: scale it down"
-    try:
-        Image.init()
-        with Image.open(image, formats=[f for f in DECODED_FORMATS if f in Image.OPEN]) as opened:
-            if opened.width * opened.height <= MAX_PIXELS:
-                return upright_rgb(opened)
-        cause = too_large
-    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        cause = too_large
-    except UnidentifiedImageError:
-        cause = refusal(image) or ("not an image" if os.path.getsize(image) else "an empty file")
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's decoders raise many types on damaged files
-        cause = getattr(error, "strerror", None) or f"damaged: {error}"
-    raise UnreadableImageError(image, cause)
+    with _naming_the_cause(image):
+        values, remark = read_bands(image, bands) if is_tiff(image) else (None, "")
+        if values is not None:
+            return Decoded(values=values, remark=remark)
+        with _opened(image) as opened:
+            return _from_pillow(opened, remark)
 
 
-def upright_rgb(image: Image.Image) -> Image.Image:
-    return _to_rgb(_upright(image))
+def require_whole(image: str) -> None:
+    """Prove that a file decodes. A JPEG is read to its end, but at an eighth of its size."""
+    with _naming_the_cause(image), _opened(image) as opened:
+        opened.draft(None, (1, 1))
+        opened.load()
 
 
 def open_store(path: str) -> Array:
@@ -61,30 +85,37 @@ def _mapped(path: str, *version: int) -> Array:
     return np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
 
 
-def _upright(image: Image.Image) -> Image.Image:
+@contextmanager
+def _opened(image: str) -> Iterator[Image.Image]:
+    Image.init()
+    with Image.open(image, formats=[f for f in DECODED_FORMATS if f in Image.OPEN]) as opened:
+        if opened.width * opened.height > MAX_PIXELS:
+            raise UnreadableImageError(image, TOO_LARGE)
+        yield opened
+
+
+@contextmanager
+def _naming_the_cause(image: str) -> Iterator[None]:
+    try:
+        yield
+        return
+    except (UnreadableImageError, MemoryError, ImportError):
+        raise
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        cause = TOO_LARGE
+    except UnidentifiedImageError:
+        cause = refusal(image) or ("not an image" if os.path.getsize(image) else "an empty file")
+    except Exception as error:  # decoders raise many types on damaged files
+        cause = getattr(error, "strerror", None) or f"damaged: {error}"
+    raise UnreadableImageError(image, cause)
+
+
+def _from_pillow(image: Image.Image, remark: str = "") -> Decoded:
     image.load()
     try:
-        return ImageOps.exif_transpose(image)
+        image = ImageOps.exif_transpose(image)
     except Exception:  # broken EXIF data does not spoil the pixels
-        return image
-
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
-def _to_8_bits(values: Array) -> Array:
-    """Scale deep greys, which Pillow's own conversion clips to white.
-
-    The type's usual range is kept where the values fit it, so that images stay comparable.
-    """
-    white = 1 if values.dtype.kind == "f" else 65535
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    low, high = float(values.min()), float(values.max())
-    if low >= 0 and high <= white:
-        low, high = 0, white
-    return np.rint((values - low) * (255 / ((high - low) or 1))).astype(np.uint8)
+        image = image.copy()
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white
+        return Decoded(values=np.asarray(image), remark=remark)
+    return Decoded(picture=image, remark=remark)

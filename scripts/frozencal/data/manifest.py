@@ -7,13 +7,24 @@ import pandas as pd
 import pyarrow as pa
 
 from frozencal.records.features import Examples
+from frozencal.records.images import AS_STORED, Rendering
 from frozencal.storage.files import PathLike
+from frozencal.storage.keys import digest
 from frozencal.storage.tables import read_table, write_table
 
 SPLITS = ("train", "val", "test")
+HASH_LENGTH = 32  # hexadecimal digits
 
 # What a reader may leave out. `id`, `image` and `label` are always its to give.
-_UNSET = {"row": -1, "hash": "", "split": "", "group": "", "domain": "", "fold": -1}
+_UNSET = {
+    "row": -1,
+    "hash": "",
+    "split": "",
+    "group": "",
+    "domain": "",
+    "fold": -1,
+    "deep_hash": "",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +35,8 @@ class Manifest:
     |---|---|
     | id | unique and stable, such as `cat/001.jpg` |
     | image, row | an image file and -1, or a packed store and the row in it |
-    | hash | of the image's content |
+    | hash | of the image's content, as `rendering` shows it |
+    | deep_hash | of the stored values of an image that a rendering can change, else "" |
     | label | index into `classes` |
     | split | train, val or test |
     | group, domain | "" where there is none |
@@ -36,6 +48,7 @@ class Manifest:
     class_names: list[str]  # readable, for prompts; two may be the same
     warnings: list[str] = field(default_factory=list)
     made_splits: list[str] = field(default_factory=list)  # splits that the source did not give
+    rendering: Rendering = AS_STORED
 
     def __post_init__(self) -> None:
         missing = {name: value for name, value in _UNSET.items() if name not in self.rows}
@@ -43,6 +56,16 @@ class Manifest:
 
     def with_rows(self, rows: pd.DataFrame, *warnings: str) -> "Manifest":
         return replace(self, rows=rows, warnings=[*self.warnings, *warnings])
+
+    def rendered_as(self, rendering: Rendering) -> "Manifest":
+        """These images as another dataset's rendering shows them, for a model trained on that."""
+        if rendering == self.rendering:
+            return self
+        hashes = [
+            digest([deep, vars(rendering)])[:HASH_LENGTH] if deep else shown
+            for shown, deep in zip(self.rows["hash"], self.rows["deep_hash"], strict=True)
+        ]
+        return replace(self, rows=self.rows.assign(hash=hashes), rendering=rendering)
 
     def examples(self) -> Examples:
         rows = self.rows
@@ -59,10 +82,13 @@ class Manifest:
 
 def write_manifest(path: PathLike, manifest: Manifest) -> None:
     metadata = {name: value for name, value in vars(manifest).items() if name != "rows"}
+    metadata["rendering"] = vars(manifest.rendering)
     table = pa.Table.from_pandas(manifest.rows, preserve_index=False)
     write_table(path, "manifest", table, metadata)
 
 
 def read_manifest(path: PathLike) -> Manifest:
     table, metadata = read_table(path, "manifest")
-    return Manifest(table.to_pandas(), **metadata)
+    stored = metadata.pop("rendering", {})  # older manifests have none
+    rendering = Rendering(**{name: value and tuple(value) for name, value in stored.items()})
+    return Manifest(table.to_pandas(), rendering=rendering, **metadata)

@@ -31,9 +31,10 @@ class PlannedDataset:
     domains: list[str]
     train_domains: list[str] | None
     has_own_validation: bool
-    template: str  # of zero-shot prompts
+    template: str | list[str]  # of zero-shot prompts
     width: int = 0  # of precomputed features
     has_middle: bool = True
+    holds_predictions: bool = False  # its features are logits, and it has no training rows
 
     @property
     def rows(self) -> int:

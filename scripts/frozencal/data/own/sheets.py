@@ -13,7 +13,7 @@ from typing import Any
 
 from frozencal.data.problems import Problems
 from frozencal.errors import InputError
-from frozencal.storage.text import LEGACY_ENCODING, read_text_and_encoding
+from frozencal.storage.text import read_text_and_encoding
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 2_000_000
@@ -34,8 +34,8 @@ def read_sheets(path: str, problems: Problems) -> dict[str, Iterator[Row]]:
     else:
         text, encoding = read_text_and_encoding(path)
         _check_rows(path, text.count("\n"))
-        if encoding == LEGACY_ENCODING:
-            kind = "Read as Windows-1252; save as UTF-8 if accented names look wrong"
+        if not (encoding.startswith("utf") or text.isascii()):
+            kind = f"Read as {encoding}; save as UTF-8 if accented names look wrong"
             problems.warn(kind, path)
         sheets = {separator: _text_rows(path, text, separator) for separator in _SEPARATORS}
     return {name: _tidy(rows) for name, rows in sheets.items()}
