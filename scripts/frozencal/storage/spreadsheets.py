@@ -39,16 +39,21 @@ def _fields(column: "pd.Series[Any]") -> list[str]:
     return texts
 
 
-def write_csv(path: PathLike, frame: pd.DataFrame) -> None:
-    """Write `frame` without its index. A missing value is an empty cell."""
-    header = [_header_field(str(name)) for name in frame.columns]
+def csv_text(frame: pd.DataFrame, header: bool = True) -> str:
+    """The lines of `frame`, so that a long table can be written piece by piece."""
+    names = [_header_field(str(name)) for name in frame.columns]
     rows = zip(*(_fields(column) for _, column in frame.items()), strict=True)
-    text = "".join(",".join(row) + "\n" for row in (header, *rows))
+    return "".join(",".join(row) + "\n" for row in ([names, *rows] if header else rows))
+
+
+def write_csv(path: PathLike, frame: pd.DataFrame) -> None:
+    """Write `frame` without its index. A missing value is an empty field."""
+    text = csv_text(frame)
     write_text(path, text if text.isascii() else _BYTE_ORDER_MARK + text)
 
 
 def read_csv(path: PathLike) -> pd.DataFrame:
-    """Invert `write_csv`. An empty cell is "" in a column of text and NaN in any other."""
+    """Invert `write_csv`. An empty field is "" in a column of text and NaN in any other."""
     try:
         text = Path(path).read_bytes().decode("utf-8-sig")
         names = pd.read_csv(io.StringIO(text), nrows=0).columns
