@@ -1,29 +1,47 @@
 """Made-up cells and predictions, put through the real analysis. No number here means anything."""
 
-import json
 import zlib
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import yaml
 
+from frozencal.analysis.building import BuiltModel, runs_to_export
+from frozencal.analysis.choosing import choose_candidate
+from frozencal.analysis.finalists import make_finalist, try_on
+from frozencal.analysis.given import identity_heads
 from frozencal.analysis.scoring import score_study
 from frozencal.analysis.significance import compare_study
-from frozencal.analysis.tables import write_tables
-from frozencal.probing.selection import select
+from frozencal.analysis.tables import build_tables
+from frozencal.decisions.classifier import fit_classifier
+from frozencal.methods.declarations import built_in_methods
+from frozencal.probing.selection import select_configurations
 from frozencal.records.arrays import Streamed
-from frozencal.records.features import Examples
+from frozencal.records.cells import Cell, Trial
+from frozencal.records.decisions import Policy
+from frozencal.records.experiment import (
+    DatasetFacts,
+    Experiment,
+    JobUsage,
+    StudyEntry,
+    WeightsFacts,
+)
+from frozencal.records.features import Examples, FeatureSet
 from frozencal.records.heads import Run
 from frozencal.records.predictions import Block
-from frozencal.storage.files import read_json
-from frozencal.storage.predictions import write_predictions
-from frozencal.storage.tables import write_table
+from frozencal.records.studies import AnalysisSettings
+from frozencal.storage.comparisons import write_comparisons
+from frozencal.storage.experiments import write_experiment
+from frozencal.storage.finalists import write_finalist
+from frozencal.storage.predictions import read_predictions, write_predictions
+from frozencal.storage.results import write_results
+from frozencal.storage.scored import read_scored_study
+from frozencal.storage.selections import write_selection
 
 DEFAULTS = yaml.safe_load((Path(__file__).parents[1] / "config/defaults.yaml").read_text())
-SETTINGS = DEFAULTS["analysis"] | {"guard": "balanced_accuracy", "select_on": "ece"}
+SETTINGS = AnalysisSettings(calibrators=["ts", "vector", "dirichlet"], select_on="ece")
 LEARNING_RATES = [float(rate) for rate in DEFAULTS["probing"]["learning_rates"]]
 FAMILIES = {
     "clip_b16": "clip", "clip_rn50": "clip", "dinov2_b14": "dinov2", "resnet50": "transfer_cnn",
@@ -55,8 +73,8 @@ def rng_for(*key):
     return np.random.default_rng(zlib.crc32(repr(key).encode()))
 
 
-def make_examples(labels, classes, groups=None):
-    rows = np.arange(len(labels))
+def make_examples(labels, classes, groups=None, rows=None):
+    rows = np.arange(len(labels)) if rows is None else rows
     groups = rows if groups is None else groups
     return Examples([str(row) for row in rows], labels, groups, np.full(len(rows), -1), classes)
 
@@ -69,27 +87,28 @@ def calibrated_logits(rng, labels, classes, signal):
 
 
 def make_study(folder, dataset, backbone, protocol="", held_out="", **overrides):
-    name = "/".join(filter(None, [dataset, backbone, protocol, held_out]))
+    track = "prompting" if protocol else "probing"
+    study = StudyEntry(
+        track=track,
+        dataset=dataset,
+        backbone=backbone,
+        family=FAMILIES.get(backbone, "other"),
+        protocol=protocol,
+        held_out=held_out,
+        methods=built_in_methods(track),
+        datasets=[dataset],
+        settings=SETTINGS,
+    )
+    study = replace(study, **overrides)
     files = {"results": "results.safetensors", "significance": "significance.parquet"}
     files |= {} if protocol else {"selection": "selection.json"}
-    return {
-        "id": name,
-        "track": "prompting" if protocol else "probing",
-        "dataset": dataset,
-        "backbone": backbone,
-        "family": FAMILIES.get(backbone, "other"),
-        "protocol": protocol,
-        "held_out": held_out,
-        "trained_on": "all",
-        "folds": False,
-        "miniature": False,
-        "deviations": [],
-        "files": {key: str(Path(folder, "cache", name, file)) for key, file in files.items()},
-    } | overrides
+    files |= {"finalist": "finalist.safetensors"} if study.model_name else {}
+    place = Path(folder, "cache", study.id)
+    return replace(study, files={kind: str(place / file) for kind, file in files.items()})
 
 
 def predictions_of(study):
-    return Path(study["files"]["results"]).with_name("predictions.safetensors")
+    return Path(study.files["results"]).with_name("predictions.safetensors")
 
 
 @dataclass
@@ -102,25 +121,22 @@ class Simulation:
     seeds: list
 
     def probes(self, study, methods, shifted=()):
-        """Write cells, selection and predictions, and return the cells' paths."""
-        folder = predictions_of(study).parent
-        paths = []
-        for variant, method, seed in product(["1L", "2L"], methods, self.seeds):
-            paths.append(folder / f"{variant}-{method}-{seed}.parquet")
-            self._write_cell(paths[-1], study["id"], variant, method, seed)
-        select(paths, study["files"]["selection"], guard=SETTINGS["guard"])
+        """Write the selection and the predictions."""
+        cells = [self._cell(study.id, *each) for each in product(["1L", "2L"], methods, self.seeds)]
+        selection = select_configurations(cells, "balanced_accuracy")
+        write_selection(study.files["selection"], selection)
         runs = [
-            {name: choice[name] for name in ("variant", "method", "params")}
-            | {"seed": seed, "fold": None, "epoch": choice["epochs"][str(seed)]}
-            for choice in read_json(study["files"]["selection"], "selection")["choices"]
-            for seed in self.seeds
+            Run(
+                variant=each.variant, method=each.method, params=each.params, seed=seed, epoch=epoch
+            )
+            for each in selection.choices
+            for seed, epoch in each.epochs.items()
         ]
-        self._write_predictions(study, [Run(**run) for run in runs], shifted)
-        return paths
+        self._write_predictions(study, runs, shifted)
 
     def prompts(self, study, shots=(16,), shifted=()):
         configurations = [("zero_shot", 0, {})]
-        sweep = study["protocol"] == "lambda_sweep"
+        sweep = study.protocol == "lambda_sweep"
         for (method, names), count in product(PENALTIES.items(), shots):
             values = [0.2, 0.4, 0.6, 0.8, 1.0] if sweep and len(names) == 1 else [0.4]
             configurations += [(method, count, dict.fromkeys(names, value)) for value in values]
@@ -131,32 +147,29 @@ class Simulation:
         ]
         self._write_predictions(study, [Run(**run) for run in runs], shifted)
 
-    def _write_cell(self, path, study_id, variant, method, seed):
+    def _cell(self, study_id, variant, method, seed):
         grid = {"lr": LEARNING_RATES, **DEFAULTS["probing"]["grids"].get(method, {})}
         names = sorted(grid)
         grid = [dict(zip(names, row, strict=True)) for row in product(*map(grid.get, names))]
-        ece = rng_for(study_id, variant, method).lognormal(-3, 0.7, len(grid))
-        ece *= rng_for(study_id, variant, method, seed).uniform(0.9, 1.1, len(grid))
-        accuracy = 0.9 - ece.clip(max=0.5)
-        table = {
-            "params": [json.dumps(params) for params in grid],
-            "epoch": [7] * len(grid),
-            "epochs_run": [12] * len(grid),
-            "diverged": [False] * len(grid),
-            "val_accuracy": accuracy,
-            "val_balanced_accuracy": accuracy,
-            "val_ece": ece,
-            "val_nll": 0.3 + ece,
-            "val_brier": 0.1 + ece,
-        }
-        classes = len(self.classes)
-        metadata = {"variant": variant, "method": method, "seed": seed, "fold": None}
-        metadata |= {"select_on": "ece", "classes": classes}
-        metadata["val_class_counts"] = [max(1, self.val_rows // classes)] * classes
-        write_table(path, "cell", pa.table(table), metadata)
+        eces = rng_for(study_id, variant, method).lognormal(-3, 0.7, len(grid))
+        eces *= rng_for(study_id, variant, method, seed).uniform(0.9, 1.1, len(grid))
+        trials = []
+        for params, ece in zip(grid, eces.tolist(), strict=True):
+            scores = dict.fromkeys(["accuracy", "balanced_accuracy"], 0.9 - min(ece, 0.5))
+            trials.append(
+                Trial(params, scores | {"ece": ece, "nll": 0.3 + ece, "brier": 0.1 + ece}, 7, 12)
+            )
+        return Cell(
+            variant=variant,
+            method=method,
+            folds_of_seeds={seed: None},
+            select_on="ece",
+            val_class_counts=np.bincount(np.arange(self.val_rows) % len(self.classes)).tolist(),
+            trials=trials,
+        )
 
     def _write_predictions(self, study, runs, shifted):
-        subset = study["trained_on"]
+        subset = study.trained_on
         sets = [(name, subset) for name in ["val", "test", *shifted]]
         sets += [("test", "new")] if subset == "base" else []
         blocks = [self._block(study, runs, *each) for each in sets]
@@ -168,7 +181,7 @@ class Simulation:
         classes = classes[subset]
         rows = self.val_rows if eval_set == "val" else self.test_rows
         labels = np.arange(rows) % len(classes)
-        signal = np.sqrt(2 * np.log(len(classes) + 1)) + rng_for(study["id"]).uniform(0.3, 1.2)
+        signal = np.sqrt(2 * np.log(len(classes) + 1)) + rng_for(study.id).uniform(0.3, 1.2)
         strength = int(eval_set[-1]) if eval_set in CORRUPTIONS else 2 * (eval_set not in PLAIN)
 
         def logits(run):
@@ -177,20 +190,50 @@ class Simulation:
                 * (1 - 0.3 / (1 + (100 if run.shots is None else run.shots)))
                 * (1 - 0.08 * strength)
             )
-            truth = calibrated_logits(rng_for(study["id"], eval_set), labels, len(classes), quality)
-            noise = rng_for(study["id"], eval_set, run).standard_normal(truth.shape, np.float32)
-            sharpness = rng_for(study["id"], replace(run, seed=0)).lognormal(0.1, 0.3)
+            truth = calibrated_logits(rng_for(study.id, eval_set), labels, len(classes), quality)
+            noise = rng_for(study.id, eval_set, run).standard_normal(truth.shape, np.float32)
+            sharpness = rng_for(study.id, replace(run, seed=0)).lognormal(0.1, 0.3)
             return (truth + 0.3 * noise) * sharpness * signal / quality
 
         streamed = Streamed((len(runs), rows, len(classes)), np.float32, map(logits, runs))
         return Block(eval_set, subset, make_examples(labels, classes), runs, streamed)
 
 
-def analyse(study, settings=SETTINGS):
-    """Score and compare one study whose predictions are written."""
-    files = study["files"]
-    score_study(predictions_of(study), files["results"], study=study, settings=settings)
-    compare_study(files["results"], files["significance"], study=study, settings=settings)
+def analyse(study, settings=SETTINGS, policy=None):
+    """Score and compare one study whose predictions are written, and make its finalist."""
+    blocks, _ = read_predictions(predictions_of(study))
+    results = score_study(study, blocks, settings)
+    write_results(study.files["results"], results)
+    write_comparisons(study.files["significance"], compare_study(study, results, settings))
+    if study.model_name:
+        finalist = results.candidates and _finalist(study, results, blocks, settings, policy)
+        write_finalist(study.files["finalist"], finalist or None)
+
+
+def _finalist(study, results, blocks, settings, policy):
+    """There are no features or heads here, so the first run's logits stand in for features."""
+    winner = choose_candidate(study, results, blocks, settings.alpha)
+    group = runs_to_export(winner.candidate, blocks, folds=study.folds)
+    kind, first = winner.candidate.calibrator, group.members[0]
+    fit = group.calibrate([kind] if kind else [])[kind]
+    val, rows = FeatureSet(fit.held_out, 0, group.examples), np.arange(len(fit.held_out))
+    head = replace(identity_heads(val.examples.classes).heads[0], run=first.run)
+    classifier = fit_classifier(
+        head, fit.calibrator, None, val, rows, fit.held_out, policy or Policy()
+    )
+    sets = {
+        blocks[i].eval_set: FeatureSet(z, 0, blocks[i].examples) for i, z in first.logits.items()
+    }
+    trials = {
+        name: try_on(classifier, sets[name], name, settings.bins) for name in sets if name != "val"
+    }
+    return make_finalist(
+        study, results, winner, BuiltModel(classifier, rows, fit.held_out), val, trials
+    )
+
+
+def tables_of_studies(studies, settings=SETTINGS):
+    return build_tables([read_scored_study(study) for study in studies], settings)
 
 
 def _prompt_plans(paper):
@@ -230,8 +273,9 @@ def simulate_experiment(
     class_names=None,
     shift=True,
     paper=False,
+    policy=None,
 ):
-    """Write folder/tables/ for `settings` (0 to 15) probing studies, and return the experiment."""
+    """Write folder/experiment.json and the files of `settings` (0 to 15) probing studies."""
     classes = list(class_names or ["cat", "dog", "fox", "hen", "owl", "yak"])
     simulation = Simulation(classes, rows, rows, DEFAULTS["probing"]["seeds"][:seeds])
     renamed = {name: name if paper else f"data{index}" for index, name in enumerate(PAPER_SIZES)}
@@ -242,44 +286,41 @@ def simulate_experiment(
     for *where, trained_on, shots, shifted in _prompt_plans(paper) if prompts else ():
         studies.append(make_study(folder, *where, trained_on=trained_on))
         simulation.prompts(studies[-1], shots, shifted)
-    analysis = SETTINGS | {"resamples": 500}
+    analysis = replace(SETTINGS, resamples=500)
     for study in studies:
-        analyse(study, analysis)
-    write_tables(studies, Path(folder, "tables"), settings=analysis)
-    return _experiment(studies, simulation, analysis, paper)
+        analyse(study, analysis, policy)
+    experiment = _experiment(studies, simulation, analysis, paper)
+    write_experiment(Path(folder, "experiment.json"), experiment)
+    return experiment
 
 
 def _experiment(studies, simulation, analysis, paper):
     tracks = {"probing": "probing", "prompting": "calshift"}
-    sizes = {"train": 8 * simulation.val_rows, "val": simulation.val_rows}
-    dataset = {
-        "checksum": "sha256:" + "0" * 64,
-        "sizes": sizes | {"test": simulation.test_rows},
-        "classes": len(simulation.classes),
-        "made_splits": [],
-        "warnings": [],
-        "complete": True,
-    }
-    weights = {"checksum": "sha256:" + "1" * 64, "source": "simulated"}
-    return {
-        "name": "simulated",
-        "note": "These predictions are simulated.",
-        "config": DEFAULTS | {"analysis": analysis},
-        "paper": list(dict.fromkeys(tracks[study["track"]] for study in studies if paper)),
-        "studies": studies,
-        "not_run": [],
-        "versions": {"numpy": np.__version__},
-        "datasets": {each["dataset"]: dataset | {"title": each["dataset"]} for each in studies},
-        "weights": {study["backbone"]: weights for study in studies},
-        "usage": [
-            {
-                "rule": rule,
-                "job": study["id"],
-                "seconds": seconds,
-                "peak_mb": 400.0,
-                "device": "cpu",
-            }
+    rows = simulation.val_rows
+    dataset = DatasetFacts(
+        title="",
+        checksum="sha256:" + "0" * 64,
+        sizes={"train": 8 * rows, "val": rows, "test": simulation.test_rows},
+        classes=len(simulation.classes),
+        made_splits=[],
+        warnings=[],
+        complete=True,
+    )
+    return Experiment(
+        name="simulated",
+        note="These predictions are simulated.",
+        config=DEFAULTS,
+        settings=analysis,
+        paper=list(dict.fromkeys(tracks[study.track] for study in studies if paper)),
+        studies=studies,
+        versions={"numpy": np.__version__},
+        datasets={each.dataset: replace(dataset, title=each.dataset) for each in studies},
+        weights={
+            each.backbone: WeightsFacts("sha256:" + "1" * 64, "simulated") for each in studies
+        },
+        usage=[
+            JobUsage(rule=rule, job=study.id, seconds=seconds, peak_mb=400.0, device="cpu")
             for study in studies
             for rule, seconds in {"features": 30.0, "probe_cell": 4.0, "score": 2.0}.items()
         ],
-    }
+    )

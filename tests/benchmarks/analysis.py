@@ -4,36 +4,33 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
-from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from frozencal.analysis.tables import write_tables
-from frozencal.probing.selection import select
+from frozencal.records.experiment import StudyEntry
 from tests.benchmarks.timing import against, print_table, run
 from tests.simulated import (
     DEFAULTS,
     PAPER_SETTINGS,
     PAPER_SIZES,
-    SETTINGS,
     Simulation,
     analyse,
     make_study,
+    tables_of_studies,
 )
 
 PROCESSES = 2
 TARGET_MINUTES = 10
 
 
-def fabricate(study: dict, seeds: list[int]) -> list[Path]:
-    classes, val_rows, test_rows = PAPER_SIZES[study["dataset"]]
+def fabricate(study: StudyEntry, seeds: list[int]) -> None:
+    classes, val_rows, test_rows = PAPER_SIZES[study.dataset]
     simulation = Simulation([str(label) for label in range(classes)], val_rows, test_rows, seeds)
-    return simulation.probes(study, DEFAULTS["probing"]["methods"])
+    simulation.probes(study, DEFAULTS["probing"]["methods"])
 
 
-def analyse_on_one_thread(study: dict, cells: list[Path]) -> None:
+def analyse_on_one_thread(study: StudyEntry) -> None:
     with threadpool_limits(1):
-        select(cells, study["files"]["selection"], guard="twice_chance")
         analyse(study)
 
 
@@ -46,16 +43,16 @@ def main(quick: bool = False) -> None:
         ProcessPoolExecutor(PROCESSES, get_context("spawn")) as pool,
     ):
         studies = [make_study(folder, *setting) for setting in settings]
-        cells = list(pool.map(fabricate, studies, [seeds] * len(studies)))
+        list(pool.map(fabricate, studies, [seeds] * len(studies)))
         start = time.perf_counter()
-        list(pool.map(analyse_on_one_thread, studies, cells))
-        write_tables(studies, Path(folder, "tables"), settings=SETTINGS)
+        list(pool.map(analyse_on_one_thread, studies))
+        tables = tables_of_studies(studies)
         minutes = (time.perf_counter() - start) / 60
     shown = against(minutes, "{:.1f}", most=TARGET_MINUTES)
     print_table(
-        "Analysis, from cells and logits to tables",
-        ["Settings", "Runs", "Processes", "Minutes"],
-        [[len(studies), f"{sum(map(len, cells)):,}", PROCESSES, shown]],
+        "Analysis, from logits to tables",
+        ["Settings", "Scored runs", "Processes", "Minutes"],
+        [[len(studies), f"{len(tables.frames['probing']):,}", PROCESSES, shown]],
     )
 
 

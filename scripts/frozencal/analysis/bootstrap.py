@@ -14,6 +14,12 @@ _WEIGHTS_AT_ONCE = 4_000_000
 _ZERO = 1e-6  # resamples are summed in float32
 
 
+def pool(models: Sequence[Outcomes]) -> Outcomes:
+    """Join outcomes end to end. Repeats of an example stay in one group."""
+    names = [name for name, values in vars(models[0]).items() if values is not None]
+    return Outcomes(**{n: np.concatenate([getattr(each, n) for each in models]) for n in names})
+
+
 def resample(
     models: Sequence[Outcomes], metric: str, *, bins: int, resamples: int
 ) -> tuple[Array, Array]:
@@ -23,9 +29,9 @@ def resample(
     examples, so all resamples of all models are one sparse product with the groups' multiplicities.
     """
     groups = np.unique(np.concatenate([model.groups for model in models]))
-    cells = max(int(model.labels.max()) + 1 for model in models)
-    cells = {"ece": bins, "balanced_accuracy": cells}.get(metric, 1)
-    terms = [_terms(model, metric, groups, cells) for model in models]
+    classes = max(int(model.labels.max()) + 1 for model in models)
+    strata = {"ece": bins, "balanced_accuracy": classes}.get(metric, 1)
+    terms = [_terms(model, metric, groups, strata) for model in models]
     sums, counts = (sparse.vstack(part, format="csr") for part in zip(*terms, strict=True))
 
     def score(multiplicities: Array) -> Array:
@@ -46,9 +52,9 @@ def resample(
 
 
 def _terms(
-    model: Outcomes, metric: str, groups: Array, cells: int
+    model: Outcomes, metric: str, groups: Array, strata: int
 ) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Each group's share of the metric's sums [cells, groups], and of their denominators."""
+    """Each group's share of the metric's sums [strata, groups], and of their denominators."""
     columns = np.searchsorted(groups, model.groups)
     single = np.zeros_like(columns)
 
@@ -58,9 +64,9 @@ def _terms(
 
     ones = np.ones(len(columns))
     if metric == "balanced_accuracy":
-        return matrix(model.correct, model.labels, cells), matrix(ones, model.labels, cells)
+        return matrix(model.correct, model.labels, strata), matrix(ones, model.labels, strata)
     if metric == "ece":
-        sums = matrix(model.correct - model.confidence, bin_of(model.confidence, cells), cells)
+        sums = matrix(model.correct - model.confidence, bin_of(model.confidence, strata), strata)
     else:
         sums = matrix(model.correct if metric == "accuracy" else np.asarray(model.loss), single, 1)
     return sums, matrix(ones, single, 1)

@@ -6,27 +6,29 @@ from math import comb
 
 import numpy as np
 
-from frozencal.storage.files import Record
+from frozencal.analysis.columns import Row
+from frozencal.records.selection import SweptConfiguration
 
 
-def budget_rows(sweep: Sequence[Record]) -> Iterator[Record]:
+def budget_rows(sweep: Sequence[SweptConfiguration]) -> Iterator[Row]:
     """Exact expectations over every subset of each grid, for every size of subset."""
-    grids = [list(rows) for _, rows in groupby(sweep, lambda row: (row["variant"], row["method"]))]
+    grids = [list(rows) for _, rows in groupby(sweep, lambda row: (row.variant, row.method))]
     smallest = min((len(grid) for grid in grids), default=0)
     for grid in grids:
-        criterion = "val_" + grid[0]["select_on"]
-        ranked = sorted((row for row in grid if row["eligible"]), key=lambda row: row[criterion])
+        ranked = sorted((row for row in grid if row.eligible), key=lambda row: row.criterion)
         for budget in range(1, len(grid) + 1) if ranked else ():
             # A configuration is chosen if it is drawn and all the others drawn rank below it.
             subsets = comb(len(grid), budget)
             chances = [comb(len(grid) - 1 - r, budget - 1) / subsets for r in range(len(ranked))]
             yield {
-                "variant": grid[0]["variant"],
-                "method": grid[0]["method"],
+                "variant": grid[0].variant,
+                "method": grid[0].method,
                 "budget": budget,
                 "grid_size": len(grid),
                 **{
-                    f"expected_{name}": np.average([row[name] for row in ranked], weights=chances)
+                    f"expected_{name}": np.average(
+                        [getattr(row, name) for row in ranked], weights=chances
+                    )
                     for name in ("val_ece", "val_nll", "val_accuracy")
                 },
                 "chance_of_none": comb(len(grid) - len(ranked), budget) / subsets,

@@ -1,76 +1,63 @@
-"""A candidate is a trained configuration with a calibrator; its seeds are its runs."""
+"""Naming candidates, and choosing among them on validation."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from frozencal.records.results import Evaluation, Results
-from frozencal.storage.files import Record
-
-V_FAMILY = ("v1", "v2", "v3", "v4")
-# The probing paper's summaries, and the methods that each takes the best of.
-ROLES = {
-    "ts": ("ce_ts",),
-    "bcalerr": ("bcalerr",),
-    "best_lp": ("focal", "label_smoothing", "mixup", "bcalerr", "mdfl", *V_FAMILY),
-    "best_v": V_FAMILY,
-}
-MDFL_NOTE = "depends on our definition of mdfl"
+from frozencal.records.heads import Run
+from frozencal.records.results import VALIDATION_SCORES, Candidate, Evaluation
 
 
-def describe(run: Record, calibrator: str) -> Record:
-    """The columns that identify the candidate to which a run belongs."""
-    method = f"{run['method']}_{calibrator}" if calibrator else run["method"]
-    params = dict(sorted(run["params"].items()))
-    if run["variant"]:  # a probe has one configuration per method and variant
-        words = [method, run["variant"]]
+def label_of(run: Run, calibrator: str = "") -> str:
+    """The label of the candidate to which a run belongs."""
+    words = [_method_name(run, calibrator)]
+    if run.shots is None:  # a probe has one configuration per method and variant
+        words += [run.variant] if run.variant else []
     else:
-        words = [method, *(f"{name}={value:g}" for name, value in params.items())]
-        words += [f"{run['shots']}-shot"] if run["shots"] else []
-    return {
-        "candidate": " ".join(words),
-        "method": method,
-        "objective": run["method"],
-        "calibrator": calibrator,
-        "variant": run.get("variant", ""),
-        "shots": run.get("shots"),
-        "lambda1": params.get("lambda1"),
-        "lambda2": params.get("lambda2"),
-        "params": json.dumps(params),
-    }
+        words += [f"{name}={value:g}" for name, value in sorted(run.params.items())]
+        words += [f"{run.shots}-shot"] if run.shots else []
+    return " ".join(words)
 
 
-def best_on_validation(candidates: Iterable[Record], select_on: str) -> Record:
-    return min(candidates, key=lambda candidate: candidate[f"val_{select_on}"])
+def make_candidate(calibrator: str, size: int, validation: Sequence[Evaluation]) -> Candidate:
+    """`validation` has an evaluation for each seed."""
+    run = validation[-1].run
+    means = {f"val_{name}": mean_score(validation, name) for name in VALIDATION_SCORES}
+    return Candidate(
+        candidate=label_of(run, calibrator),
+        method=_method_name(run, calibrator),
+        objective=run.method,
+        calibrator=calibrator,
+        variant=run.variant,
+        shots=run.shots,
+        lambda1=run.params.get("lambda1"),
+        lambda2=run.params.get("lambda2"),
+        params=json.dumps(dict(run.params), sort_keys=True),
+        selected=False,
+        calibrator_size=size,
+        **means,
+    )
 
 
-def mark_selected(candidates: Iterable[Record], select_on: str) -> None:
+def best_on_validation(candidates: Iterable[Candidate], select_on: str) -> Candidate:
+    return min(candidates, key=lambda candidate: candidate.validation[select_on])
+
+
+def mark_selected(candidates: Sequence[Candidate], select_on: str) -> list[Candidate]:
     """Flag each objective's best parameters on validation. Its calibrated forms follow it."""
-    rivals: dict[tuple[str, str, int | None], list[Record]] = {}
-    for each in candidates:
-        rivals.setdefault((each["objective"], each["variant"], each["shots"]), []).append(each)
-    for group in rivals.values():
-        best = best_on_validation((each for each in group if not each["calibrator"]), select_on)
-        for each in group:
-            each["selected"] = each["params"] == best["params"]
+
+    def is_selected(candidate: Candidate) -> bool:
+        kind = (candidate.objective, candidate.variant, candidate.shots, "")
+        rivals = (c for c in candidates if (c.objective, c.variant, c.shots, c.calibrator) == kind)
+        return candidate.params == best_on_validation(rivals, select_on).params
+
+    return [replace(each, selected=is_selected(each)) for each in candidates]
 
 
-def mean_score(evaluations: Iterable[Evaluation], name: str) -> float:
-    values = [evaluation.scores[name] for evaluation in evaluations]
+def mean_score(evaluations: Sequence[Evaluation], name: str) -> float:
+    values = [value for each in evaluations if (value := each.scores[name]) is not None]
     return float(sum(values) / len(values))
 
 
-def role_holders(results: Results, chosen_on: str) -> dict[str, Record]:
-    """The candidate that fills each of the paper's roles, over methods and variants."""
-    test = results.on("test")
-    holders = {}
-    for role, methods in ROLES.items():
-        rivals = [
-            each
-            for label, each in results.candidates.items()
-            if each["method"] in methods and label in test
-        ]
-        if rivals and chosen_on == "test":
-            holders[role] = min(rivals, key=lambda each: mean_score(test[each["candidate"]], "ece"))
-        elif rivals:
-            holders[role] = best_on_validation(rivals, results.select_on)
-    return holders
+def _method_name(run: Run, calibrator: str) -> str:
+    return f"{run.method}_{calibrator}" if calibrator else run.method

@@ -1,87 +1,94 @@
-"""Apply a study's heads to its sets. No job before this one reads test features."""
+"""Apply a study's heads to its sets."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from frozencal.errors import InputError
 from frozencal.records.arrays import Array, Streamed
-from frozencal.records.features import Examples, base_class_count
-from frozencal.records.heads import Head
+from frozencal.records.features import Examples, FeatureSet, base_class_count
+from frozencal.records.heads import Head, Heads, Run
 from frozencal.records.predictions import Block
-from frozencal.storage.features import read_features
-from frozencal.storage.files import PathLike, Record
-from frozencal.storage.heads import read_heads
-from frozencal.storage.predictions import write_predictions
 
 _ROWS_AT_ONCE = 8192
 
 
-def predict_study(
-    heads: Sequence[PathLike], output: PathLike, *, sets: Sequence[Record], seeds: Sequence[int]
-) -> None:
-    """Write the logits of every head on every set.
+@dataclass(frozen=True, kw_only=True)
+class SetUse:
+    """How a study uses one set of features."""
 
-    A set has `eval_set` and `features`, and optionally `subset` (the classes that compete), `fold`
-    (only those rows) and `runs` (only the heads whose run has these values).
-    """
-    stored = [read_heads(path) for path in heads]
-    classes = list(stored[0].classes)
-    warnings = [warning for file in stored for warning in file.warnings]
-    # Zero-shot draws nothing at random, so its one head stands for every seed.
-    every_head = [
+    eval_set: str = ""  # val, test, or a shifted set
+    subset: str = "all"  # the classes that compete: all, base or new
+    fold: int | None = None  # only these rows
+    runs: Mapping[str, int] = field(default_factory=dict)  # only heads whose run has these values
+
+    def is_for(self, run: Run) -> bool:
+        return self.runs.items() <= vars(run).items()
+
+
+def join_heads(parts: Sequence[Heads], seeds: Sequence[int]) -> Heads:
+    """A study's heads as one. A head with no shots drew nothing, so it stands for every seed."""
+    heads = [
         replace(head, run=replace(head.run, seed=seed))
-        for file in stored
-        for head in file.heads
-        for seed in (seeds if head.run.method == "zero_shot" else [head.run.seed])
+        for part in parts
+        for head in part.heads
+        for seed in (seeds if head.run.shots == 0 else [head.run.seed])
     ]
-
-    blocks = []
-    for entry in sets:
-        features, subset = read_features(entry["features"]), entry.get("subset", "all")
-        warnings += features.warnings
-        if unknown := sorted(set(features.examples.classes) - set(classes)):
-            warnings.append(
-                f"{entry['eval_set']} has classes that were not trained on, so their images are "
-                f"left out: {', '.join(unknown[:10])}."
-            )
-        columns = _competing(classes, subset, features.examples.classes)
-        rows, examples = _relabelled(features.examples, [classes[c] for c in columns], entry)
-        wanted = entry.get("runs", {}).items()
-        chosen = [head for head in every_head if wanted <= vars(head.run).items()]
-        if any(head.weight.shape[1] > features.values.shape[1] for head in chosen):
-            raise InputError(
-                f"{entry['eval_set']} has fewer features than the set trained on. "
-                "Extract both with the same backbone."
-            )
-        shape = (len(chosen), len(rows), len(columns))
-        logits = Streamed(shape, np.float32, _logits(chosen, columns, features.values, rows))
-        blocks.append(Block(entry["eval_set"], subset, examples, [h.run for h in chosen], logits))
-    write_predictions(output, blocks, list(dict.fromkeys(warnings)))
+    return Heads(heads, parts[0].classes, [warning for part in parts for warning in part.warnings])
 
 
-def _competing(classes: list[str], subset: str, present: Sequence[str]) -> list[int]:
+def predict(trained: Heads, features: FeatureSet, use: SetUse) -> Block[Streamed]:
+    """The logits of the heads on one set, made as they are read."""
+    columns = _competing(trained.classes, use.subset, features.examples.classes)
+    rows, examples = relabel(features.examples, [trained.classes[c] for c in columns], use)
+    chosen = [head for head in trained.heads if use.is_for(head.run)]
+    if any(head.weight.shape[1] > features.values.shape[1] for head in chosen):
+        raise InputError(
+            f"{use.eval_set} has fewer features than the set trained on. "
+            "Extract both with the same backbone."
+        )
+    shape = (len(chosen), len(rows), len(columns))
+    logits = Streamed(shape, np.float32, _logits(chosen, columns, features.values, rows))
+    return Block(use.eval_set, use.subset, examples, [head.run for head in chosen], logits)
+
+
+def in_memory(block: Block[Streamed]) -> Block[Array]:
+    logits = np.concatenate([*block.logits.pieces]).reshape(block.logits.shape)
+    return Block(block.eval_set, block.subset, block.examples, block.runs, logits)
+
+
+def set_warnings(trained: Heads, features: FeatureSet, use: SetUse) -> Iterator[str]:
+    yield from features.warnings
+    if unknown := sorted(set(features.examples.classes) - set(trained.classes)):
+        yield (
+            f"{use.eval_set} has classes that were not trained on, so their images are "
+            f"left out: {', '.join(unknown[:10])}."
+        )
+
+
+def relabel(examples: Examples, classes: Sequence[str], use: SetUse) -> tuple[Array, Examples]:
+    """The rows that are of one of `classes`, and those examples with labels that index them."""
+    position = {name: index for index, name in enumerate(classes)}
+    labels = np.array([position.get(name, -1) for name in examples.classes])[examples.labels]
+    keep = labels >= 0
+    if use.fold is not None:
+        keep &= examples.folds == use.fold
+    if len(classes) < 2 or not keep.any():
+        raise InputError(
+            f"The set {use.eval_set} ({use.subset} classes) has no images of two or more classes "
+            "that were trained on. Classes are matched by folder name or label; check those, or "
+            "add images."
+        )
+    rows = np.flatnonzero(keep)
+    return rows, replace(examples.take(rows), labels=labels[rows], classes=list(classes))
+
+
+def _competing(classes: Sequence[str], subset: str, present: Sequence[str]) -> list[int]:
     """The heads' rows that compete on a set: those in `subset` whose class the set has."""
     base, known = base_class_count(len(classes)), set(present)
     span = {"all": range(len(classes)), "base": range(base), "new": range(base, len(classes))}
     return [index for index in span[subset] if classes[index] in known]
-
-
-def _relabelled(examples: Examples, classes: list[str], entry: Record) -> tuple[Array, Examples]:
-    position = {name: index for index, name in enumerate(classes)}
-    labels = np.array([position.get(name, -1) for name in examples.classes])[examples.labels]
-    keep = labels >= 0
-    if "fold" in entry:
-        keep &= examples.folds == entry["fold"]
-    if len(classes) < 2 or not keep.any():
-        raise InputError(
-            f"The set {entry['eval_set']} ({entry.get('subset', 'all')} classes) has no images of "
-            "two or more classes that were trained on. Classes are matched by folder name or "
-            "label; check those, or add images."
-        )
-    rows = np.flatnonzero(keep)
-    return rows, replace(examples.take(rows), labels=labels[rows], classes=classes)
 
 
 def _logits(heads: list[Head], columns: list[int], values: Array, rows: Array) -> Iterator[Array]:

@@ -1,95 +1,113 @@
 """Which candidates of a study are compared, and which of each pair is really better."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from frozencal.analysis.bootstrap import Interval, resample, resample_seeds
-from frozencal.analysis.candidates import MDFL_NOTE, best_on_validation, mean_score, role_holders
+from frozencal.analysis.candidates import best_on_validation, mean_score
 from frozencal.analysis.seed_tests import seed_tests
+from frozencal.analysis.summaries import COMPARED_SUMMARIES, summary_holders
 from frozencal.records.arrays import Array
-from frozencal.records.results import Evaluation, Results
-from frozencal.storage.files import PathLike, Record
-from frozencal.storage.results import read_results
-from frozencal.storage.tables import write_table
+from frozencal.records.comparisons import Comparison, Verdict
+from frozencal.records.results import Candidate, Evaluation, Results
+from frozencal.records.studies import AnalysisSettings, Study
 
-_PAPER_PAIRS = (("best_v", "bcalerr"), ("best_v", "ts"), ("best_lp", "ts"), ("bcalerr", "ts"))
 _FEWEST_GROUPS = 5  # resampling fewer shows next to none of their variation
 
 
 class _Pair(NamedTuple):
     comparison: str
     chosen_on: str
-    a: Record
-    b: Record
+    a: Candidate
+    b: Candidate
 
 
-def compare_study(results: PathLike, output: PathLike, *, study: Record, settings: Record) -> None:
-    scored = read_results(results)
-    probing = study["track"] == "probing"
-    against_baseline = list(_probe_pairs(scored) if probing else _prompt_pairs(scored))
-    rows = []
-    for eval_set, subset in scored.sets():
-        paper = list(_paper_pairs(scored)) if probing and eval_set == "test" else []
-        evaluations = scored.on(eval_set, subset)
-        for metric, pairs in {
-            "ece": paper + against_baseline,
-            "accuracy": against_baseline,
-        }.items():
-            where = {"eval_set": eval_set, "classes": subset, "metric": metric}
-            rows += [where | row for row in _compare(pairs, evaluations, metric, settings)]
-    write_table(output, "significance", pa.Table.from_pylist(rows), {})
+def compare_study(study: Study, results: Results, settings: AnalysisSettings) -> list[Comparison]:
+    is_probing = study.track == "probing"
+    against_baseline = [*(_probe_pairs if is_probing else _prompt_pairs)(study, results)]
+    comparisons: list[Comparison] = []
+    for where in results.sets():
+        paper = [*_paper_pairs(study, results)] if is_probing and where[0] == "test" else []
+        comparisons += _compare(study, results, where, paper + against_baseline, "ece", settings)
+        comparisons += _compare(study, results, where, against_baseline, "accuracy", settings)
+    return comparisons
 
 
-def _paper_pairs(results: Results) -> Iterator[_Pair]:
+def baseline_of(study: Study, results: Results) -> Candidate | None:
+    """What probes are measured against: the baseline objective with the baseline calibrator.
+
+    Without that calibrator it is the objective alone. A user's own predictions are their own
+    baseline, as they were given.
+    """
+    for roles in (("baseline", "baseline"), ("baseline", None), ("given", None)):
+        if found := [each for each in results.candidates.values() if _roles(study, each) == roles]:
+            return best_on_validation(found, results.select_on)
+    return None
+
+
+def _roles(study: Study, candidate: Candidate) -> tuple[str, str | None]:
+    calibrator = study.method(candidate.calibrator).role if candidate.calibrator else None
+    return study.method(candidate.objective).role, calibrator
+
+
+def _paper_pairs(study: Study, results: Results) -> Iterator[_Pair]:
     for chosen_on in ("test", "validation"):
-        holders = role_holders(results, chosen_on)
-        for a, b in _PAPER_PAIRS:
+        holders = summary_holders(study, results, chosen_on)
+        for a, b in COMPARED_SUMMARIES:
             if a in holders and b in holders:
                 yield _Pair(f"{a}_vs_{b}", chosen_on, holders[a], holders[b])
 
 
-def _probe_pairs(results: Results) -> Iterator[_Pair]:
-    variants: dict[str, list[Record]] = {}
+def _probe_pairs(study: Study, results: Results) -> Iterator[_Pair]:
+    variants: dict[str, list[Candidate]] = {}
     for candidate in results.candidates.values():
-        variants.setdefault(candidate["method"], []).append(candidate)
-    best = {name: best_on_validation(each, results.select_on) for name, each in variants.items()}
-    if baseline := best.pop("ce_ts", None) or best.pop("ce", None):
-        yield from (_Pair("vs_baseline", "validation", each, baseline) for each in best.values())
+        variants.setdefault(candidate.method, []).append(candidate)
+    if baseline := baseline_of(study, results):
+        del variants[baseline.method]
+        for rivals in variants.values():
+            best = best_on_validation(rivals, results.select_on)
+            yield _Pair("vs_baseline", "validation", best, baseline)
 
 
-def _prompt_pairs(results: Results) -> Iterator[_Pair]:
-    selected = {
-        (each["method"], each["shots"]): each
-        for each in results.candidates.values()
-        if each["selected"]
-    }
-    for (method, shots), candidate in selected.items():
-        if baseline := selected.get(("zero_shot", 0) if method == "coop" else ("coop", shots)):
-            yield _Pair("vs_baseline", "validation", candidate, baseline)
+def _prompt_pairs(study: Study, results: Results) -> Iterator[_Pair]:
+    """Each against the baseline at its shots. The baseline, or all without one, meet zero-shot."""
+    selected = [each for each in results.candidates.values() if each.selected]
+    baselines = {each.shots: each for each in selected if _roles(study, each) == ("baseline", None)}
+    untrained = next(
+        (each for each in selected if _roles(study, each) == ("untrained", None)), None
+    )
+    for candidate in selected:
+        baseline = baselines.get(candidate.shots)
+        rival = untrained if baseline in (None, candidate) else baseline
+        if rival and candidate.shots:
+            yield _Pair("vs_baseline", "validation", candidate, rival)
 
 
 def _compare(
+    study: Study,
+    results: Results,
+    where: tuple[str, str],
     pairs: Sequence[_Pair],
-    evaluations: Mapping[str, Sequence[Evaluation]],
     metric: str,
-    settings: Record,
-) -> Iterator[Record]:
-    labels = {each["candidate"] for pair in pairs for each in (pair.a, pair.b)}
+    settings: AnalysisSettings,
+) -> Iterator[Comparison]:
+    """`where` is an evaluation set and its subset of classes."""
+    evaluations = results.on(*where)
+    labels = {each.candidate for pair in pairs for each in (pair.a, pair.b)}
     runs = {
-        (label, each.run["seed"]): each
+        (label, each.run.seed): each
         for label in sorted(labels & evaluations.keys())
         for each in evaluations[label]
     }
     if not runs:
         return
     outcomes = [each.outcomes for each in runs.values()]
-    _, draws = resample(outcomes, metric, bins=settings["bins"], resamples=settings["resamples"])
+    _, draws = resample(outcomes, metric, bins=settings.bins, resamples=settings.resamples)
     draws_of = dict(zip(runs, draws, strict=True))
     for comparison, chosen_on, first, second in pairs:
-        a, b = first["candidate"], second["candidate"]
+        a, b = first.candidate, second.candidate
         seeds = [seed for label, seed in runs if label == a and (b, seed) in runs]
         if not seeds:
             continue
@@ -98,25 +116,33 @@ def _compare(
             [runs[b, seed] for seed in seeds],
             np.array([draws_of[a, seed] - draws_of[b, seed] for seed in seeds]),
             metric,
-            settings["alpha"],
+            settings.alpha,
+            caveats=[study.method(each.objective).caveat for each in (first, second)],
         )
-        if "mdfl" in (first["objective"], second["objective"]):
-            verdict["note"] = "; ".join(filter(None, [verdict["note"], MDFL_NOTE]))
-        yield {
-            "shots": first["shots"],
-            "comparison": comparison,
-            "chosen_on": chosen_on,
-            "method_a": first["method"],
-            "method_b": second["method"],
-            **verdict,
-        }
+        yield Comparison(
+            eval_set=where[0],
+            classes=where[1],
+            metric=metric,
+            shots=first.shots,
+            comparison=comparison,
+            chosen_on=chosen_on,
+            method_a=first.method,
+            method_b=second.method,
+            **vars(verdict),
+        )
 
 
 def compare_pair(
-    a: Sequence[Evaluation], b: Sequence[Evaluation], draws: Array, metric: str, alpha: float
-) -> Record:
+    a: Sequence[Evaluation],
+    b: Sequence[Evaluation],
+    draws: Array,
+    metric: str,
+    alpha: float,
+    caveats: Sequence[str] = (),
+) -> Verdict:
     """Test `a` against `b`, seed by seed. `draws` [seeds, resamples] are resampled differences."""
-    differences = np.array([x.scores[metric] - y.scores[metric] for x, y in zip(a, b, strict=True)])
+    scores_a, scores_b = (np.array([each.scores[metric] for each in runs]) for runs in (a, b))
+    differences = scores_a - scores_b
     difference = float(differences.mean())
     lower_is_better = metric == "ece"
     over_seeds, seed_note = seed_tests(differences, lower_is_better=lower_is_better, alpha=alpha)
@@ -129,21 +155,21 @@ def compare_pair(
     elif interval.excludes_zero and metric == "ece" and _within_floor(behind):
         objection = f"{behind[0].candidate} is within its noise floor"
     mean_b = mean_score(b, metric)
-    return {
-        "a": a[0].candidate,
-        "b": b[0].candidate,
-        "seeds": len(a),
-        "mean_a": mean_score(a, metric),
-        "mean_b": mean_b,
-        "difference": difference,
-        "relative_difference": difference / mean_b if mean_b else None,
-        "ci_low": interval.low,
-        "ci_high": interval.high,
-        "p_bootstrap": interval.p,
-        **over_seeds,
-        "winner": ahead[0].candidate if interval.excludes_zero and not objection else "",
-        "note": "; ".join(filter(None, [seed_note, objection])),
-    }
+    return Verdict(
+        a=a[0].candidate,
+        b=b[0].candidate,
+        seeds=len(a),
+        mean_a=mean_score(a, metric),
+        mean_b=mean_b,
+        difference=difference,
+        relative_difference=difference / mean_b if mean_b else None,
+        ci_low=interval.low,
+        ci_high=interval.high,
+        p_bootstrap=interval.p,
+        winner=ahead[0].candidate if interval.excludes_zero and not objection else "",
+        note="; ".join(filter(None, dict.fromkeys([seed_note, objection, *caveats]))),
+        **vars(over_seeds),
+    )
 
 
 def _within_floor(seeds: Sequence[Evaluation]) -> bool:

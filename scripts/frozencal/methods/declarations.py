@@ -55,6 +55,15 @@ def built_in(kind: str) -> dict[str, Declaration]:
     return {each.name: each for file in files for each in declared_in(file) if each.kind == kind}
 
 
+def built_in_methods(track: str) -> dict[str, Method]:
+    """All that a study of the track "probing" or "prompting" can hold, calibrators included."""
+    kinds = ["head"] if track == "probing" else ["prompt_method", "few_shot_head"]
+    declared = (
+        each for kind in ["objective", *kinds, "calibrator"] for each in built_in(kind).values()
+    )
+    return {each.name: each.method for each in declared}
+
+
 @cache
 def declared_in(file: Path) -> list[Declaration]:
     definitions = (node for node in syntax_tree(file).body if isinstance(node, Definition))

@@ -22,6 +22,10 @@ class Registry(Mapping[str, Entry]):
         self.kind = kind
         self._entries: dict[str, Entry] = {}
 
+    @property
+    def built_in_names(self) -> list[str]:
+        return list(built_in(self.kind))
+
     def add(self, name: str, entry: Entry) -> None:
         self._entries[name] = entry
 
@@ -40,7 +44,7 @@ class Registry(Mapping[str, Entry]):
     def __iter__(self) -> Iterator[str]:
         """Built-in names in the order of their files, then users'."""
         _import_built_in(self.kind)
-        return iter(dict.fromkeys([*built_in(self.kind), *self._entries]))
+        return iter(dict.fromkeys([*self.built_in_names, *self._entries]))
 
     def __len__(self) -> int:
         return len(list(iter(self)))

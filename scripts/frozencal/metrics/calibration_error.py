@@ -63,10 +63,12 @@ def noise_floor(confidence: Array, correct: Array, groups: Array, bins: int) -> 
 
 def _design_effect(bin_index: Array, residuals: Array, groups: Array) -> float:
     """By how much errors shared within groups multiply the variance of the bins' gaps."""
-    cells, cell_of = np.unique(groups * (bin_index.max() + 1) + bin_index, return_inverse=True)
-    if len(cells) == len(groups):
+    clusters, cluster_of = np.unique(
+        groups * (bin_index.max() + 1) + bin_index, return_inverse=True
+    )
+    if len(clusters) == len(groups):
         return 1.0
     bin_means = np.bincount(bin_index, residuals) / np.bincount(bin_index).clip(1)
     centred = residuals - bin_means[bin_index]
     independent = max(float(centred @ centred), 1e-300)
-    return max(1.0, float((np.bincount(cell_of, centred) ** 2).sum()) / independent)
+    return max(1.0, float((np.bincount(cluster_of, centred) ** 2).sum()) / independent)

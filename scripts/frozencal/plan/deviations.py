@@ -3,6 +3,7 @@
 from functools import cache
 
 from frozencal.config.load import defaults, overlay, preset
+from frozencal.config.methods import find_methods
 from frozencal.config.protocols import resolve_protocols
 from frozencal.config.schema import Config
 from frozencal.plan.features import Setting
@@ -30,10 +31,10 @@ def deviations(config: Config, setting: Setting, track: str, datasets: list[str]
             changed.append("methods")
         if any(ours["grids"].get(name) != theirs["grids"].get(name) for name in theirs["methods"]):
             changed.append("grids")
-    elif all(protocol.methods == ["zero_shot"] for protocol in resolve_protocols(config.prompting)):
-        changed = []  # nothing is trained
+    elif _trains_no_prompt(config):
+        changed = []
     changed = [f"{track}.{key}" for key in changed]
-    changed += ["precision"] * (config.precision != paper.precision)
+    changed += [key for key in ("precision", "tf32") if getattr(config, key) != getattr(paper, key)]
     changed += [
         f"analysis.{key}"
         for key in ("bins", "alpha")
@@ -56,3 +57,9 @@ def deviations(config: Config, setting: Setting, track: str, datasets: list[str]
     if ours_backbone is None or ours_backbone != paper.backbones.get(setting.backbone_name):
         found.append(f"{setting.backbone_name} is not a built-in backbone as published")
     return found
+
+
+def _trains_no_prompt(config: Config) -> bool:
+    known = find_methods(config.plugin_files).prompting
+    listed = {name for protocol in resolve_protocols(config.prompting) for name in protocol.methods}
+    return all(known[name].method.role == "untrained" for name in listed)

@@ -9,10 +9,11 @@ from frozencal.config.schema import Config
 from frozencal.errors import InputError, did_you_mean
 from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.features import FeaturePlanner
+from frozencal.plan.given import plan_given
 from frozencal.plan.jobs import Job, Jobs, UserFile
 from frozencal.plan.probing import plan_probing
 from frozencal.plan.prompting import plan_prompting
-from frozencal.plan.studies import Study
+from frozencal.plan.studies import PlannedStudy
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
 
@@ -21,7 +22,7 @@ from frozencal.storage.fingerprints import Fingerprints
 class Experiment:
     config: Config
     jobs: Jobs
-    studies: list[Study]
+    studies: list[PlannedStudy]
     not_run: list[Record] = field(default_factory=list)
     to_label: UserFile | None = None
     recorded: Job | None = None  # the experiment.json of an archive
@@ -36,12 +37,12 @@ class Experiment:
         part_alone = replace(
             self,
             config=self.config.model_copy(update={"name": part_name(self.config, part)}),
-            studies=[study for study in self.studies if belongs(study.description["id"])],
+            studies=[each for each in self.studies if belongs(each.study.id)],
             not_run=[e for e in self.not_run if belongs(e["id"]) or belongs(f"{e['id']}/")],
             to_label=None,
         )
         if not (part_alone.studies or part_alone.not_run):
-            ids = [study.description["id"] for study in self.studies]
+            ids = [each.study.id for each in self.studies]
             raise InputError(
                 f"parts.{part}: no study matches {', '.join(patterns)}. "
                 f"Use patterns of study ids, such as {', '.join(ids[:3])}."
@@ -82,8 +83,11 @@ def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
             continue
         if protocol:
             studies += plan_prompting(planner, setting, protocol, known.prompting)
+        elif setting.dataset.holds_predictions:
+            studies.append(plan_given(planner, setting))
         else:
-            studies.append(plan_probing(planner, setting, known.probing))
+            probed = plan_probing(planner, setting, known.probing)
+            studies += probed if isinstance(probed, list) else [probed]
         told = {earlier["dataset"] for earlier in not_run}
         not_run += [
             entry | {"dataset": target, "reason": planner.unavailable[target]}
@@ -98,22 +102,10 @@ def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
     return Experiment(config, planner.jobs, studies, not_run, to_label)
 
 
-def model_name(description: Record) -> str | None:
-    """The folder under models/ that a study competes for, if its heads cover the whole dataset."""
-    if description["track"] == "probing":
-        return str(description["dataset"])
-    is_whole = description["protocol"] == "few_shot" and description["trained_on"] == "all"
-    return f"{description['dataset']}.prompt" if is_whole else None
-
-
-def model_names(studies: list[Study]) -> list[str]:
-    """Probes first."""
-    return list(dict.fromkeys(filter(None, (model_name(s.description) for s in studies))))
-
-
-def _check_model_to_predict_with(config: Config, studies: list[Study]) -> None:
+def _check_model_to_predict_with(config: Config, studies: list[PlannedStudy]) -> None:
     assert config.predict
-    names = model_names([study for study in studies if study.export["weights"]])
+    can_read_images = [each.study for each in studies if each.export.get("weights")]
+    names = list(dict.fromkeys(filter(None, (study.model_name for study in can_read_images))))
     if not names:
         raise InputError(
             "predict: no model of this experiment can read images. It takes a probing or "

@@ -1,6 +1,6 @@
 """Jobs that write what people read, under results/<name>/."""
 
-from frozencal.plan.experiment import Experiment, model_name, parts_of
+from frozencal.plan.experiment import Experiment, parts_of
 from frozencal.plan.jobs import Cost, Job
 from frozencal.plan.studies import analysis_settings
 from frozencal.storage.files import Record
@@ -15,9 +15,10 @@ def publish(experiment: Experiment) -> list[Job]:
         "note": config.note,
         "paper": config.paper,
         "config": _as_used(experiment),
+        "export": config.export or bool(experiment.to_label),
         "not_run": experiment.not_run,
         "settings": analysis_settings(config, config.probing),
-        "studies": [s.description | {"settings": s.settings, "files": s.files} for s in studies],
+        "studies": [vars(each.study) | {"files": each.files} for each in studies],
     }
     upstream = jobs.upstream_of([job for study in studies for job in study.files.values()])
 
@@ -46,9 +47,9 @@ def publish(experiment: Experiment) -> list[Job]:
     published = [described, tables, figures, report]
 
     exports = {
-        study.description["id"]: study.export | {"folder": folder}
-        for study in studies
-        if study.export and (folder := model_name(study.description))
+        each.study.id: each.export | {"folder": each.study.model_name}
+        for each in studies
+        if each.export
     }
     if exports and (config.export or experiment.to_label):
         models = jobs.add("export_models", name, {"tables": tables, "studies": exports})
@@ -70,7 +71,8 @@ def publish(experiment: Experiment) -> list[Job]:
             )
 
     logits = [study.predictions for study in studies if config.archive_logits and study.predictions]
-    packed = read | {"logits": logits, "objectives": config.plugin_files}
+    packed = read | {"logits": logits, "plugins": config.plugin_files}
+    packed["thumbnails"] = config.archive_thumbnails
     archive = jobs.add("pack_archive", name, packed, depends_on=files, cost=cost)
     return [*published, archive]
 

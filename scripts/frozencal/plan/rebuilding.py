@@ -5,13 +5,13 @@ from frozencal.config.schema import Config
 from frozencal.plan.experiment import Experiment
 from frozencal.plan.jobs import Cost, Job, Jobs
 from frozencal.plan.stored import plan_file, read_plan
-from frozencal.plan.studies import Study, with_comparisons
+from frozencal.plan.studies import PlannedStudy, plan_comparisons
 from frozencal.storage.archive import EXPERIMENT_MEMBER, member_of, read_index
 
 
 def name_for_rebuild(archive: str, chosen: str | None = None) -> str:
     """The chosen name, or else the archived one. A rebuild never takes an experiment's place."""
-    name = chosen or load_config({"archive": archive, "name": read_index(archive)[0]["name"]}).name
+    name = chosen or load_config({"archive": archive, "name": read_index(archive)[0].name}).name
     while plan_file(name).exists() and not read_plan(plan_file(name)).archive:
         name += ".rebuilt"
     return name
@@ -27,11 +27,10 @@ def plan_rebuild(config: Config) -> Experiment:
         return jobs.add("unpack_archive", member, arguments, unkeyed={"archive": config.archive})
 
     studies = []
-    for index, study in enumerate(experiment["studies"]):
-        description = {key: study[key] for key in study if key not in {"files", "settings"}}
-        kinds = [kind for kind in study["files"] if kind != "significance"]
-        files = {kind: unpack(member_of(index, kind, study["files"][kind])) for kind in kinds}
+    for index, study in enumerate(experiment.studies):
+        members = {kind: member_of(index, kind, path) for kind, path in study.files.items()}
+        files = {kind: unpack(member) for kind, member in members.items() if member in checksums}
         cost = Cost(seconds=60, memory_mb=4000)
-        files = with_comparisons(jobs, description, study["settings"], files, cost)
-        studies.append(Study(description, study["settings"], files))
+        files["significance"] = plan_comparisons(jobs, study, files["results"], cost)
+        studies.append(PlannedStudy(study, files))
     return Experiment(config, jobs, studies, recorded=unpack(EXPERIMENT_MEMBER))

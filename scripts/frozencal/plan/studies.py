@@ -1,58 +1,69 @@
-"""A study is one set of comparable runs. From their heads on, probes and prompts share all jobs."""
+"""The jobs of one study. From their heads on, probes and prompts share them all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from itertools import product
+from typing import Any
 
+from frozencal.config.methods import find_methods
+from frozencal.config.protocols import resolve_protocols
 from frozencal.config.schema import Config
 from frozencal.config.sections.training import Training
 from frozencal.errors import InputError
 from frozencal.plan import costs
+from frozencal.plan.code_keys import method_key
 from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.deviations import deviations
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job, Jobs
+from frozencal.records import studies
+from frozencal.records.decisions import Policy
+from frozencal.records.experiment import StudyEntry
+from frozencal.records.methods import Method
+from frozencal.records.studies import AnalysisSettings, Track
 from frozencal.storage.files import Record
-
-# What the analysis of a study may depend on. The rest of its description is for readers.
-_ANALYSED = (
-    *("id", "track", "dataset", "backbone", "protocol"),
-    *("held_out", "trained_on", "folds", "miniature"),
-)
 
 
 @dataclass(frozen=True)
-class Study:
-    description: Record
-    settings: Record  # of the analysis
-    files: dict[str, Job]
-    export: Record = field(default_factory=dict)  # what serving its heads takes
+class PlannedStudy:
+    study: StudyEntry
+    files: dict[str, Job]  # what the tables are made from, by kind
+    export: Record = field(default_factory=dict)  # what serving its model takes
     predictions: Job | None = None
 
 
+Study = PlannedStudy
+
+
 def describe(
-    config: Config, setting: Setting, track: str, scored: Iterable[str], **particulars: object
-) -> Record:
+    config: Config,
+    setting: Setting,
+    track: Track,
+    scored: Iterable[str],
+    methods: Sequence[Method] = (),
+    **particulars: Any,
+) -> StudyEntry:
     """`scored` names the study's evaluation sets, some of which may be other datasets."""
     name = setting.dataset.name
     datasets = [name, *(each for each in scored if each in config.shift.test_on.get(name, []))]
-    description: Record = {
-        "track": track,
-        "dataset": setting.dataset.name,
-        "backbone": setting.backbone_name,
-        "family": setting.family,
-        "protocol": "",
-        "held_out": "",
-        "trained_on": "all",
-        "folds": False,
-        "miniature": bool(setting.backbone and setting.backbone.miniature),
-        "datasets": datasets,
-        "deviations": deviations(config, setting, track, datasets),
+    known = find_methods(config.plugin_files)
+    if not methods:
+        by_protocol = {each.name: each.methods for each in resolve_protocols(config.prompting)}
+        listed = by_protocol.get(particulars.get("protocol", ""), config.probing.methods)
+        methods = [getattr(known, track)[each].method for each in listed]
+    calibrators = [known.calibrators[each].method for each in config.analysis.calibrators]
+    return StudyEntry(
+        track=track,
+        dataset=name,
+        backbone=setting.backbone_name,
+        family=setting.family,
+        miniature=bool(setting.backbone and setting.backbone.miniature),
+        methods={each.name: each for each in [*methods, *calibrators]},
+        datasets=datasets,
+        deviations=deviations(config, setting, track, datasets),
         **particulars,
-    }
-    parts = [description[key] for key in ("dataset", "backbone", "protocol", "held_out")]
-    return {"id": "/".join(filter(None, parts)), **description}
+    )
 
 
 def scored_sets(
@@ -89,54 +100,89 @@ def scored_sets(
 def plan_study(
     planner: FeaturePlanner,
     setting: Setting,
-    description: Record,
-    training: Training,
+    study: StudyEntry,
+    section: Training,
     heads: list[Job],
     sets: list[Record],
     runs: int,
     selection: Job | None = None,
-) -> Study:
-    """Plan predictions on `sets` (see `analysis.predict`), their scores and their comparisons."""
-    jobs, dataset, label = planner.jobs, setting.dataset, description["id"]
-    tests = sum(entry["eval_set"] != "val" for entry in sets)
-    size = (runs, dataset.sizes["val"] + tests * dataset.sizes["test"], dataset.classes)
+    training: Sequence[Record] = (),
+) -> PlannedStudy:
+    """Plan predictions on `sets`, their scores and comparisons, and the study's best model.
+
+    `sets` and `training` hold the fields of `stages.inputs.StoredSet`.
+    """
+    config, jobs, dataset = planner.config, planner.jobs, setting.dataset
+    study = replace(study, settings=analysis_settings(config, section))
+    val = [each for each in sets if each["eval_set"] == "val"]
+    tests = [each for each in sets if each["eval_set"] != "val"]
+    size = (runs, dataset.sizes["val"] + len(tests) * dataset.sizes["test"], dataset.classes)
+    trained = {"heads": heads, "seeds": section.seeds}
     predictions = jobs.add(
         "predict_study",
-        label,
-        {"heads": heads, "sets": sets, "seeds": training.seeds},
+        study.id,
+        trained | {"sets": sets},
         cost=costs.analysis(*size, stores_logits=True),
     )
-    settings = analysis_settings(planner.config, training)
-    arguments = {"study": _analysed(description), "settings": settings}
+
+    known = find_methods(config.plugin_files)
+    used = [*map(known.calibrators.get, config.analysis.calibrators), *known.metrics.values()]
+    users = [each for each in used if each and each.user_file]
+
+    def analyse(rule: str, arguments: Record, cost: Cost) -> Job:
+        return jobs.add(
+            rule,
+            study.id,
+            {"predictions": predictions, **_for_analysis(study), **arguments},
+            unkeyed={"plugins": sorted({str(each.file) for each in users})},
+            depends_on=[method_key(each) for each in users],
+            cost=cost,
+        )
+
     cost = costs.analysis(*size)
-    results = jobs.add("score_study", label, {"predictions": predictions, **arguments}, cost=cost)
-    files = {"results": results} | ({"selection": selection} if selection else {})
+    files = {"results": analyse("score_study", {}, cost)}
+    files |= {"selection": selection} if selection else {}
+    files["significance"] = plan_comparisons(jobs, study, files["results"], cost)
+    if not study.model_name:
+        return PlannedStudy(study, files, predictions=predictions)
+
+    policy = Policy(**config.analysis.model_dump(include={each.name for each in fields(Policy)}))
+    by_use = {"train": list(training), "val": val, "sets": tests}
+    features_mb = dataset.rows * setting.width("2L") * 4 / costs.MB
+    files["finalist"] = analyse(
+        "build_model",
+        {**trained, **by_use, "results": files["results"], "policy": policy},
+        replace(cost, memory_mb=cost.memory_mb + 2 * features_mb),
+    )
     export = {
+        "finalist": files["finalist"],
         "heads": heads,
         "features": sets[0]["features"],
         "weights": setting.weights,
         "options": setting.options,
-        "miniature": description["miniature"],
+        "miniature": study.miniature,
         "normalize": setting.normalize,
     }
-    files = with_comparisons(jobs, description, settings, files, cost)
-    return Study(description, settings, files, export, predictions)
+    return PlannedStudy(study, files, export, predictions)
 
 
-def with_comparisons(
-    jobs: Jobs, description: Record, settings: Record, files: dict[str, Job], cost: Cost
-) -> dict[str, Job]:
-    arguments = {"results": files["results"], "study": _analysed(description), "settings": settings}
-    compared = jobs.add("compare_study", description["id"], arguments, cost=cost)
-    return files | {"significance": compared}
+def plan_comparisons(jobs: Jobs, study: StudyEntry, results: Job, cost: Cost) -> Job:
+    arguments = {"results": results, **_for_analysis(study)}
+    return jobs.add("compare_study", study.id, arguments, cost=cost)
 
 
-def analysis_settings(config: Config, training: Training) -> Record:
-    return config.analysis.model_dump() | {
-        "guard": config.probing.guard,
-        "select_on": training.select_on,
+def analysis_settings(config: Config, section: Training) -> AnalysisSettings:
+    names = {each.name for each in fields(AnalysisSettings)}
+    return AnalysisSettings(
+        **config.analysis.model_dump(include=names), select_on=section.select_on
+    )
+
+
+def _for_analysis(entry: StudyEntry) -> Record:
+    """A study and its settings, less what only readers and the model need, to keep keys narrow."""
+    study = {each.name: getattr(entry, each.name) for each in fields(studies.Study)}
+    study["methods"] = {name: replace(each, summary="") for name, each in entry.methods.items()}
+    settings = {
+        name: value for name, value in vars(entry.settings).items() if name != "target_error"
     }
-
-
-def _analysed(description: Record) -> Record:
-    return {key: description[key] for key in _ANALYSED}
+    return {"study": study, "settings": settings}

@@ -12,6 +12,7 @@ Role = Literal[
     "paper",  # the rest of the probing paper's nine
     "converged",  # solved to its optimum, with no epochs to tune
     "few_shot",  # uses the class names, with no pass through the text tower to train
+    "given",  # a user's own predictions
     "other",
 ]
 
@@ -29,6 +30,6 @@ def calibrators_for(
     method: Method, listed: Sequence[Method], baseline_on_all: bool
 ) -> list[Method]:
     """Which of the `listed` calibrators go on top of a method's heads."""
-    if method.role in {"baseline", "converged"}:
+    if method.role in {"baseline", "converged", "given"}:
         return list(listed)
     return [each for each in listed if each.role == "baseline" and baseline_on_all]

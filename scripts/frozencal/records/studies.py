@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from frozencal.records.methods import Method, Role
+from frozencal.records.methods import Method
 
 Track = Literal["probing", "prompting"]
 
@@ -18,13 +18,15 @@ class Study:
     protocol: str = ""
     held_out: str = ""  # the domain left out of training
     trained_on: str = "all"  # the classes: all or base
+    conditioning: str = ""  # set where a setting is run under several
     folds: bool = False  # each seed validates on another fold
     miniature: bool = False
     methods: Mapping[str, Method] = field(default_factory=dict)  # its calibrators too
 
     @property
     def id(self) -> str:
-        return "/".join(filter(None, [self.dataset, self.backbone, self.protocol, self.held_out]))
+        parts = [self.dataset, self.backbone, self.protocol, self.held_out, self.conditioning]
+        return "/".join(filter(None, parts))
 
     @property
     def model_name(self) -> str | None:
@@ -34,8 +36,18 @@ class Study:
         is_whole = self.protocol == "few_shot" and self.trained_on == "all"
         return f"{self.dataset}.prompt" if is_whole else None
 
-    def role_of(self, method: str) -> Role:
-        return self.methods[method].role if method in self.methods else "other"
+    @property
+    def has_given_predictions(self) -> bool:
+        """Whether it scores a user's own predictions, and trains nothing."""
+        return any(method.role == "given" for method in self.methods.values())
+
+    def method(self, name: str) -> Method:
+        """An objective, head or calibrator. An old archive knows a user's own only by name."""
+        return self.methods.get(name) or Method(name, name)
+
+    def title_of(self, objective: str, calibrator: str = "") -> str:
+        """Such as "Cross-entropy + temperature scaling"."""
+        return " + ".join(self.method(name).title for name in (objective, calibrator) if name)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +60,4 @@ class AnalysisSettings:
     calibrators: Sequence[str] = ()
     ts_on_all: bool = True
     select_on: str = "auto"
+    target_error: float = 0.05  # read only when an archive of the first release is rebuilt

@@ -1,9 +1,23 @@
 """Record what was run, on what, and at what cost."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
-from frozencal.runtime.provenance import describe_experiment
+from frozencal.records.experiment import Experiment
+from frozencal.runtime.provenance import with_provenance
+from frozencal.storage.experiments import read_experiment, write_experiment
 
 
-def run(output: str, **arguments: Any) -> None:
-    describe_experiment(output=output, **arguments)
+def run(
+    output: str,
+    *,
+    outline: Experiment,
+    manifests: Mapping[str, str],
+    weights: Mapping[str, str],
+    recorded: str | None,
+) -> None:
+    """Complete `outline` from the jobs' outputs, or from what an archive `recorded`."""
+    if recorded:
+        write_experiment(output, replace(read_experiment(recorded), studies=outline.studies))
+    else:
+        write_experiment(output, with_provenance(outline, manifests, weights))

@@ -1,9 +1,34 @@
 """Pack all that rebuilding the tables and figures takes."""
 
-from typing import Any
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
 
-from frozencal.storage.archive import pack_archive
+from frozencal.storage.archive import EXPERIMENT_MEMBER, member_of, write_archive
+from frozencal.storage.experiments import read_experiment
+from frozencal.storage.finalists import read_finalist, write_finalist
 
 
-def run(output: str, **arguments: Any) -> None:
-    pack_archive(output=output, **arguments)
+def run(
+    output: str,
+    *,
+    experiment: str,
+    logits: Sequence[str],
+    plugins: Sequence[str],
+    thumbnails: bool,
+) -> None:
+    """Significance is left out, since a rebuild tests it again. So are the models themselves."""
+    members = {EXPERIMENT_MEMBER: Path(experiment)}
+    members |= {f"objectives/{i}-{Path(file).name}": Path(file) for i, file in enumerate(plugins)}
+    left_out = {"significance"} if thumbnails else {"significance", "thumbnails"}
+    with tempfile.TemporaryDirectory() as scratch:
+        for index, study in enumerate(read_experiment(experiment).studies):
+            files = {kind: Path(path) for kind, path in study.files.items() if kind not in left_out}
+            if logits:
+                files["logits"] = Path(logits[index])
+            if "finalist" in files:
+                without_model = Path(scratch, f"{index}.safetensors")
+                write_finalist(without_model, read_finalist(files["finalist"]))
+                files["finalist"] = without_model
+            members |= {member_of(index, kind, path): path for kind, path in files.items()}
+        write_archive(output, members)

@@ -1,9 +1,20 @@
 """Apply a study's heads to its validation, test and shifted sets."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from frozencal.analysis.predict import predict_study
+from frozencal.analysis.predict import predict, set_warnings
+from frozencal.stages.inputs import StoredSet, read_study_heads
+from frozencal.storage.features import read_features
+from frozencal.storage.predictions import write_predictions
 
 
-def run(output: str, **arguments: Any) -> None:
-    predict_study(output=output, **arguments)
+def run(
+    output: str, *, heads: Sequence[str], sets: Sequence[StoredSet], seeds: Sequence[int]
+) -> None:
+    trained = read_study_heads(heads, seeds, sets[0])
+    blocks, warnings = [], list(trained.warnings)
+    for each in sets:
+        features = read_features(each.features)
+        warnings += set_warnings(trained, features, each)
+        blocks.append(predict(trained, features, each))
+    write_predictions(output, blocks, list(dict.fromkeys(warnings)))

@@ -1,9 +1,7 @@
 """Take one verified file from an archive."""
 
-from typing import Any
-
 from frozencal.storage.archive import unpack_member
 
 
-def run(output: str, **arguments: Any) -> None:
-    unpack_member(output=output, **arguments)
+def run(output: str, *, archive: str, member: str, checksum: str) -> None:
+    unpack_member(archive, output, member=member, checksum=checksum)

@@ -4,12 +4,14 @@ import hashlib
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from frozencal.errors import InputError
-from frozencal.storage.files import PathLike, Record, atomic, file_digest, read_json, unseal
+from frozencal.records.experiment import Experiment
+from frozencal.storage.experiments import experiment_from_plain
+from frozencal.storage.files import PathLike, atomic, file_digest, unseal
 
 EXPERIMENT_MEMBER = "experiment.json"
 CHECKSUMS_MEMBER = "SHA256SUMS"
@@ -19,21 +21,7 @@ def member_of(study_index: int, kind: str, path: PathLike) -> str:
     return f"studies/{study_index:03d}/{kind}{Path(path).suffix}"
 
 
-def pack_archive(
-    experiment: PathLike,
-    output: PathLike,
-    *,
-    logits: Sequence[PathLike],
-    objectives: Sequence[PathLike],
-) -> None:
-    """Pack the description, and each study's validation scores and per-example results."""
-    members = {EXPERIMENT_MEMBER: experiment}
-    members |= {f"objectives/{i}-{Path(file).name}": file for i, file in enumerate(objectives)}
-    for index, study in enumerate(read_json(experiment, "experiment")["studies"]):
-        files = {kind: path for kind, path in study["files"].items() if kind != "significance"}
-        if logits:
-            files["logits"] = logits[index]
-        members |= {member_of(index, kind, path): path for kind, path in files.items()}
+def write_archive(output: PathLike, members: Mapping[str, Path]) -> None:
     checksums = "".join(f"{file_digest(path)}  {member}\n" for member, path in members.items())
     with atomic(output) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(zipfile.ZipInfo(CHECKSUMS_MEMBER), checksums)
@@ -42,7 +30,7 @@ def pack_archive(
                 shutil.copyfileobj(source, target)
 
 
-def read_index(archive: PathLike) -> tuple[Record, dict[str, str]]:
+def read_index(archive: PathLike) -> tuple[Experiment, dict[str, str]]:
     """The experiment's description, and each member's checksum."""
     with _opened(archive) as opened:
         lines = opened.read(CHECKSUMS_MEMBER).decode().splitlines()
@@ -52,7 +40,7 @@ def read_index(archive: PathLike) -> tuple[Record, dict[str, str]]:
         description = opened.read(EXPERIMENT_MEMBER)
         if hashlib.sha256(description).hexdigest() != checksums[EXPERIMENT_MEMBER]:
             raise zipfile.BadZipFile(f"{EXPERIMENT_MEMBER} fails its checksum")
-    return unseal(archive, "experiment", description), checksums
+    return experiment_from_plain(unseal(archive, "experiment", description), archive), checksums
 
 
 def unpack_member(archive: PathLike, output: PathLike, *, member: str, checksum: str) -> None:

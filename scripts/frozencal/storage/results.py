@@ -1,10 +1,12 @@
-"""A study's scores and per-example outcomes: enough to rebuild every table without logits."""
+"""The results file of a study."""
 
 import numpy as np
 
-from frozencal.records.results import Evaluation, Outcomes, Results
+from frozencal.records.heads import Run
+from frozencal.records.results import Candidate, Evaluation, Export, Outcomes, Results
 from frozencal.storage.arrays import read_arrays, write_arrays
 from frozencal.storage.files import PathLike
+from frozencal.storage.records import from_plain, to_plain
 
 _STORED_TYPES = {"predicted": np.int32, "confidence": np.float32, "loss": np.float32}
 
@@ -13,7 +15,7 @@ def write_results(path: PathLike, results: Results) -> None:
     arrays = {}
     entries = []
     for index, evaluation in enumerate(results.evaluations):
-        entry = dict(vars(evaluation))
+        entry = vars(evaluation) | {"run": to_plain(evaluation.run)}
         outcomes = entry.pop("outcomes")
         entries.append(entry)
         arrays[f"labels/{evaluation.block}"] = outcomes.labels
@@ -21,13 +23,19 @@ def write_results(path: PathLike, results: Results) -> None:
         for name, dtype in _STORED_TYPES.items():
             if (values := getattr(outcomes, name)) is not None:
                 arrays[f"{name}/{index}"] = np.asarray(values, dtype)
-    write_arrays(path, "results", arrays, vars(results) | {"evaluations": entries})
+    metadata = vars(results) | {
+        "candidates": {label: vars(each) for label, each in results.candidates.items()},
+        "exports": {label: to_plain(each) for label, each in results.exports.items()},
+        "evaluations": entries,
+    }
+    write_arrays(path, "results", arrays, metadata)
 
 
 def read_results(path: PathLike) -> Results:
     arrays, metadata = read_arrays(path, "results")
     evaluations = [
         Evaluation(
+            run=from_plain(Run, entry.pop("run"), path),
             outcomes=Outcomes(
                 arrays[f"labels/{entry['block']}"],
                 arrays[f"groups/{entry['block']}"],
@@ -37,6 +45,13 @@ def read_results(path: PathLike) -> Results:
             ),
             **entry,
         )
-        for index, entry in enumerate(metadata.pop("evaluations"))
+        for index, entry in enumerate(metadata["evaluations"])
     ]
-    return Results(evaluations=evaluations, **metadata)
+    return Results(
+        from_plain(dict[str, Candidate], metadata["candidates"], path),
+        evaluations,
+        metadata["classes"],
+        metadata["select_on"],
+        metadata["warnings"],
+        from_plain(dict[str, Export], metadata["exports"], path),
+    )

@@ -5,22 +5,26 @@ import pytest
 import torch
 from scipy.special import softmax
 
-from frozencal.analysis.calibrators import apply_calibrator, for_classes, to_json
-from frozencal.analysis.fitting import fit_calibrators
-from frozencal.analysis.metrics import Answers
+from frozencal.calibrators.cross_fitting import fit_calibrators
+from frozencal.calibrators.registry import calibrator_from_card
+from frozencal.metrics.answers import Answers
 from tests.unit.analysis.studies import sample
 
 KINDS = ["ts", "vector", "dirichlet"]
 
 
 def nll(logits, labels):
-    return Answers(logits, labels).losses["nll"].mean()
+    return Answers(logits, labels).nll.mean()
 
 
 def fit(logits, labels, groups=None):
     return fit_calibrators(
         KINDS, logits, labels, np.arange(len(labels)) if groups is None else groups
     )
+
+
+def apply_calibrator(calibrator, logits):
+    return calibrator.apply(logits) if calibrator else logits
 
 
 def mixed(logits):
@@ -48,9 +52,9 @@ def test_each_calibrator_undoes_its_kind_of_distortion(distort, enough):
 def test_the_fit_equals_autograd_on_the_stated_objective(kind):
     logits, labels = sample()
     calibrator = fit(mixed(logits), labels)[kind].calibrator
-    inputs = torch.tensor(mixed(logits) / calibrator["temperature"]).double()
+    inputs = torch.tensor(mixed(logits) / calibrator.temperature).double()
     inputs = inputs.log_softmax(1) if kind == "dirichlet" else inputs
-    departure = torch.zeros(calibrator["weight"].shape, dtype=torch.double, requires_grad=True)
+    departure = torch.zeros(calibrator.weight.shape, dtype=torch.double, requires_grad=True)
     bias = torch.zeros(4, dtype=torch.double, requires_grad=True)
     optimiser = torch.optim.LBFGS([departure, bias], max_iter=300, line_search_fn="strong_wolfe")
 
@@ -63,9 +67,7 @@ def test_the_fit_equals_autograd_on_the_stated_objective(kind):
         total = torch.nn.functional.cross_entropy(
             calibrated(), torch.tensor(labels), reduction="sum"
         )
-        total = total + calibrator["strength"] / 2 * (
-            departure.square().sum() + bias.square().sum()
-        )
+        total = total + calibrator.strength / 2 * (departure.square().sum() + bias.square().sum())
         total.backward()
         return total
 
@@ -81,7 +83,7 @@ def test_cross_fitting_does_not_flatter_a_calibrator_that_overfits():
     fits = fit(logits, labels, copies)
     in_sample = nll(apply_calibrator(fits["vector"].calibrator, logits), labels)
     assert in_sample < nll(fits["ts"].held_out, labels) < nll(fits["vector"].held_out, labels)
-    assert fits["dirichlet"].calibrator["strength"] >= 1e3
+    assert fits["dirichlet"].calibrator.strength >= 1e3
 
 
 @pytest.mark.parametrize("rows", [1, 2, 5])
@@ -94,8 +96,8 @@ def test_tiny_validation_sets_give_finite_calibrators(rows):
 
 def test_calibrators_survive_json_and_follow_classes_by_id():
     logits, labels = sample()
-    for each in fit(mixed(logits), labels).values():
-        stored = json.loads(json.dumps(to_json(each.calibrator)))
+    for each in map(fit(mixed(logits), labels).get, KINDS):
+        stored = calibrator_from_card(json.loads(json.dumps(each.calibrator.to_card())))
         expected = apply_calibrator(each.calibrator, logits)[:, ::-1]
-        found = apply_calibrator(for_classes(stored, "abcd", "dcba"), logits[:, ::-1])
+        found = apply_calibrator(stored.for_classes("abcd", "dcba"), logits[:, ::-1])
         np.testing.assert_allclose(found, expected, atol=1e-4)

@@ -8,13 +8,15 @@ from torchmetrics.functional.classification import (
     multiclass_calibration_error,
 )
 
-from frozencal.analysis.metrics import Answers, aurc
+from frozencal.metrics.answers import Answers
+from frozencal.metrics.built_in import aurc
 from frozencal.metrics.calibration_error import debiased_ece, ece, equal_mass_ece, noise_floor
+from frozencal.metrics.registry import score
 from tests.unit.analysis.studies import sample
 
 
 def scores_of(logits, labels):
-    return Answers(logits, labels).scores(np.arange(len(labels)), 15)
+    return score(Answers(logits, labels))
 
 
 @pytest.mark.parametrize(("seed", "classes"), [(0, 2), (1, 3), (2, 10), (3, 25)])
@@ -24,7 +26,9 @@ def test_scores_agree_with_scikit_learn_and_torchmetrics(seed, classes):
     labels = labels[np.arange(600) % 400]
     probs = softmax(logits, axis=1)
     predicted = logits.argmax(axis=1)
-    ours = Answers(logits, labels).probs  # ranks must not hinge on the last bit of a softmax
+    ours = Answers(
+        logits, labels
+    ).probabilities  # ranks must not hinge on the last bit of a softmax
     as_tensors = torch.tensor(probs), torch.tensor(labels)
     expected = {
         "accuracy": metrics.accuracy_score(labels, predicted),
@@ -81,7 +85,7 @@ def test_equal_mass_ece_and_aurc_equal_their_plain_forms():
     plain = np.abs((correct - confidence).reshape(15, -1).mean(axis=1)).mean()
     assert equal_mass_ece(answers.confidence, answers.correct, 15) == pytest.approx(plain)
     risks = np.cumsum(~correct) / np.arange(1, 601)
-    assert aurc(answers.confidence, answers.correct) == pytest.approx(risks.mean())
+    assert aurc(answers) == pytest.approx(risks.mean())
 
 
 def test_debiased_ece_equals_its_simulation():

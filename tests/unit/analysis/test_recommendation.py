@@ -1,15 +1,23 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.special import softmax
 
-from frozencal.analysis.abstention import abstention_threshold
 from frozencal.analysis.bootstrap import could_be_highest, resample
-from frozencal.analysis.calibrators import apply_calibrator
+from frozencal.analysis.losses import is_clearly_lower
+from frozencal.calibrators.registry import calibrator_from_card
+from frozencal.records.decisions import Policy
+from frozencal.records.methods import Method
 from frozencal.records.results import Outcomes
-from tests.simulated import calibrated_logits
+from tests.simulated import calibrated_logits, make_study
 from tests.unit.analysis.studies import QUICK, Tables, block, probe, sample, scored, tables_of
 
-TS_ONLY = QUICK | {"calibrators": ["ts"], "ts_on_all": False}
+TS_ONLY = replace(QUICK, calibrators=["ts"], ts_on_all=False)
+WITH_SOLVED = make_study("", "", "").methods | {
+    "solved": Method("solved", "Solved", role="converged")
+}
 
 
 def blocks_of(labels, **logits):
@@ -17,52 +25,112 @@ def blocks_of(labels, **logits):
     return [block(name, labels, runs, list(logits.values())) for name in ("val", "test")]
 
 
+def warnings_of(tables):
+    return " ".join(tables["warnings"]["message"])
+
+
 @pytest.mark.parametrize("select_on", ["ece", "nll", "brier"])
 def test_ce_ts_is_preferred_when_nothing_is_clearly_better(tmp_path, select_on):
     logits, labels = sample()
     rivals = {f"rival{factor}": factor * logits for factor in (0.85, 0.9, 0.95, 1, 1.05, 1.1)}
     blocks = blocks_of(labels, ce=3 * logits, **rivals)
-    (found,) = tables_of(
-        tmp_path, blocks, settings=TS_ONLY | {"select_on": select_on}
-    ).recommendations
-    assert found["method"] == "ce_ts"
-    assert "cannot be told apart" in found["reason"]
+    settings = replace(TS_ONLY, select_on=select_on)
+    (found,) = tables_of(tmp_path, blocks, settings=settings).recommendations
+    assert found.method == "ce_ts"
+    assert "cannot be told apart" in found.reason
+
+
+def test_a_converged_head_is_preferred_when_nothing_is_clearly_better(tmp_path):
+    logits, labels = sample()
+    nudged = logits + 0.01 * np.random.default_rng(0).normal(size=logits.shape)
+    blocks = blocks_of(labels, ce=logits, solved=nudged, v1=logits)
+    tables = tables_of(tmp_path, blocks, settings=TS_ONLY, methods=WITH_SOLVED)
+    assert tables.recommendations[0].method == "solved_ts"
+    assert "not converged" not in warnings_of(tables)
+
+
+def test_probes_clearly_behind_a_converged_head_are_named(tmp_path):
+    logits, labels = sample()
+    weak = calibrated_logits(np.random.default_rng(1), labels, 4, 1.0)
+    blocks = blocks_of(labels, ce=weak, solved=logits, v1=logits)
+    tables = tables_of(tmp_path, blocks, settings=TS_ONLY, methods=WITH_SOLVED)
+    assert "is clearly ahead of Cross-entropy. Those probes" in warnings_of(tables)
 
 
 def test_a_clearly_better_calibrated_objective_beats_ce_ts(tmp_path):
     logits, labels = sample(rows=3000)
     erratic = logits * np.where(np.arange(3000) % 2, 10, 0.2)[:, None]
     tables = tables_of(tmp_path, blocks_of(labels, ce=erratic, v1=logits), settings=TS_ONLY)
-    assert tables.recommendations[0]["method"] == "v1"
-    assert "more than noise" in tables.recommendations[0]["reason"]
+    assert tables.recommendations[0].method == "v1"
+    assert "more than noise" in tables.recommendations[0].reason
 
 
-def test_a_less_accurate_backbone_loses_however_well_calibrated(tmp_path):
-    logits, labels = sample()
-    weak = calibrated_logits(np.random.default_rng(1), labels, 4, 1.0)
-    studies = [
-        scored(tmp_path, blocks_of(labels, ce=weak), backbone="weak", settings=TS_ONLY),
-        scored(tmp_path, blocks_of(labels, v1=4 * logits), backbone="strong", settings=TS_ONLY),
+def test_a_blunt_model_loses_although_its_ece_is_lower(tmp_path):
+    logits, labels = sample(rows=3000)
+    answers = logits.argmax(axis=1)
+    hits = (answers == labels).mean()
+    always_as_sure = np.log(np.where(np.eye(4)[answers], hits, (1 - hits) / 3))
+    tables = tables_of(tmp_path, blocks_of(labels, ce=always_as_sure, v1=logits), settings=TS_ONLY)
+    assert tables["summary"].sort_values("val_ece")["objective"].iloc[0] == "ce"
+    assert tables.recommendations[0].method == "v1"
+
+
+@pytest.mark.parametrize(
+    ("rows", "classes", "expected"),
+    [(3000, 4, "ce_dirichlet"), (150, 4, "ce_ts"), (12000, 32, "ce_vector")],
+)
+def test_a_calibrator_with_many_weights_cannot_win(tmp_path, rows, classes, expected):
+    logits, labels = sample(rows=rows, classes=classes, signal=3)
+    muddled = logits + 0.9 * np.roll(logits, 1, axis=1) + np.arange(classes) % 2
+    tables = tables_of(tmp_path, blocks_of(labels, ce=muddled))
+    assert tables["summary"].sort_values("val_nll")["method"].iloc[0] == "ce_dirichlet"
+    assert tables.recommendations[0].method == expected
+
+
+def test_backbones_on_a_split_and_on_folds_are_compared_on_the_same_rows(tmp_path):
+    """On its own rows the weak one has the lower NLL, as those are the easy ones."""
+    logits, labels = sample(rows=900)
+    easy = np.flatnonzero(logits.argmax(axis=1) == labels)[:290]
+    easy = np.append(easy, np.flatnonzero(logits.argmax(axis=1) != labels)[:10])
+    noisy = logits + 0.8 * np.random.default_rng(0).normal(size=logits.shape)
+    one, three = [probe("ce")], [probe("ce", fold, fold=fold) for fold in range(3)]
+    on_split = [block("val", labels[easy], one, [noisy[easy]], rows=easy)]
+    on_folds = [
+        block("val", labels[rows], [run], [logits[rows]], rows=rows)
+        for run, rows in zip(three, np.split(np.arange(900), 3), strict=True)
     ]
-    assert [each["backbone"] for each in Tables(tmp_path, studies).recommendations] == ["strong"]
+    weak, strong = (
+        scored(
+            tmp_path,
+            [*val, block("test", labels, runs, [logits] * len(runs))],
+            backbone=name,
+            folds=len(runs) > 1,
+            settings=TS_ONLY,
+        )
+        for name, val, runs in [("weak", on_split, one), ("strong", on_folds, three)]
+    )
+    tables = Tables([weak, strong])
+    own_nll = tables["summary"].query("method == 'ce_ts'").set_index("backbone")["val_nll"]
+    assert own_nll["weak"] < own_nll["strong"]
+    assert tables.recommendations[0].backbone == "strong"
+    assert "the same 300 held-out images" in tables.recommendations[0].reason
 
 
-@pytest.mark.parametrize("rows", [30, 100, 1000])
-@pytest.mark.parametrize("seed", range(4))
-def test_the_majority_answer_is_never_recommended(tmp_path, rows, seed):
-    labels = (np.arange(rows) % 10 == 0).astype(int)
-    majority = np.log([[0.9, 0.1]] * rows)
-    weak = 3 * calibrated_logits(np.random.default_rng(seed), labels, 2, 0.6)
-    tables = tables_of(tmp_path, blocks_of(labels, ce=majority, v1=weak))
-    assert all(each["method"].startswith("v1") for each in tables.recommendations)
-    assert tables.recommendations or rows == 30
+def test_good_probabilities_of_a_rare_class_are_recommended_though_it_is_never_answered(tmp_path):
+    labels = (np.arange(3000) % 100 == 0).astype(int)
+    logits = np.log(
+        np.where(labels[:, None] | (np.arange(3000)[:, None] % 25 == 1), [0.8, 0.2], [0.999, 0.001])
+    )
+    (found,) = tables_of(tmp_path, blocks_of(labels, ce=logits), settings=TS_ONLY).recommendations
+    assert found.test["balanced_accuracy"] == 0.5
+    assert found.test["auroc"] > 0.97
 
 
 def test_nothing_is_recommended_if_all_give_the_majority_answer(tmp_path):
     labels = (np.arange(100) % 10 == 0).astype(int)
     tables = tables_of(tmp_path, blocks_of(labels, ce=np.log([[0.9, 0.1]] * 100)))
     assert tables.recommendations == []
-    assert tables["warnings"]["message"].str.contains("No model is recommended").any()
+    assert "No model is recommended" in warnings_of(tables)
 
 
 def test_the_exported_calibrator_and_threshold_give_the_reported_errors(tmp_path):
@@ -70,40 +138,39 @@ def test_the_exported_calibrator_and_threshold_give_the_reported_errors(tmp_path
     blocks = [block("val", val_labels, runs, [3 * val]), block("test", labels, runs, [3 * test])]
     tables = tables_of(tmp_path, blocks)
     (found,) = tables.recommendations
-    probs = softmax(apply_calibrator(found["calibrator"], 3 * test), axis=1)
-    answered, wrong = probs.max(axis=1) >= found["threshold"], probs.argmax(axis=1) != labels
-    assert found["test"]["coverage"] == answered.mean()
-    assert found["test"]["answered_error"] == pytest.approx(wrong[answered].mean())
-    assert wrong[answered].mean() == pytest.approx(0.05, abs=0.015)
+    probs = softmax(calibrator_from_card(found.calibrator).apply(3 * test), axis=1)
+    answered, wrong = probs.max(axis=1) >= found.threshold, probs.argmax(axis=1) != labels
+    assert found.test["coverage"] == answered.mean()
+    assert found.test["answered_error"] == pytest.approx(wrong[answered].mean())
+    assert 0.03 < wrong[answered].mean() < 0.05
     expected = [wrong[answered & (labels == label)].mean() for label in range(4)]
     assert list(tables["abstention"]["error"]) == pytest.approx(expected)
     mistakes = tables["confusion"].query("`true` != predicted")
     assert mistakes[["count", "answered"]].sum().tolist() == [wrong.sum(), wrong[answered].sum()]
+    assert tables["decisions"][["answered", "wrong"]].values.tolist() == [
+        [answered.sum(), wrong[answered].sum()]
+    ]
+    assert list(tables["images"]["abstain"]) == list(~answered)
+    assert tables["coverage"][["share_answered", "error"]].iloc[-1].tolist() == [1, wrong.mean()]
 
 
-@pytest.mark.parametrize(
-    ("wrong", "target", "expected"),
-    [
-        ([], 0.05, 0.5725),
-        ([8, 9], 0.125, 0.595),
-        ([0, 1, 2], 0.25, None),
-        ([1, 2, 3, 4], 0.1, None),
-    ],
-)
-def test_the_threshold_answers_as_many_as_the_target_allows(wrong, target, expected):
-    rows = np.arange(10)
-    outcomes = Outcomes(np.zeros(10, int), rows, np.isin(rows, wrong), 1 - 0.045 * rows - 0.0225)
-    found = abstention_threshold(outcomes, target)
-    assert found == (expected and pytest.approx(expected))
-
-
-def test_a_model_that_cannot_meet_the_target_always_abstains(tmp_path):
+@pytest.mark.parametrize("assurance", [0.9, None])
+def test_a_model_that_cannot_meet_the_target_always_abstains(tmp_path, assurance):
     logits, labels = sample(signal=0.4)
-    tables = tables_of(tmp_path, blocks_of(labels, v1=logits))
+    tables = tables_of(tmp_path, blocks_of(labels, v1=logits), policy=Policy(assurance=assurance))
     (found,) = tables.recommendations
-    assert (found["threshold"], found["test"]["coverage"]) == (None, 0)
+    assert (found.threshold, found.test["coverage"]) == (None, 0)
     assert tables["abstention"]["answered"].sum() == 0
-    assert tables["warnings"]["message"].str.contains("always abstains").any()
+    assert "abstains on every image" in warnings_of(tables)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_paired_test_equals_scipys_and_copies_add_no_evidence(seed):
+    losses, rival = np.random.default_rng(seed).normal([[1], [1.2]], 1, (2, 40))
+    p = stats.ttest_rel(losses, rival, alternative="less").pvalue
+    for rows in (np.arange(40), np.arange(40).repeat(5)):
+        assert is_clearly_lower(losses[rows], rival[rows], rows, p * 1.01)
+        assert not is_clearly_lower(losses[rows], rival[rows], rows, p * 0.99)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -116,16 +183,6 @@ def test_a_large_field_of_equals_stays_in_the_running_and_a_worse_model_does_not
     kept = could_be_highest(*resample(models, "accuracy", bins=15, resamples=500), alpha=0.05)
     assert sum(kept[:100]) >= 85
     assert not kept[100]
-
-
-def test_a_clear_gap_in_nll_is_not_vetoed_by_the_floor_of_ece(tmp_path):
-    logits, labels = sample(rows=3000)
-    answers = logits.argmax(axis=1)
-    hits = (answers == labels).mean()
-    always_as_sure = np.log(np.where(np.eye(4)[answers], hits, (1 - hits) / 3))
-    blocks = blocks_of(labels, ce=always_as_sure, v1=logits)
-    tables = tables_of(tmp_path, blocks, settings=TS_ONLY | {"select_on": "nll"})
-    assert tables.recommendations[0]["method"] == "v1"
 
 
 def test_a_model_no_better_than_the_class_frequencies_gets_a_warning(tmp_path):

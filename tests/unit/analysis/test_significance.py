@@ -4,16 +4,16 @@ from scipy import stats
 
 from frozencal.analysis import bootstrap
 from frozencal.analysis.bootstrap import Interval, resample
-from frozencal.analysis.metrics import balanced_accuracy
 from frozencal.analysis.seed_tests import holm, seed_tests
 from frozencal.analysis.significance import compare_pair
 from frozencal.metrics.calibration_error import ece, noise_floor
+from frozencal.metrics.recall import mean_recall
 from frozencal.records.results import Evaluation, Outcomes
 
 PLAIN = {
     "ece": lambda model, rows: ece(model.confidence[rows], model.correct[rows], 15),
     "accuracy": lambda model, rows: model.correct[rows].mean(),
-    "balanced_accuracy": lambda m, rows: balanced_accuracy(m.labels[rows], m.correct[rows]),
+    "balanced_accuracy": lambda m, rows: mean_recall(m.labels[rows], m.correct[rows]),
     "loss": lambda model, rows: model.loss[rows].mean(),
 }
 
@@ -45,7 +45,7 @@ def verdict(a, b, resamples=200):
 def winners(a, b, trials=200, resamples=200, **size):
     rng = np.random.default_rng(0)
     pairs = (([model(rng, *a, **size)], [model(rng, *b, **size)]) for _ in range(trials))
-    found = np.array([verdict(*pair, resamples)["winner"] for pair in pairs])
+    found = np.array([verdict(*pair, resamples).winner for pair in pairs])
     print(f"{a} against {b}: a wins {(found == 'a').mean():.1%}, b {(found == 'b').mean():.1%}")
     return found
 
@@ -66,14 +66,14 @@ def test_groups_of_copies_yield_no_false_winners():
 def test_one_bad_seed_widens_the_interval():
     rng = np.random.default_rng(0)
     good, bad = model(rng, 0.7), model(rng, 0.7, 0.2)
-    assert verdict([good] * 3, [bad] * 3)["winner"] == "a"
-    assert verdict([good] * 3, [good, good, bad])["winner"] == ""
+    assert verdict([good] * 3, [bad] * 3).winner == "a"
+    assert verdict([good] * 3, [good, good, bad]).winner == ""
 
 
 def test_a_single_group_names_no_winner():
     rng = np.random.default_rng(0)
     a, b = (model(rng, 0.5, error, rows=1, copies=50) for error in (0, 0.4))
-    assert verdict([a], [b])["winner"] == ""
+    assert verdict([a], [b]).winner == ""
 
 
 @pytest.mark.parametrize("metric", PLAIN)
@@ -92,13 +92,13 @@ def test_the_sparse_bootstrap_equals_drawing_whole_groups(metric, monkeypatch):
 def test_seed_tests_agree_with_scipy(seed):
     a, b = np.random.default_rng(seed).normal([[0.02], [0.03]], 0.005, (2, 5))
     found, note = seed_tests(a - b, lower_is_better=True, alpha=0.05)
-    assert found["p_t"] == pytest.approx(stats.ttest_rel(a, b).pvalue)
-    assert found["p_wilcoxon"] == pytest.approx(stats.wilcoxon(a, b).pvalue)
-    assert (found["wins"], found["losses"]) == ((a < b).sum(), (a > b).sum())
-    assert found["seed_verdict"] == ("win" if found["p_t"] < 0.05 else "tie")
+    assert found.p_t == pytest.approx(stats.ttest_rel(a, b).pvalue)
+    assert found.p_wilcoxon == pytest.approx(stats.wilcoxon(a, b).pvalue)
+    assert (found.wins, found.losses) == ((a < b).sum(), (a > b).sum())
+    assert found.seed_verdict == ("win" if found.p_t < 0.05 else "tie")
     assert "0.0625" in note
     mirrored, _ = seed_tests(a - b, lower_is_better=False, alpha=0.05)
-    assert mirrored["seed_verdict"] == found["seed_verdict"].replace("win", "loss")
+    assert mirrored.seed_verdict == found.seed_verdict.replace("win", "loss")
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_seed_tests_agree_with_scipy(seed):
 def test_no_seed_variance_gives_no_p_value(differences):
     found, note = seed_tests(differences, lower_is_better=True, alpha=0.05)
     assert note.startswith("no seed variance")
-    assert (found["p_t"], found["p_wilcoxon"], found["seed_verdict"]) == (None, None, "tie")
+    assert (found.p_t, found.p_wilcoxon, found.seed_verdict) == (None, None, "tie")
 
 
 def test_holm_on_a_worked_example():

@@ -1,15 +1,17 @@
 """From predictions to tables."""
 
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.special import softmax
 
 import frozencal
-from frozencal.analysis.columns import COLUMNS
+from frozencal.analysis.columns import columns_of_tables
+from frozencal.analysis.scoring import score_study
 from frozencal.analysis.seed_tests import holm
-from tests.simulated import analyse
+from tests.simulated import make_study
 from tests.unit.analysis.studies import (
     QUICK,
     Tables,
@@ -44,17 +46,17 @@ def test_ce_ts_is_one_temperature_a_seed_from_validation(tmp_path):
 
 @pytest.mark.parametrize(("ts_on_all", "methods"), [(True, {"v1", "v1_ts"}), (False, {"v1"})])
 def test_one_seed_of_one_method_without_ce(tmp_path, ts_on_all, methods):
-    settings = QUICK | {"ts_on_all": ts_on_all}
+    settings = replace(QUICK, ts_on_all=ts_on_all)
     tables = tables_of(tmp_path, scaled([probe("v1")], [2]), settings=settings)
     assert set(tables["summary"]["method"]) == methods
     assert tables["significance"].empty
-    assert tables.recommendations[0]["method"] == max(methods)
+    assert tables.recommendations[0].method == max(methods)
 
 
 def test_no_surviving_run_gives_empty_tables_and_says_so(tmp_path):
     tables = tables_of(tmp_path, [block("test", LABELS, [], np.empty((0, 600, 4)))])
-    assert all(list(tables[name]) == columns for name, columns in COLUMNS.items())
-    assert [name for name in COLUMNS if len(tables[name])] == ["warnings"]
+    assert all(list(tables[name]) == columns for name, columns in columns_of_tables().items())
+    assert [name for name in columns_of_tables() if len(tables[name])] == ["warnings"]
     assert tables.recommendations == []
 
 
@@ -81,7 +83,6 @@ def test_identical_seeds_say_no_seed_variance_and_can_still_name_a_winner(tmp_pa
     assert tests["note"].str.startswith("no seed variance").all()
     assert set(tests["seed_verdict"]) == {"tie"}
     assert set(tests.query("comparison == 'best_v_vs_ts'")["winner"]) == {"ce_ts 1L"}
-    assert "nan" not in (tmp_path / "tables/significance.csv").read_text().split(",")
 
 
 def test_holm_families(tmp_path):
@@ -90,7 +91,7 @@ def test_holm_families(tmp_path):
         scored(tmp_path, scaled(runs, [1, 1.1, 1.2, 2, 2.5, last]), backbone=str(last))
         for last in (3, 9)
     ]
-    tests = Tables(tmp_path, studies)["significance"].query("metric == 'ece'")
+    tests = Tables(studies)["significance"].query("metric == 'ece'")
     across_settings = tests.query("comparison == 'best_v_vs_ts' and chosen_on == 'test'")
     within_a_study = tests.query("comparison == 'vs_baseline' and backbone == '3'")
     for family, size in ((across_settings, 2), (within_a_study, 5)):
@@ -107,7 +108,7 @@ def test_test_labels_change_no_choice(tmp_path):
         rows = tables["prompting"]
         assert set(rows.query("selected and objective == 'coop_fim'")["lambda1"]) == {0.4}
         kept = rows.filter(regex="candidate|selected|temperature|val_").to_csv()
-        return kept, tables.recommendations[0] | {"test": None}
+        return kept, replace(tables.recommendations[0], test={}, assessments={}, baseline=None)
 
     assert choices(tmp_path / "a", LABELS) == choices(tmp_path / "b", LABELS[::-1])
 
@@ -115,7 +116,7 @@ def test_test_labels_change_no_choice(tmp_path):
 def test_prompts_are_compared_with_coop_at_their_shots_and_coop_with_zero_shot(tmp_path):
     runs = [prompt("zero_shot", shots=0), prompt("coop", shots=1), prompt("coop")]
     runs.append(prompt("coop_cmp", lambda2=0.4))
-    settings = QUICK | {"calibrators": []}
+    settings = replace(QUICK, calibrators=[])
     tables = tables_of(tmp_path, scaled(runs, [1, 2, 3, 4]), protocol="few_shot", settings=settings)
     assert set(tables["significance"][["a", "b"]].itertuples(index=False, name=None)) == {
         ("coop 1-shot", "zero_shot"),
@@ -143,7 +144,7 @@ def test_folds_share_a_calibrator_fitted_on_all_out_of_fold_rows(tmp_path):
     runs = [probe("ce", fold, fold=fold) for fold in range(3)]
     folds = np.split(np.arange(600), 3)
     blocks = [
-        block("val", VAL_LABELS[rows], [run], [2 * VAL[rows]], groups=rows)
+        block("val", VAL_LABELS[rows], [run], [2 * VAL[rows]], rows=rows)
         for run, rows in zip(runs, folds, strict=True)
     ]
     tables = tables_of(tmp_path, [*blocks, block("test", LABELS, runs, [2 * TEST] * 3)], folds=True)
@@ -178,18 +179,10 @@ def test_a_thousand_classes_skip_dirichlet_and_hold_one_run_at_a_time(tmp_path):
     runs = [probe("ce"), *(probe("v1", seed) for seed in range(4))]
     blocks = [block("val", val_labels, runs, [val] * 5), block("test", labels, runs, [test] * 5)]
     tracemalloc.start()
-    study = scored(tmp_path, blocks, settings=QUICK | {"ts_on_all": False})
+    results = score_study(make_study("", "", ""), blocks, replace(QUICK, ts_on_all=False))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 5 * test.nbytes
-    tables = Tables(tmp_path, [study])
-    assert set(tables["summary"]["method"]) == {"ce", "ce_ts", "ce_vector", "v1"}
-    assert tables["warnings"]["message"].str.contains("Dirichlet").any()
-
-
-def test_two_runs_write_the_same_bytes(tmp_path):
-    study = scored(tmp_path, scaled([probe("ce"), probe("v1")], [1, 2]))
-    first = Tables(tmp_path / "first", [study]).folder
-    analyse(study, QUICK)
-    second = Tables(tmp_path / "second", [study]).folder
-    assert all(path.read_bytes() == (second / path.name).read_bytes() for path in first.iterdir())
+    methods = {each.method for each in results.candidates.values()}
+    assert methods == {"ce", "ce_ts", "ce_vector", "v1"}
+    assert "Dirichlet calibration is left out" in " ".join(results.warnings)

@@ -43,11 +43,12 @@ def setting_problems(config: Config, section: str, settings: list[str]) -> Itera
         dataset, backbone = config.datasets.get(data_name), config.backbones.get(backbone_name)
         if dataset is None or (backbone is None and backbone_name != PRECOMPUTED):
             continue
+        has_no_images = dataset.features or dataset.predictions
         if dataset.test_only:
             yield key, f"{data_name} has only test images. Name it under shift.test_on instead"
-        elif dataset.features and backbone:
-            yield key, f"{data_name} holds features, not images. Write {data_name}/{PRECOMPUTED}"
-        elif not dataset.features and not backbone:
+        elif has_no_images and backbone:
+            yield key, f"{data_name} holds no images. Write {data_name}/{PRECOMPUTED}"
+        elif not has_no_images and not backbone:
             yield key, f"{data_name} holds images. Name a backbone in place of {PRECOMPUTED}"
         elif backbone and backbone.miniature and backbone.miniature.captions == data_name:
             yield key, f"{backbone_name} is trained on {data_name}. Caption other images"

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from frozencal.analysis.predict import predict_study
 from frozencal.errors import InputError
 from frozencal.records.features import Examples
-from frozencal.records.heads import Head, Heads
+from frozencal.records.heads import Head, Heads, Run
+from frozencal.stages import predict_study
+from frozencal.stages.inputs import StoredSet
 from frozencal.storage.features import write_features
 from frozencal.storage.heads import write_heads
 from frozencal.storage.predictions import read_predictions
@@ -18,14 +19,14 @@ LOGITS = VALUES[:, :3] @ WEIGHT.T + 1
 @pytest.fixture
 def predict(tmp_path):
     def run(classes=CLASSES, **entry):
-        runs = [{"method": "zero_shot", "seed": 0}, {"method": "coop", "seed": 2}]
+        runs = [Run(method="zero_shot", seed=0, shots=0), Run(method="coop", seed=2, shots=1)]
         heads = [Head(run, WEIGHT, np.ones(5, "f")) for run in runs]
         write_heads(tmp_path / "heads", Heads(heads, CLASSES))
         rows = np.arange(10)
         examples = Examples([*map(str, rows)], rows % len(classes), rows, rows % 2, classes)
         write_features(tmp_path / "features", VALUES, 3, examples)
-        sets = [{"eval_set": "test", "features": tmp_path / "features", **entry}]
-        predict_study([tmp_path / "heads"], tmp_path / "out", sets=sets, seeds=[1, 2])
+        sets = [StoredSet(eval_set="test", features=tmp_path / "features", **entry)]
+        predict_study.run(tmp_path / "out", heads=[tmp_path / "heads"], sets=sets, seeds=[1, 2])
         [block], warnings = read_predictions(tmp_path / "out")
         return block, warnings
 
@@ -34,7 +35,7 @@ def predict(tmp_path):
 
 def test_zero_shot_stands_for_every_seed(predict):
     block, _ = predict()
-    assert [(run["method"], run["seed"]) for run in block.runs] == [
+    assert [(run.method, run.seed) for run in block.runs] == [
         ("zero_shot", 1),
         ("zero_shot", 2),
         ("coop", 2),
@@ -62,4 +63,4 @@ def test_a_shifted_set_is_matched_by_class_id(predict):
 def test_a_fold_is_scored_by_its_own_runs(predict):
     block, _ = predict(fold=1, runs={"seed": 1})
     assert block.examples.ids == ["1", "3", "5", "7", "9"]
-    assert [run["seed"] for run in block.runs] == [1]
+    assert [run.seed for run in block.runs] == [1]

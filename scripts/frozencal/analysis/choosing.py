@@ -1,0 +1,118 @@
+"""Choose a study's best candidate by NLL, on validation rows alone.
+
+NLL is a proper score: unlike ECE, it cannot be lowered by making a model blunter.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from frozencal.analysis.bootstrap import pool
+from frozencal.analysis.losses import is_clearly_lower, mean_by_example, on_shared_examples
+from frozencal.records.arrays import Array
+from frozencal.records.predictions import Block
+from frozencal.records.recommendations import HeldOutLosses
+from frozencal.records.results import Candidate, Results
+from frozencal.records.studies import Study
+
+# A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
+_MOST_CALIBRATOR_WEIGHTS = 1000
+_VALIDATION_GROUPS_A_WEIGHT = 10
+# Swept methods pick their rate and epoch on validation, which flatters them. So the best of the
+# first of these roles that is present stands unless another beats it by more than noise.
+_PREFERRED_ROLES = ({"converged", "few_shot"}, {"baseline"})
+
+
+@dataclass(frozen=True)
+class Winner:
+    candidate: Candidate
+    held_out: HeldOutLosses
+    reason: str
+    warnings: Sequence[str]  # about the study's other methods
+
+
+def choose_candidate(
+    study: Study, results: Results, blocks: Sequence[Block[Array]], alpha: float
+) -> Winner:
+    held_out = _held_out_losses(results, blocks)
+    field = _contenders(study, results, held_out)
+    losses, groups = on_shared_examples([held_out[each.candidate] for each in field])
+    nll = losses.mean(axis=1)
+    ranking = np.argsort(nll, kind="stable").tolist()
+    plain = [index for index in ranking if _is_plainly_calibrated(study, field[index])] or ranking
+    roles = [study.method(each.objective).role for each in field]
+    preferred = next((i for tier in _PREFERRED_ROLES for i in plain if roles[i] in tier), plain[0])
+
+    def named(index: int) -> str:
+        return f"{_title(study, field[index])} ({nll[index]:.3f})"
+
+    def beats(index: int, rival: int) -> bool:
+        return is_clearly_lower(losses[index], losses[rival], groups, alpha / len(field))
+
+    chosen = next((index for index in ranking if beats(index, preferred)), preferred)
+    rows = f"{len(groups):,} {'out-of-fold' if study.folds else 'validation'} images"
+    reason = f"Of {len(field)} candidates, {named(ranking[0])} has the lowest NLL on {rows}."
+    if chosen != preferred:
+        subject = "It" if chosen == ranking[0] else named(chosen)
+        reason += f" {subject} beats the simpler {named(preferred)} by more than noise."
+    elif chosen != ranking[0]:
+        reason += f" The simpler {named(chosen)} cannot be told apart from it, so it is preferred."
+    if caveat := study.method(field[chosen].objective).caveat:
+        reason += f" This {caveat}."
+
+    converged = [index for index in plain if roles[index] == "converged"]
+    best_of_each = {field[index].objective: index for index in reversed(plain)}
+    behind = [
+        study.method(objective).title
+        for objective, index in sorted(best_of_each.items())
+        if converged and roles[index] != "converged" and beats(converged[0], index)
+    ]
+    warnings = [_behind_converged(behind, named(converged[0]))] if behind else []
+    return Winner(field[chosen], held_out[field[chosen].candidate], reason, warnings)
+
+
+def _held_out_losses(results: Results, blocks: Sequence[Block[Array]]) -> dict[str, HeldOutLosses]:
+    found = {}
+    for label, seeds in results.on("val").items():
+        pooled = pool([each.outcomes for each in seeds])
+        assert pooled.loss is not None
+        ids = [name for each in seeds for name in blocks[each.block].examples.ids]
+        found[label] = mean_by_example(ids, pooled.groups, pooled.loss)
+    return found
+
+
+def _contenders(
+    study: Study, results: Results, held_out: dict[str, HeldOutLosses]
+) -> list[Candidate]:
+    """Selected candidates at the most shots or none. A head competes calibrated where it can."""
+    candidates = results.candidates.values()
+    most_shots = max(each.shots or 0 for each in candidates)
+
+    def usable() -> Iterator[Candidate]:
+        for each in candidates:
+            groups = len(np.unique(held_out[each.candidate].groups))
+            largest = min(_MOST_CALIBRATOR_WEIGHTS, groups / _VALIDATION_GROUPS_A_WEIGHT)
+            is_small = _is_plainly_calibrated(study, each) or each.calibrator_size <= largest
+            if is_small and each.selected and each.shots in (None, 0, most_shots):
+                yield each
+
+    field = list(usable())
+    calibrated = {(each.objective, each.variant) for each in field if each.calibrator}
+    return [c for c in field if c.calibrator or (c.objective, c.variant) not in calibrated]
+
+
+def _is_plainly_calibrated(study: Study, candidate: Candidate) -> bool:
+    return not candidate.calibrator or study.method(candidate.calibrator).role == "baseline"
+
+
+def _title(study: Study, candidate: Candidate) -> str:
+    return study.title_of(candidate.objective, candidate.calibrator)
+
+
+def _behind_converged(titles: Sequence[str], converged: str) -> str:
+    return (
+        f"In validation NLL, {converged} is clearly ahead of {', '.join(titles)}. Those probes "
+        "have probably not converged, so comparing them partly compares how fast each trains. "
+        "Try probing.conditioning: whiten, or more epochs."
+    )

@@ -1,0 +1,22 @@
+"""Inputs that several stages take."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from frozencal.analysis.given import identity_heads
+from frozencal.analysis.predict import SetUse, join_heads
+from frozencal.records.heads import Heads
+from frozencal.storage.features import read_features
+from frozencal.storage.heads import read_heads
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredSet(SetUse):
+    features: str  # the file
+
+
+def read_study_heads(files: Sequence[str], seeds: Sequence[int], val: StoredSet) -> Heads:
+    """A study without `files` is one of a user's own predictions."""
+    if not files:
+        return identity_heads(read_features(val.features).examples.classes)
+    return join_heads([read_heads(file) for file in files], seeds)
