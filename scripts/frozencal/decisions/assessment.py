@@ -8,7 +8,7 @@ from frozencal.records.decisions import Assessment, Decisions
 
 
 def assess(decisions: Decisions, labels: Array, groups: Array | None = None) -> Assessment:
-    """`labels` index the classes. One of -1 is a class that the model lacks, and always wrong."""
+    """`labels` index the classes. Without `groups` the rows are independent."""
     rows = np.arange(len(labels))
     groups = rows if groups is None else groups
     answered, wrong = ~decisions.abstain, decisions.predicted != labels
@@ -27,6 +27,6 @@ def assess(decisions: Decisions, labels: Array, groups: Array | None = None) -> 
         error_low=low,
         error_high=high,
         share_flagged=float(decisions.unfamiliar.mean()) if has_flag else None,
-        set_coverage=None if sets is None else float((sets[rows, labels] & (labels >= 0)).mean()),
+        set_coverage=None if sets is None else float(sets[rows, labels].mean()),
         set_size=None if sets is None else float(sets.sum(axis=1).mean()),
     )

@@ -9,9 +9,12 @@ from frozencal.calibrators.registry import Calibrator
 from frozencal.decisions.familiarity import reference_rows, unfamiliarity, unit_length
 from frozencal.decisions.rules import decide, fit_rules
 from frozencal.records.arrays import Array
-from frozencal.records.decisions import Decisions, Policy, Promise, Rules
+from frozencal.records.decisions import Decisions, HeldOut, Policy, Promise, Rules, ShareShift
 from frozencal.records.features import FeatureSet
 from frozencal.records.heads import Head
+
+# How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
+_KEPT_LOGITS, _KEPT_ROWS = 2_000_000, (2_000, 20_000)
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class Classifier:
     calibrator: Calibrator | None
     rules: Rules
     reference: Array | None = None  # [rows, final width] training features of length 1
-    class_shares: tuple[float, ...] | None = None  # among the rows that it was calibrated on
+    held_out: HeldOut | None = None
+    shift: ShareShift | None = None
 
     @property
     def promise(self) -> Promise:
@@ -31,8 +35,13 @@ class Classifier:
 
     def logits(self, features: Array) -> Array:
         """Calibrated, in float64."""
-        logits = self.head.logits(features).astype(np.float64)
-        return logits if self.calibrator is None else self.calibrator.apply(logits)
+        return self.calibrated(self.head.logits(features))
+
+    def calibrated(self, head_logits: Array) -> Array:
+        logits = head_logits.astype(np.float64)
+        for step in (self.calibrator, self.shift):
+            logits = logits if step is None else step.apply(logits)
+        return logits
 
     def unfamiliarity(self, features: Array) -> Array | None:
         return None if self.reference is None else unfamiliarity(features, self.reference)
@@ -62,9 +71,9 @@ def fit_classifier(
     reference = scores = None
     if train is not None and policy.unfamiliar_rate is not None:
         kept = reference_rows(train.examples.labels)
-        reference = unit_length(_final_features(train)[kept])
+        reference = unit_length(final_features(train)[kept])
         own_groups = (groups, train.examples.groups[kept]) if is_pool else None
-        scores = unfamiliarity(_final_features(val)[held_out_rows], reference, own_groups)
+        scores = unfamiliarity(final_features(val)[held_out_rows], reference, own_groups)
     rules = fit_rules(
         held_out_logits,
         labels,
@@ -74,16 +83,21 @@ def fit_classifier(
         evidence="out_of_fold" if is_pool else "validation",
         unfamiliarity=scores,
     )
-    return Classifier(classes, head, calibrator, rules, reference, shares_of(labels, len(classes)))
+    held_out = kept_sample(HeldOut(held_out_logits, labels, groups, scores))
+    return Classifier(classes, head, calibrator, rules, reference, held_out)
 
 
-def shares_of(labels: Array, classes: int) -> tuple[float, ...]:
-    """Half an image is added to each class, so that no share is 0."""
-    counts = np.bincount(labels, minlength=classes) + 0.5
-    return tuple((counts / counts.sum()).tolist())
+def kept_sample(held_out: HeldOut) -> HeldOut:
+    """All rows, or a fixed draw that keeps the model small."""
+    rows, classes = held_out.logits.shape
+    most = np.clip(_KEPT_LOGITS // classes, *_KEPT_ROWS)
+    kept = held_out.take(np.sort(np.random.default_rng(0).permutation(rows)[:most]))
+    groups = np.unique(kept.groups, return_inverse=True)[1]
+    logits, labels = kept.logits.astype(np.float32), kept.labels.astype(np.int64)
+    return HeldOut(logits, labels, groups, kept.unfamiliarity)
 
 
-def _final_features(features: FeatureSet) -> Array:
+def final_features(features: FeatureSet) -> Array:
     """Of the first view, if the images were augmented."""
     values = features.values[0] if features.values.ndim == 3 else features.values
     return values[:, : features.final_width]

@@ -8,6 +8,7 @@ from frozencal.records.arrays import Array
 _REFERENCE_ROWS = 2048
 _REFERENCE_ROWS_A_CLASS = 8  # with many classes the reference grows to keep this many
 _ROWS_AT_ONCE = 2048
+_FEWEST_COLUMNS_FOR_COPIES = 16
 _ROUNDING = 1e-5  # of a float32 cosine, which must not flag a copy of a training image
 
 
@@ -42,6 +43,12 @@ def unfamiliarity(
             cosines[groups[0][rows, None] == groups[1]] = -1
         scores[rows] = 1 - cosines.max(axis=1)
     return scores.clip(0, 2)
+
+
+def copies(features: Array, reference: Array) -> Array:
+    """Which rows are in the reference. Very few columns cannot tell a copy from a neighbour."""
+    is_telling = reference.shape[1] >= _FEWEST_COLUMNS_FOR_COPIES
+    return (unfamiliarity(features, reference) < _ROUNDING) & is_telling
 
 
 def fit_limit(scores: Array, groups: Array, rate: float) -> float:

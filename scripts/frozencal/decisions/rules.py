@@ -18,9 +18,12 @@ _CAVEATS: dict[Evidence, str] = {
     "validation": "the same images also chose the model and fitted its calibrator",
     "out_of_fold": "each image was scored by a head that was trained without its fold, "
     "and the model combines those heads",
+    "reweighted": "earlier images were redrawn to the new class shares, which assumes that each "
+    "class still looks the same",
+    "reused": "the model had already been fitted on some of those images",
 }
 _GROUPED = "related images were counted as one by their effective number"
-_UNTESTED = "no assurance was asked for, so the threshold was not tested"
+_UNTESTED = "the threshold was not tested for any assurance"
 _WEAK_CLASS_LEVEL = 0.05
 
 
@@ -117,8 +120,17 @@ def fit_promise(
     return promise
 
 
-def untested_promise(threshold: float | None, target_error: float) -> Promise:
-    """For a threshold that was set by hand, or stored without its evidence."""
+def with_threshold(rules: Rules | None, threshold: float | None, target_error: float) -> Rules:
+    """Rules with a threshold that was set by hand or by the first release. It promises nothing."""
+    if rules is None:
+        bare = Policy(target_error, assurance=None, set_coverage=None, unfamiliar_rate=None)
+        return Rules(bare, _untested(threshold, target_error))
+    if (threshold, target_error) == (rules.promise.threshold, rules.promise.target_error):
+        return rules
+    return replace(rules, promise=_untested(threshold, target_error))
+
+
+def _untested(threshold: float | None, target_error: float) -> Promise:
     return Promise(threshold=threshold, target_error=target_error, caveats=(_UNTESTED,))
 
 

@@ -13,6 +13,8 @@ Evidence = Literal[
     "calibration",  # also fitted the calibrator
     "validation",  # also chose the model and fitted its calibrator
     "out_of_fold",  # were each scored by the head of another fold, not by the exported one
+    "reweighted",  # were drawn from earlier ones to match new class shares
+    "reused",  # include images that the model had already been fitted on
 ]
 
 
@@ -86,6 +88,32 @@ class Rules:
     promise: Promise
     set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
     unfamiliar_above: float | None = None  # None flags nothing
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Some of the labelled rows that rules were fitted on, kept to refit them for new shares."""
+
+    logits: Array  # [rows, classes] calibrated, before any `ShareShift`
+    labels: Array  # [rows]
+    groups: Array  # [rows]
+    unfamiliarity: Array | None = None  # [rows]
+
+    def take(self, rows: Array) -> "HeldOut":
+        scores = None if self.unfamiliarity is None else self.unfamiliarity[rows]
+        return HeldOut(self.logits[rows], self.labels[rows], self.groups[rows], scores)
+
+
+@dataclass(frozen=True)
+class ShareShift:
+    """Moves calibrated logits to other class shares."""
+
+    shares: tuple[float, ...]
+    scale: float
+    offsets: tuple[float, ...]
+
+    def apply(self, logits: Array) -> Array:
+        return logits * self.scale + self.offsets
 
 
 @dataclass(frozen=True)

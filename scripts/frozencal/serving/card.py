@@ -1,29 +1,61 @@
-"""The files of an exported model."""
+"""The card of an exported model: what model.json holds."""
 
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
-from frozencal.errors import InputError
-from frozencal.storage.files import PathLike
-
-CARD_FILE = "model.json"
-HEAD_FILE = "head.safetensors"
-BACKBONE_FILE = "backbone.safetensors"
-
-
-def find_model(path: PathLike) -> Path:
-    """The model's folder, given that, a file in it, or a folder with just one model in it."""
-    path = Path(path).expanduser().absolute()
-    folder = path.parent if path.is_file() else path
-    if (folder / CARD_FILE).is_file():
-        return folder
-    inside = sorted(card.parent for card in folder.glob(f"*/{CARD_FILE}"))
-    if len(inside) == 1 and folder == path:
-        return inside[0]
-    options = ", ".join(map(str, inside)) or "a folder under results/NAME/models/"
-    raise InputError(f"{path} has no {CARD_FILE}. Give {'one of ' if inside else ''}{options}.")
+from frozencal.backbones.preprocessing import Preprocessing
+from frozencal.records.decisions import Rules, ShareShift
+from frozencal.records.heads import Run
+from frozencal.records.images import Rendering
 
 
-def require(folder: Path, name: str) -> Path:
-    if not (folder / name).is_file():
-        raise InputError(f"{folder} has no {name}. Copy the model's whole folder.")
-    return folder / name
+@dataclass(frozen=True, kw_only=True)
+class BackboneCard:
+    """Precomputed features have a name at most."""
+
+    name: str = ""
+    library: str | None = None
+    model: str | None = None
+    sha256: str | None = None  # of the weights file
+    options: dict[str, Any] = field(default_factory=dict)
+    miniature: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureLayout:
+    width: int  # the leading columns that the head reads
+    final_width: int
+    middle_width: int = 0
+    normalize: bool = False  # the final and the middle features are each scaled to length 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """Where a classifier came from, and how images become its features."""
+
+    dataset: str = ""
+    track: str = "probing"
+    method: str = ""
+    reason: str = ""  # why it was chosen
+    backbone: BackboneCard = field(default_factory=BackboneCard)
+    preprocessing: Preprocessing | None = None  # None without a backbone
+    rendering: Rendering = field(default_factory=Rendering)
+    features: FeatureLayout
+    class_names: Sequence[str] = ()  # readable
+    scores: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by set
+    history: Sequence[str] = ()  # a sentence for each change since it was trained
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredCard(Card):
+    """With the parts of the classifier that are text. The first release had none with a default."""
+
+    run: Run
+    classes: Sequence[str]
+    calibrator: dict[str, Any] | None
+    threshold: float | None
+    target_error: float
+    rules: Rules | None = None
+    shift: ShareShift | None = None
+    checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256 by file name

@@ -1,52 +1,70 @@
-"""Label a folder of new images."""
+"""Label any number of images, a batch at a time, into a CSV file."""
 
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TextIO
 
 import pandas as pd
-from tqdm import tqdm
 
-from frozencal.data.folders import list_images
 from frozencal.data.images import UnreadableImageError
-from frozencal.errors import InputError
-from frozencal.records.arrays import Array
-from frozencal.serving.model import Model, load_model
-from frozencal.storage.files import PathLike
-from frozencal.storage.spreadsheets import write_csv
+from frozencal.serving.model import Model
+from frozencal.serving.reader import IMAGES_AT_ONCE, progress
+from frozencal.storage.files import PathLike, atomic
+from frozencal.storage.spreadsheets import csv_text
 
-_IMAGES_AT_ONCE = 256
-
-
-def label_images(
-    output: PathLike, *, models: PathLike, name: str, folder: PathLike, device: str
-) -> None:
-    """Write a row for every image. An unreadable one abstains, with the cause under `problem`."""
-    if not Path(models, name).is_dir():
-        raise InputError(
-            f"predict: no model for {name} did better than chance, so {folder} was not labelled. "
-            "See the warnings in the report."
-        )
-    model, files = load_model(Path(models, name), device), list_images(folder)
-    starts = tqdm(range(0, len(files), _IMAGES_AT_ONCE), "Labelling", leave=False, disable=None)
-    table = pd.concat(_label(model, files[start : start + _IMAGES_AT_ONCE]) for start in starts)
-    table.insert(0, "path", [file.relative_to(folder).as_posix() for file in files])
-    write_csv(output, table)
+_UNREADABLE = {
+    "label": "",
+    "confidence": None,
+    "abstain": True,
+    "problem": "",
+    "unfamiliar": False,
+    "reason": "unreadable",
+    "label_set": "",
+}
+COLUMNS = ("path", *_UNREADABLE)
 
 
-def _label(model: Model, files: list[Path]) -> pd.DataFrame:
-    def fit(file: Path) -> Array | str:
+def write_labels(output: PathLike, model: Model, files: Sequence[Path], root: Path) -> Counter[str]:
+    """As `stream_labels`, to a file that appears once it is whole."""
+    is_ascii = all(str(text).isascii() for text in [*model.classes, *files])
+    encoding = "utf-8" if is_ascii else "utf-8-sig"  # without the mark, Excel garbles accents
+    with atomic(output) as partial, partial.open("w", encoding=encoding, newline="") as stream:
+        return stream_labels(stream, model, files, root)
+
+
+def stream_labels(stream: TextIO, model: Model, files: Sequence[Path], root: Path) -> Counter[str]:
+    """Write a row an image, with its path from `root`. Count each `reason`; "" is answered."""
+    reasons: Counter[str] = Counter()
+    stream.write(",".join(COLUMNS) + "\n")
+    with progress(len(files), "Labelling") as bar:
+        for start in range(0, len(files), IMAGES_AT_ONCE):
+            table = pd.DataFrame(_rows(model, files[start : start + IMAGES_AT_ONCE], root))
+            stream.write(csv_text(table[list(COLUMNS)], header=False))
+            stream.flush()
+            reasons.update(table["reason"])
+            bar.update(len(table))
+    return reasons
+
+
+def _rows(model: Model, files: Sequence[Path], root: Path) -> Iterator[dict[str, object]]:
+    """An unreadable image abstains, with the cause under `problem`."""
+    pixels, problems = [], {}
+    for file in files:
         try:
-            return model.fit(file)
+            pixels.append(model.fit(file))
         except UnreadableImageError as error:
-            return error.cause
-
-    fitted = [fit(file) for file in files]
-    readable = {row: pixels for row, pixels in enumerate(fitted) if not isinstance(pixels, str)}
-    table = pd.DataFrame(columns=["label", "confidence", "abstain"])
-    if readable:
-        features = model.encode_fitted(list(readable.values()))
-        table = model.decide(model.predict_proba(features=features)).set_axis(list(readable))
-    table = table.reindex(range(len(files)))
-    return table.assign(
-        abstain=table["abstain"].ne(False),
-        problem=[cause if isinstance(cause, str) else "" for cause in fitted],
-    )
+            problems[file] = error.cause
+    decided = model.predict(features=model.encode_fitted(pixels)) if pixels else pd.DataFrame()
+    answers = iter(decided.to_dict("records"))
+    for file in files:
+        path = os.fsencode(file.relative_to(root).as_posix()).decode(errors="replace")
+        if file in problems:
+            yield _UNREADABLE | {"path": path, "problem": problems[file]}
+        else:
+            row = next(answers)
+            names = row["label_set"]
+            label_set = "" if names is None else json.dumps(names, ensure_ascii=False)
+            yield row | {"path": path, "problem": "", "label_set": label_set}

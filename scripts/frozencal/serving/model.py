@@ -1,34 +1,28 @@
-"""An exported classifier, ready to predict."""
+"""An exported classifier: predict with it, check it, recalibrate it, save it."""
 
-import os
-from collections.abc import Iterable
-from functools import cached_property
-from itertools import islice
+import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from PIL import Image
-from scipy.special import softmax
 
-from frozencal.analysis.calibrators import apply_calibrator
-from frozencal.data.folders import list_images
-from frozencal.data.images import open_image, upright_rgb
+from frozencal.decisions.assessment import assess
+from frozencal.decisions.rules import decide_on_probabilities, probabilities_of, with_threshold
+from frozencal.decisions.scorecard import Scorecard
 from frozencal.errors import InputError
+from frozencal.metrics.answers import Answers
+from frozencal.metrics.registry import score
 from frozencal.records.arrays import Array
-from frozencal.records.features import unit_parts
-from frozencal.serving.card import BACKBONE_FILE, CARD_FILE, HEAD_FILE, find_model, require
-from frozencal.storage.files import PathLike, read_json
-from frozencal.storage.heads import read_heads
-
-if TYPE_CHECKING:
-    from frozencal.backbones.encoder import Encoder
-
-Picture = PathLike | Image.Image
-Pictures = Picture | Iterable[Picture]
-
-_IMAGES_AT_ONCE = 256
+from frozencal.records.decisions import Decisions, Promise
+from frozencal.serving import refitting
+from frozencal.serving.folder import find_model, read_model, stored_card, write_model
+from frozencal.serving.pictures import Picture, Pictures, listed
+from frozencal.serving.reader import FeatureReader
+from frozencal.storage.files import PathLike
+from frozencal.storage.records import to_plain
 
 
 def load_model(path: PathLike, device: str = "auto") -> "Model":
@@ -37,109 +31,155 @@ def load_model(path: PathLike, device: str = "auto") -> "Model":
 
 
 class Model:
-    """A backbone, a head and a calibrator. `card` holds everything in model.json."""
+    """A backbone, a head, a calibrator and the rules that say when to answer.
+
+    Methods take `images` (a folder, a file, a PIL image, or a list of files or PIL images) or
+    `features` [rows, width], the final ones followed by the middle ones if the head uses them.
+    """
 
     def __init__(self, folder: Path, device: str = "auto") -> None:
-        self._folder, self._device = folder, device
-        self.card = read_json(folder / CARD_FILE, "model")
-        self.classes: list[str] = self.card["classes"]
-        self.threshold: float | None = self.card["threshold"]
-        self._head = read_heads(require(folder, HEAD_FILE)).heads[0]
+        stored = read_model(Path(folder))
+        self.classifier, self._card = stored.classifier, stored.card
+        self.classes: list[str] = list(stored.classifier.classes)
+        self._checksums = stored.checksums
+        self._reader = FeatureReader(Path(folder), stored.card, device)
+
+    @property
+    def card(self) -> dict[str, Any]:
+        """Everything in model.json."""
+        card: dict[str, Any] = to_plain(stored_card(self.classifier, self._card, self._checksums))
+        return card
+
+    @property
+    def promise(self) -> Promise:
+        return self.classifier.promise
+
+    @property
+    def threshold(self) -> float | None:
+        """The lowest confidence that is answered. Setting it by hand voids the promise."""
+        return self.promise.threshold
+
+    @threshold.setter
+    def threshold(self, value: float | None) -> None:
+        rules = with_threshold(self.classifier.rules, value, self.promise.target_error)
+        self.classifier = replace(self.classifier, rules=rules)
 
     def predict_proba(self, images: Pictures | None = None, *, features: Any = None) -> Array:
-        """Calibrated probabilities [rows, classes], in the order of `classes`.
-
-        Give `images` (a folder, a file, a PIL image, or a list of files or PIL images) or
-        `features` [rows, width], the final ones followed by the middle ones if the head uses them.
-        """
-        if (images is None) == (features is None):
-            raise InputError("Give either images or features=.")
-        values = self._checked(features) if images is None else self.encode(images)
-        if self.card["features"]["normalize"]:
-            values = unit_parts(values, self.card["features"]["final_width"])
-        logits = apply_calibrator(self.card["calibrator"], self._head.logits(values).astype(float))
-        probabilities: Array = softmax(logits, axis=1)
-        return probabilities
+        """Calibrated probabilities [rows, classes], in the order of `classes`."""
+        return probabilities_of(self.classifier.logits(self._reader.read(images, features)))
 
     def predict(self, images: Pictures | None = None, *, features: Any = None) -> pd.DataFrame:
-        """A row an input: label, confidence and abstain, after the path if files were given."""
-        pictures = None if images is None else _listed(images)
-        table = self.decide(self.predict_proba(pictures, features=features))
+        """A row an input: label, confidence, abstain, unfamiliar, reason and label_set.
+
+        They follow the path if files were given.
+        """
+        pictures = None if images is None else listed(images)
+        table = self._table(self.classifier.decide(self._reader.read(pictures, features)))
         if pictures and not any(isinstance(picture, Image.Image) for picture in pictures):
             table.insert(0, "path", [str(picture) for picture in pictures])
         return table
 
     def decide(self, probabilities: Array) -> pd.DataFrame:
-        """Labels for probabilities. If validation found no safe threshold, all abstain."""
-        confidence = probabilities.max(axis=1)
-        return pd.DataFrame(
-            {
-                "label": [self.classes[index] for index in probabilities.argmax(axis=1)],
-                "confidence": confidence,
-                "abstain": confidence < (np.inf if self.threshold is None else self.threshold),
-            }
+        """As `predict`, but probabilities alone cannot show that an image is unfamiliar."""
+        return self._table(decide_on_probabilities(self.classifier.rules, probabilities))
+
+    def evaluate(
+        self,
+        images: Pictures | None = None,
+        labels: Any = None,
+        *,
+        features: Any = None,
+        groups: Any = None,
+        **dataset_keys: Any,
+    ) -> Scorecard:
+        """Score the model on labelled rows, and check its promise.
+
+        Without `labels`, `images` is a folder of class folders or a label table, which is read as
+        a dataset with `dataset_keys` is.
+        """
+        rows = self._reader.read_labelled(
+            images, features, labels, groups, self.classes, dataset_keys
         )
+        refitting.warn_of_reuse(self.classifier, rows.values)
+        truth = rows.examples.labels, rows.examples.groups
+        return Scorecard(
+            scores=score(Answers(self.classifier.logits(rows.values), *truth)),
+            promise=self.promise,
+            assessment=assess(self.classifier.decide(rows.values), *truth),
+        )
+
+    def recalibrate(
+        self,
+        images: Pictures | None = None,
+        labels: Any = None,
+        *,
+        features: Any = None,
+        groups: Any = None,
+        calibrator: str | None = None,
+        class_shares: Any = None,
+        **options: Any,
+    ) -> Self:
+        """A new model with the same head, for images like these. This one is unchanged.
+
+        Labelled rows, as for `evaluate`, refit the calibrator, the threshold, the label sets and
+        the flag. `calibrator` names another kind, or is "keep" to refit the rules alone.
+        `class_shares` needs no labels: it gives each class's new share, or is "estimate" to
+        find them from unlabelled rows. `options` are fields of `Policy`, or keys of a dataset.
+        """
+        policy, dataset_keys = refitting.split_options(self.classifier, options)
+        if class_shares is None:
+            rows = self._reader.read_labelled(
+                images, features, labels, groups, self.classes, dataset_keys
+            )
+            refit = refitting.on_labelled(self.classifier, rows, policy, calibrator)
+        elif dataset_keys or any(each is not None for each in (labels, groups, calibrator)):
+            raise InputError("class_shares is for when there are no labels. Give one or the other.")
+        elif isinstance(class_shares, str) and class_shares == "estimate":
+            unlabelled = self._reader.read(images, features)
+            refit = refitting.on_estimated_shares(self.classifier, unlabelled, policy)
+        elif images is None and features is None:
+            refit = refitting.on_given_shares(self.classifier, class_shares, policy)
+        else:
+            raise InputError('Given class_shares need no images. To use them, pass "estimate".')
+        model = copy.copy(self)
+        model.classifier, model._checksums = refit.classifier, {}
+        # The stored scores were measured with the earlier calibrator and rules.
+        model._card = replace(self._card, scores={}, history=[*self._card.history, refit.note])
+        return model
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
+        """Other files in `folder` stay. A model in it is replaced only with `overwrite`."""
+        weights = self._reader.weights
+        return write_model(folder, self.classifier, self._card, weights, overwrite=overwrite)
+
+    def export_onnx(self, file: PathLike, *, overwrite: bool = False) -> float:
+        """Write one ONNX file, and return how far it was from this model on test inputs."""
+        from frozencal.serving.onnx_export import export_onnx  # imports torch
+
+        card = stored_card(self.classifier, self._card, {})
+        return export_onnx(Path(file), self.classifier, card, self._reader.weights, overwrite)
 
     def encode(self, images: Pictures) -> Array:
         """The backbone's features [rows, final + middle]."""
-        fitted = (self.fit(picture) for picture in _listed(images))
-        batches = iter(lambda: list(islice(fitted, _IMAGES_AT_ONCE)), [])
-        return np.concatenate([self.encode_fitted(batch) for batch in batches])
+        return self._reader.encode(images)
 
     def fit(self, picture: Picture) -> Array:
         """Decode an image to the backbone's input, uint8 [size, size, 3]."""
-        image = (
-            upright_rgb(picture) if isinstance(picture, Image.Image) else open_image(str(picture))
-        )
-        return np.asarray(self._encoder.fit(image))
+        return self._reader.fit(picture)
 
     def encode_fitted(self, pixels: list[Array]) -> Array:
-        return self._encoder.encode_pixels(np.stack(pixels))
+        return self._reader.encoder.encode_pixels(np.stack(pixels))
 
-    @cached_property
-    def _encoder(self) -> "Encoder":
-        if self.card["preprocessing"] is None:
-            raise InputError(
-                f"{self._folder} was trained on precomputed features and has no backbone. "
-                "Pass features= in place of images."
-            )
-        from frozencal.backbones.encoder import load_encoder  # features alone need no torch
-
-        weights = require(self._folder, BACKBONE_FILE)
-        return load_encoder(weights, self.card["backbone"]["options"], self._device)
-
-    def _checked(self, features: Any) -> Array:
-        if hasattr(features, "detach"):
-            features = features.detach().cpu().float()
-        try:
-            values = np.asarray(features, np.float32)
-        except (ValueError, TypeError) as error:
-            raise InputError("features must hold numbers only, in rows of one length.") from error
-        widths = self.card["features"]
-        allowed = {widths["width"], widths["final_width"] + widths["middle_width"]}
-        if values.ndim != 2 or values.shape[1] not in allowed:
-            raise InputError(
-                f"features has shape {values.shape}, and this model takes "
-                f"[rows, {widths['width']}]. Use the backbone that it was trained on."
-            )
-        if not np.isfinite(values).all():
-            raise InputError("features holds NaN or infinity. Remove those rows.")
-        return values
-
-
-def _listed(images: Pictures) -> list[Picture]:
-    given = [images] if isinstance(images, str | Path | Image.Image) else list(images)
-    pictures: list[Picture] = []
-    for each in given:
-        if isinstance(each, str | Path) and not os.path.isfile(each):
-            pictures += list_images(each)  # or the error for a path that is missing
-        else:
-            pictures.append(each)
-    if not pictures:
-        raise InputError(f"There are no images in {images}. Check the path.")
-    if not all(isinstance(picture, str | Path | Image.Image) for picture in pictures):
-        raise InputError(
-            "images takes paths or PIL images. Pass feature arrays as features=, and pixel arrays "
-            "through PIL.Image.fromarray."
+    def _table(self, decisions: Decisions) -> pd.DataFrame:
+        names, sets = np.array(self.classes, object), decisions.label_sets
+        causes = [decisions.unfamiliar, decisions.unsure]
+        return pd.DataFrame(
+            {
+                "label": names[decisions.predicted].tolist(),
+                "confidence": decisions.confidence,
+                "abstain": decisions.abstain,
+                "unfamiliar": decisions.unfamiliar,
+                "reason": np.select(causes, ["unfamiliar", "low confidence"], "").tolist(),
+                "label_set": None if sets is None else [names[row].tolist() for row in sets],
+            }
         )
-    return pictures

@@ -1,9 +1,17 @@
 """Label a folder of new images with a recommended model."""
 
-from typing import Any
+from pathlib import Path
 
-from frozencal.serving.labelling import label_images
+from frozencal.data.folders import list_images
+from frozencal.errors import InputError
+from frozencal.serving.labelling import write_labels
+from frozencal.serving.model import load_model
 
 
-def run(output: str, **arguments: Any) -> None:
-    label_images(output=output, **arguments)
+def run(output: str, *, models: str, name: str, folder: str, device: str) -> None:
+    if not Path(models, name).is_dir():
+        raise InputError(
+            f"predict: no model for {name} did better than chance, so {folder} was not labelled. "
+            "See the warnings in the report."
+        )
+    write_labels(output, load_model(Path(models, name), device), list_images(folder), Path(folder))

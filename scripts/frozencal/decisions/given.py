@@ -1,0 +1,72 @@
+"""Labels, groups and numbers as users hand them over, checked and made into arrays."""
+
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from frozencal.errors import InputError, did_you_mean
+from frozencal.records.arrays import Array
+
+_CLASSES_SHOWN = 10
+
+
+def as_numbers(name: str, values: Any) -> Array:
+    """In float64."""
+    if hasattr(values, "detach"):  # a tensor, perhaps on a GPU or of a type that NumPy lacks
+        values = values.detach().cpu().double().numpy()
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InputError(f"The rows of {name} differ in length.") from error
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold numbers, not values of type {array.dtype}.")
+    return array.astype(np.float64)
+
+
+def class_indices(labels: Any, classes: Sequence[str], rows: int) -> Array:
+    """Labels are class names, in any letter case. They may be positions if no name is a number."""
+    index_of: dict[object, int] = {_plain(name): index for index, name in enumerate(classes)}
+    if not any(isinstance(name, float) for name in index_of):
+        index_of |= {float(index): index for index in range(len(classes))}
+    exact = {name: index for index, name in enumerate(classes)}
+    texts = _texts("labels", labels, rows)
+    found = {text: exact.get(text, index_of.get(_plain(text))) for text in dict.fromkeys(texts)}
+    if unknown := [text for text, index in found.items() if index is None]:
+        more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
+        raise InputError(
+            f'The label "{unknown[0]}"{did_you_mean(unknown[0], classes)} is not among the classes '
+            f"({', '.join(classes[:_CLASSES_SHOWN])}{more}). Rename it, or leave its rows out."
+        )
+    return np.array([found[text] for text in texts], np.int64)
+
+
+def group_indices(groups: Any, rows: int) -> Array:
+    """A row whose group is "" is alone in one, as all are without `groups`."""
+    if groups is None:
+        return np.arange(rows)
+    names = np.array(_texts("groups", groups, rows))
+    numbers = np.unique(names, return_inverse=True)[1]
+    return np.where(names == "", rows + np.arange(rows), numbers)
+
+
+def _texts(name: str, values: Any, rows: int) -> list[str]:
+    column = np.asarray(values.tolist() if hasattr(values, "detach") else values, object)
+    if column.shape not in {(rows,), (rows, 1)}:
+        raise InputError(
+            f"{name} must have one entry for each of the {rows:,} rows, "
+            f"not shape {list(column.shape)}."
+        )
+    missing = [value is None or str(value) in {"nan", "<NA>"} for value in column.ravel()]
+    if any(missing):
+        raise InputError(f"{name} has no value in row {missing.index(True)}. Fill it in.")
+    return [str(value) for value in column.ravel()]
+
+
+def _plain(text: str) -> str | float:
+    """`Cat` is `cat`, and `3.0` is `3`."""
+    try:
+        return float(text)
+    except ValueError:
+        return unicodedata.normalize("NFKC", text).casefold().strip()
