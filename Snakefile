@@ -1,7 +1,7 @@
 # frozencal: which way of training a classifier on frozen features gives trustworthy confidences?
 #
 # Every job is planned, and named by a key, before any runs (scripts/frozencal/plan/). A rule looks
-# its job up in that plan and hands it to a script.
+# its job's files up in that plan, and runs the stage of its own name (scripts/frozencal/stages/).
 
 import sys
 from pathlib import Path
@@ -9,7 +9,8 @@ from pathlib import Path
 from snakemake.utils import min_version
 
 min_version("9.27")
-sys.path.insert(0, str(Path(workflow.current_basedir.get_path_or_uri(secret_free=True), "scripts")))
+SCRIPTS = str(Path(workflow.current_basedir.get_path_or_uri(secret_free=True), "scripts"))
+sys.path.insert(0, SCRIPTS)
 
 
 include: "rules/common.smk"
@@ -22,6 +23,9 @@ include: "rules/publishing.smk"
 include: "rules/targets.smk"
 
 
+LOOKUP.complete_inputs(workflow.rules)
+
+
 rule all:
     default_target: True
     input:
@@ -29,7 +33,7 @@ rule all:
 
 
 onstart:
-    RUN.console.install(logger)
+    RUN.start(logger, {file for job in workflow.dag.needrun_jobs() for file in job.output})
 
 
 onsuccess:

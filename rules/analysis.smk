@@ -1,87 +1,134 @@
-step = planned("predict_study")
-
-
 rule predict_study:
-    """The first rule to read test features."""
+    """Every head's logits on every set. No earlier rule reads test features."""
     input:
-        step.inputs,
+        heads=planned("heads"),
+        sets=planned("sets"),
     output:
-        step.output,
+        "results/cache/predictions/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/predictions/{job}.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("score_study")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule score_study:
-    """Calibrators, scores and per-example results."""
+    """Fit the calibrators, and score every run and example."""
     input:
-        step.inputs,
+        predictions=planned("predictions"),
     output:
-        step.output,
+        "results/cache/scores/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/scores/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/scores/{job}.tsv"
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("compare_study")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule compare_study:
     """Paired tests and bootstrap intervals."""
     input:
-        step.inputs,
+        results=planned("results"),
     output:
-        step.output,
+        "results/cache/significance/{job}.parquet",
     log:
-        step.log,
+        "results/cache/logs/significance/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/significance/{job}.tsv"
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
-step = planned("unpack_archive")
+rule build_model:
+    """Make a study's best run into a classifier that can abstain."""
+    input:
+        heads=planned("heads"),
+        train=planned("train"),
+        val=planned("val"),
+        results=planned("results"),
+        sets=planned("sets"),
+    output:
+        "results/cache/finalists/{job}.safetensors",
+    log:
+        "results/cache/logs/finalists/{job}.log",
+    conda:
+        ANALYSIS_ENV
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
+
+
+rule audit_data:
+    """Look for doubtful labels, near copies and unfamiliar images."""
+    input:
+        finalist=planned("finalist"),
+        train=planned("train"),
+        val=planned("val"),
+        test=planned("test"),
+    output:
+        "results/cache/audits/{job}.parquet",
+    log:
+        "results/cache/logs/audits/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/audits/{job}.tsv"
+    conda:
+        ANALYSIS_ENV
+    threads: planned_threads
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
+
+
+rule make_thumbnails:
+    """Small copies of the images that the report shows."""
+    input:
+        audit=planned("audit"),
+        manifest=planned("manifest"),
+    output:
+        "results/cache/thumbnails/{job}.safetensors",
+    log:
+        "results/cache/logs/thumbnails/{job}.log",
+    conda:
+        DATA_ENV
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule unpack_archive:
-    """Stands in for all earlier rules when rebuilding from an archive."""
-    input:
-        step.inputs,
+    """One file of an archive. It stands in for the rules that made the file."""
     output:
-        step.output,
+        "results/cache/unpacked/{job}.bin",
     log:
-        step.log,
+        "results/cache/logs/unpacked/{job}.log",
     localrule: True
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
+        mem_mb=memory,
+        runtime=minutes,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        member=argument("member"),
+    shell:
+        RUN_STAGE

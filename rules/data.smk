@@ -1,66 +1,49 @@
-step = planned("download_dataset")
-
-
 rule download_dataset:
-    """Local, since compute nodes are often offline."""
-    input:
-        step.inputs,
+    """Fetch and unpack a dataset. Local, since compute nodes are often offline."""
     output:
-        directory(step.output),
+        directory("results/cache/datasets/{job}"),
     log:
-        step.log,
+        "results/cache/logs/datasets/{job}.log",
     localrule: True
     conda:
         DATA_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("build_manifest")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule build_manifest:
     """Read, check and split a dataset."""
     input:
-        step.inputs,
+        download=planned("root"),
     output:
-        step.output,
+        "results/cache/manifests/{job}.parquet",
     log:
-        step.log,
+        "results/cache/logs/manifests/{job}.log",
     conda:
         DATA_ENV
-    threads: step.threads
+    threads: planned_threads
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("take_training_rows")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule take_training_rows:
-    """All that a same-domain CNN gets to see."""
+    """The training rows alone, which are all that a same-domain CNN gets to see."""
     input:
-        step.inputs,
+        manifest=planned("manifest"),
     output:
-        step.output,
+        "results/cache/training_rows/{job}.parquet",
     log:
-        step.log,
+        "results/cache/logs/training_rows/{job}.log",
     conda:
         DATA_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE

@@ -1,93 +1,112 @@
-step = planned("train_cnn")
-
-
 rule train_cnn:
-    """Resumes from state kept outside its output."""
+    """Train a CNN on a dataset. It resumes from state kept beside its output."""
     input:
-        step.inputs,
+        manifest=planned("manifest"),
     output:
-        step.output,
+        "results/cache/checkpoints/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/checkpoints/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/checkpoints/{job}.tsv"
     conda:
         TORCH_ENV
-    threads: step.threads
+    threads: planned_threads
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-        gpu=step.gpu,
-        gpu_shares=GPU_SHARES,
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=WHOLE_GPU,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("store_weights")
+        model=argument("model"),
+        recipe=argument("recipe"),
+    shell:
+        RUN_STAGE
 
 
 rule store_weights:
-    """Local, since it may download."""
+    """Put a backbone's weights in one file. Local, since it may download them."""
     input:
-        step.inputs,
+        checkpoint=planned("checkpoint"),
     output:
-        step.output,
+        "results/cache/weights/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/weights/{job}.log",
     localrule: True
     conda:
         TORCH_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
+        mem_mb=memory,
+        runtime=minutes,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        spec=argument("spec"),
+    shell:
+        RUN_STAGE
 
 
-step = planned("extract_features")
+rule encode_part:
+    """Encode one share of a very large set into the shards."""
+    input:
+        manifest=planned("manifest"),
+        weights=planned("weights"),
+    output:
+        "results/cache/encoded_parts/{job}.json",
+    log:
+        "results/cache/logs/encoded_parts/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/encoded_parts/{job}.tsv"
+    conda:
+        TORCH_ENV
+    threads: planned_threads
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=WHOLE_GPU,
+    shell:
+        RUN_STAGE
 
 
 rule extract_features:
-    """Encodes only the images that no shard holds yet."""
+    """The features of one set. Only images that no shard holds yet are encoded."""
     input:
-        step.inputs,
+        manifest=planned("manifest"),
+        weights=planned("weights"),
+        parts=planned("parts"),
     output:
-        step.output,
+        "results/cache/features/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/features/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/features/{job}.tsv"
     conda:
         TORCH_ENV
-    threads: step.threads
+    threads: planned_threads
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-        gpu=step.gpu,
-        gpu_shares=GPU_SHARES,
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=WHOLE_GPU,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("import_features")
+        selection=argument("selection"),
+        view=argument("view"),
+    shell:
+        RUN_STAGE
 
 
 rule import_features:
     """One set of a user's precomputed features."""
     input:
-        step.inputs,
+        manifest=planned("manifest"),
     output:
-        step.output,
+        "results/cache/imported_features/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/imported_features/{job}.log",
     conda:
         DATA_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
+        mem_mb=memory,
+        runtime=minutes,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        selection=argument("selection"),
+    shell:
+        RUN_STAGE

@@ -1,70 +1,69 @@
-step = planned("probe_cell")
-
-
 rule probe_cell:
-    """One objective's whole grid, for one variant and seed."""
+    """Train one method's whole grid, for one variant and seed."""
     input:
-        step.inputs,
+        train=planned("train"),
+        val=planned("val"),
     output:
-        step.output,
+        "results/cache/cells/{job}.parquet",
     log:
-        step.log,
+        "results/cache/logs/cells/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/cells/{job}.tsv"
     group:
-        step.group
+        short_cells
     conda:
         TORCH_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-        gpu=step.gpu,
-        gpu_shares=1,
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=CELL_SHARE,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("select_probes")
+        variant=argument("variant"),
+        method=argument("method"),
+        grid=argument("grid"),
+        seed=argument("seed"),
+    shell:
+        RUN_STAGE
 
 
 rule select_probes:
-    """Each objective's best configuration on validation."""
+    """Choose each method's best configuration on validation."""
     input:
-        step.inputs,
+        cells=planned("cells"),
     output:
-        step.output,
+        "results/cache/selections/{job}.json",
     log:
-        step.log,
+        "results/cache/logs/selections/{job}.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
+        mem_mb=memory,
+        runtime=minutes,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("fit_probes")
+        guard=argument("guard"),
+    shell:
+        RUN_STAGE
 
 
 rule fit_probes:
     """Retrain the chosen configurations to their recorded epochs."""
     input:
-        step.inputs,
+        train=planned("train"),
+        val=planned("val"),
+        selection=planned("selection"),
     output:
-        step.output,
+        "results/cache/probes/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/probes/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/probes/{job}.tsv"
     conda:
         TORCH_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-        gpu=step.gpu,
-        gpu_shares=1,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=CELL_SHARE,
+    shell:
+        RUN_STAGE

@@ -1,49 +1,75 @@
-step = planned("train_miniature")
-
-
 rule train_miniature:
-    """The demo's stand-in for pretrained CLIP."""
+    """Train the demo's stand-in for pretrained CLIP."""
     input:
-        step.inputs,
+        manifest=planned("manifest"),
+        tower_weights=planned("tower_weights"),
     output:
-        directory(step.output),
+        directory("results/cache/miniatures/{job}"),
     log:
-        step.log,
+        "results/cache/logs/miniatures/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/miniatures/{job}.tsv"
     conda:
         TORCH_ENV
-    threads: step.threads
+    threads: planned_threads
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-        gpu=step.gpu,
-        gpu_shares=GPU_SHARES,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("prompt_cell")
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=WHOLE_GPU,
+    shell:
+        RUN_STAGE
 
 
 rule prompt_cell:
-    """One prompt, trained on cached views."""
+    """Train one prompt on cached views."""
     input:
-        step.inputs,
+        train=planned("train"),
+        weights=planned("weights"),
     output:
-        step.output,
+        "results/cache/prompts/{job}.safetensors",
     log:
-        step.log,
+        "results/cache/logs/prompts/{job}.log",
+    benchmark:
+        "results/cache/benchmarks/prompts/{job}.tsv"
     group:
-        step.group
+        short_cells
     conda:
         TORCH_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-        gpu=step.gpu,
-        gpu_shares=1,
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=CELL_SHARE,
     params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        method=argument("method"),
+        shots=argument("shots"),
+        seed=argument("seed"),
+    shell:
+        RUN_STAGE
+
+
+rule few_shot_cell:
+    """Fit a head to the shots and the class names' text vectors."""
+    input:
+        train=planned("train"),
+        val=planned("val"),
+        zero_shot=planned("zero_shot"),
+    output:
+        "results/cache/few_shot_heads/{job}.safetensors",
+    log:
+        "results/cache/logs/few_shot_heads/{job}.log",
+    group:
+        short_cells
+    conda:
+        TORCH_ENV
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+        gpu_shares=CELL_SHARE,
+    params:
+        method=argument("method"),
+        shots=argument("shots"),
+        seed=argument("seed"),
+    shell:
+        RUN_STAGE

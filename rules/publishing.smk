@@ -1,170 +1,149 @@
 report: "captions/workflow.rst"
 
 
-step = planned("describe_experiment")
-
-
 rule describe_experiment:
-    """Provenance, measured time and memory."""
+    """Provenance, and the time and memory that each job took."""
     input:
-        step.inputs,
+        manifests=outputs_of("build_manifest"),
+        weights=outputs_of("store_weights"),
     output:
-        step.output,
+        "results/{name}/experiment.json",
     log:
-        step.log,
+        "results/{name}/logs/describe_experiment.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("write_tables")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule write_tables:
     """Every table, as CSV; the papers' also as LaTeX."""
     input:
-        step.inputs,
+        experiment="results/{name}/experiment.json",
+        scores=outputs_of("score_study"),
+        comparisons=outputs_of("compare_study"),
+        selections=outputs_of("select_probes"),
     output:
         report(
-            directory(step.output),
+            directory("results/{name}/tables"),
             patterns=["{table}.csv"],
             caption="captions/table.rst",
             category="Tables",
             labels={"table": "{table}"},
         ),
     log:
-        step.log,
+        "results/{name}/logs/write_tables.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("draw_figures")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule draw_figures:
     """Every figure, as PNG and PDF."""
     input:
-        step.inputs,
+        experiment="results/{name}/experiment.json",
+        tables="results/{name}/tables",
     output:
         report(
-            directory(step.output),
+            directory("results/{name}/figures"),
             patterns=["{figure}.png"],
             caption="captions/figure.rst",
             category="Figures",
             labels={"figure": "{figure}"},
         ),
     log:
-        step.log,
+        "results/{name}/logs/draw_figures.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("write_report")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule write_report:
     """One page that works offline."""
     input:
-        step.inputs,
+        experiment="results/{name}/experiment.json",
+        tables="results/{name}/tables",
+        figures="results/{name}/figures",
     output:
-        report(step.output, caption="captions/report.rst", category="Report"),
+        report("results/{name}/report.html", caption="captions/report.rst", category="Report"),
     log:
-        step.log,
+        "results/{name}/logs/write_report.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("export_models")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule export_models:
     """The recommended classifier of each dataset."""
     input:
-        step.inputs,
+        tables="results/{name}/tables",
+        finalists=outputs_of("build_model"),
+        weights=outputs_of("store_weights"),
     output:
-        directory(step.output),
+        directory("results/{name}/models"),
     log:
-        step.log,
+        "results/{name}/logs/export_models.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("label_images")
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
 
 
 rule label_images:
     """Predictions for the `predict` folder."""
     input:
-        step.inputs,
+        models="results/{name}/models",
     output:
-        step.output,
+        "results/{name}/predictions.csv",
     log:
-        step.log,
+        "results/{name}/logs/label_images.log",
+    benchmark:
+        "results/{name}/logs/label_images.tsv"
     conda:
         TORCH_ENV
-    threads: step.threads
+    threads: planned_threads
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-        gpu=step.gpu,
-        gpu_shares=GPU_SHARES,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
-
-
-step = planned("pack_archive")
+        mem_mb=memory,
+        runtime=minutes,
+        gpu=GPUS,
+        gpu_shares=WHOLE_GPU,
+    shell:
+        RUN_STAGE
 
 
 rule pack_archive:
     """What a reviewer needs to rebuild the tables and figures."""
     input:
-        step.inputs,
+        experiment="results/{name}/experiment.json",
+        scores=outputs_of("score_study"),
+        comparisons=outputs_of("compare_study"),
+        selections=outputs_of("select_probes"),
     output:
-        step.output,
+        "results/{name}/artifact.zip",
     log:
-        step.log,
+        "results/{name}/logs/pack_archive.log",
     conda:
         ANALYSIS_ENV
     resources:
-        mem_mb=step.mem_mb,
-        runtime=step.runtime,
-    params:
-        arguments=step.arguments,
-    script:
-        "../scripts/run_stage.py"
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE

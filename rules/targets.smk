@@ -2,15 +2,15 @@ rule artifact:
     """Pack the experiment for a reviewer."""
     input:
         lambda wildcards: RUN.targets(),
-        f"results/{RUN.config.name}/artifact.zip",
+        f"results/{RUN.name}/artifact.zip",
 
 
 rule plan:
     """Print the downloads, disk, jobs and time that the experiment will take."""
     input:
-        lambda wildcards: RUN.plan_files(requested_targets()),
+        lambda wildcards: RUN.add_parts(requested_targets()),
     log:
-        f"results/{RUN.config.name}/logs/plan.log",
+        f"results/{RUN.name}/logs/plan.log",
     localrule: True
     conda:
         TORCH_ENV
@@ -18,8 +18,8 @@ rule plan:
     resources:
         mem_mb=2000,
         runtime=5,
-    script:
-        "../scripts/show_plan.py"
+    shell:
+        "{PYTHON:q} {SCRIPTS:q}/show_plan.py {log:q} {threads}"
 
 
 rule clean:
@@ -27,19 +27,20 @@ rule clean:
     input:
         lambda wildcards: RUN.require_alone(),
     log:
-        f"results/{RUN.config.name}/logs/clean.log",
+        f"results/{RUN.name}/logs/clean.log",
     localrule: True
     conda:
         ANALYSIS_ENV
     resources:
         mem_mb=2000,
         runtime=60,
-    script:
-        "../scripts/clean_cache.py"
+    shell:
+        "{PYTHON:q} {SCRIPTS:q}/clean_cache.py {log:q}"
 
 
-# Each table of a preset, and each setting, is a target of its own. Beside `plan`, it is only priced.
-for part in RUN.parts:
+# Each table of a preset, and each setting, is a target of its own.
+# With the `plan` target, print this part's cost and do not run it.
+for part in RUN.orders.parts:
 
     rule:
         name:

@@ -1,12 +1,15 @@
-"""Remove the cached files that no plan lists."""
+"""Remove the cached files that no plan lists: python clean_cache.py LOG"""
 
 import sys
 
-sys.path.insert(0, snakemake.scriptdir)  # ahead of any installed copy
+from frozencal.plan.cleaning import clean_cache
+from frozencal.runtime.job import run_logged
+from frozencal.runtime.orders import current_orders
 
-from frozencal.runtime.job import job
 
-with job(snakemake.log[0]):
-    from frozencal.plan.cleaning import clean_cache
+def clean() -> None:
+    print(clean_cache(current_orders().plans.values()), file=sys.__stdout__)
 
-    print(clean_cache(), file=sys.__stdout__, flush=True)
+
+if __name__ == "__main__":
+    sys.exit(run_logged(sys.argv[1], clean))

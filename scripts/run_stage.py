@@ -1,12 +1,28 @@
-"""Run a rule's stage: the module of the rule's name in frozencal/stages/."""
+"""Run the stage that makes OUTPUT: python -S run_stage.py OUTPUT LOG THREADS
 
+Without site-packages (-S) it starts at once, and hands the job to a warm process if it can.
+"""
+
+import os
+import signal
 import sys
 
-sys.path.insert(0, snakemake.scriptdir)  # ahead of any installed copy
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a job without a traceback
+    arguments, with_packages = sys.argv[1:], [sys.executable, __file__]
+    if sys.flags.no_site:
+        from frozencal.runtime.warm.client import run_warm
 
-from frozencal.runtime.job import job
+        status = run_warm(arguments, server_command=[*with_packages, "--serve"])
+        if status is None:
+            os.execv(sys.executable, [*with_packages, *arguments])
+    elif arguments == ["--serve"]:
+        from frozencal.runtime.warm.server import serve
 
-with job(snakemake.log[0], gpu="gpu_shares" in dict(snakemake.resources.items())):
-    from frozencal.runtime.stage import run_stage
+        serve()
+    else:
+        from frozencal.runtime.stage import run_job
 
-    run_stage(snakemake.rule, snakemake.output[0], snakemake.threads, snakemake.params.arguments)
+        output, log, threads = arguments
+        status = run_job(output, log, int(threads))
+    os._exit(status)  # tearing torch down takes longer than many a cell, and all files are closed

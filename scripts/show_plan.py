@@ -1,16 +1,20 @@
-"""Print what a run will take on this machine."""
+"""Print what a run will take on this machine: python show_plan.py LOG CORES"""
 
 import sys
 
-sys.path.insert(0, snakemake.scriptdir)  # ahead of any installed copy
+from frozencal.plan.overview import overview
+from frozencal.runtime.job import run_logged
+from frozencal.runtime.orders import current_orders
+from frozencal.runtime.speed import matmul_rate
 
-from frozencal.runtime.job import job
 
-with job(snakemake.log[0]):
-    from frozencal.plan.overview import overview
-    from frozencal.plan.stored import read_plan
-    from frozencal.runtime.speed import matmul_rate
+def show() -> None:
+    orders = current_orders()
+    rate, device = matmul_rate(orders.device)
+    parts = [plan for part, plan in orders.plans.items() if part]
+    for plan in parts or orders.plans.values():
+        print(overview(plan, rate, device, int(sys.argv[2])), file=sys.__stdout__)
 
-    for plan in map(read_plan, snakemake.input):
-        rate, device = matmul_rate(plan.config["device"])
-        print(overview(plan, rate, device, snakemake.threads), file=sys.__stdout__, flush=True)
+
+if __name__ == "__main__":
+    sys.exit(run_logged(sys.argv[1], show))

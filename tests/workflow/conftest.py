@@ -1,37 +1,13 @@
-import shlex
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-
 import pytest
 
 from tests.unit.backbones.tiny import write_tiny_checkpoint, write_tiny_clip
-from tests.workflow import warm_python
 from tests.workflow.harness import (
     TINY_CLIP,
     TINY_CNN,
     Project,
-    environment,
     write_class_folders,
     write_image,
 )
-
-
-@pytest.fixture(scope="session", autouse=sys.platform == "linux")  # elsewhere forking is unsafe
-def _warm_python():
-    with tempfile.TemporaryDirectory() as folder:  # short, as a socket's path must be
-        address, executable = f"{folder}/socket", Path(folder, "python")
-        command = [sys.executable, "-P", warm_python.__file__]
-        client = shlex.join([sys.executable, "-PS", warm_python.__file__, address])
-        executable.write_text(f'#!/bin/sh\nexec {client} "$@"\n')
-        executable.chmod(0o755)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command += ["--serve", address, executable]
-        with subprocess.Popen(command, env=environment(), **pipes) as server:
-            assert server.stdout.readline() == b"ready\n"
-            Project.python = str(executable)
-            yield
 
 
 @pytest.fixture(scope="session")

@@ -59,8 +59,6 @@ class Outcome:
 class Project:
     """A working directory with a config, and optionally a private copy of the workflow."""
 
-    python = sys.executable  # conftest.py puts a quicker one in its place
-
     def __init__(self, folder, config=None):
         self.folder, self.config = Path(folder), config
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -88,7 +86,7 @@ class Project:
         return private / path
 
     def command(self, *arguments):
-        command = [self.python, "-m", "snakemake", *arguments]
+        command = [sys.executable, "-m", "snakemake", *arguments]
         if not TARGETS_WITHOUT_CORES & set(arguments):
             command += ["--cores", "2"]
         command += ["-s", str(self.workflow / "Snakefile"), "-d", str(self.folder)]
@@ -97,11 +95,11 @@ class Project:
             command += ["--configfile", str(self.folder / "mine.yaml")]
         return command
 
-    def run(self, *arguments, check=True, **options):
+    def run(self, *arguments, check=True, variables=None, **options):
         done = subprocess.run(
             self.command(*arguments),
             cwd=self.folder.parent,
-            env=environment(),
+            env=environment() | (variables or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -1,23 +1,19 @@
 """Remove the cached files that no plan lists."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from frozencal.plan.jobs import CACHED_RULES, LOGS
-from frozencal.plan.stored import FINISHED_PLAN, read_plan
+from frozencal.plan.jobs import BENCHMARKS, CACHED_RULES, LOGS, SPARES, Job, spare_file, usage_file
+from frozencal.plan.stored import FINISHED_PLAN, LATEST_PLAN, Plan, read_plan
 from frozencal.storage.places import CACHE, RESULTS
 
 
-def clean_cache() -> str:
-    listed: set[Path] = set()
-    for file in [*Path(RESULTS).glob("*/plan.json"), *Path(RESULTS).glob(f"*/{FINISHED_PLAN}")]:
-        for job in read_plan(file).jobs:
-            # Packed images and training state lie beside an output, under its name less the suffix.
-            beside = Path(CACHE, CACHED_RULES.get(job.rule, ("",))[0], job.name)
-            listed |= {Path(job.output), Path(job.log), beside}
-            if "shards" in job.arguments:
-                listed.add(Path(job.arguments["shards"]))
+def clean_cache(current: Iterable[Plan]) -> str:
+    """Keep what the `current` plans list, and each experiment's latest and finished plans."""
+    stored = [f for name in (LATEST_PLAN, FINISHED_PLAN) for f in Path(RESULTS).glob(f"*/{name}")]
+    plans = [*current, *map(read_plan, stored)]
+    listed = {path for plan in plans for job in plan.jobs for path in _files_of(job)}
     on_the_way = {parent for path in listed for parent in path.parents}
 
     def unlisted(folder: Path) -> Iterator[Path]:
@@ -29,7 +25,7 @@ def clean_cache() -> str:
 
     folders = [Path(CACHE, folder) for folder, _ in CACHED_RULES.values()]
     count = freed = 0
-    for folder in [*folders, Path(CACHE, "shards"), Path(LOGS)]:
+    for folder in [*folders, Path(CACHE, "shards"), Path(LOGS), Path(BENCHMARKS), Path(SPARES)]:
         for entry in unlisted(folder):
             is_folder = entry.is_dir() and not entry.is_symlink()
             files = [f for f in entry.rglob("*") if f.is_file()] if is_folder else [entry]
@@ -39,3 +35,20 @@ def clean_cache() -> str:
             else:
                 entry.unlink()
     return f"Removed {count} cached files that no plan lists, {freed / 1e6:,.0f} MB."
+
+
+def _files_of(job: Job) -> set[Path]:
+    if job.rule not in CACHED_RULES:
+        return set()
+    folder = CACHED_RULES[job.rule][0]
+    files = {
+        Path(job.output),
+        Path(job.log),
+        usage_file(job.log),
+        Path(BENCHMARKS, folder, f"{job.name}.tsv"),
+        spare_file(job.output),
+        Path(CACHE, folder, job.name),  # packed images, or the state of a training run
+    }
+    if "shards" in job.arguments:
+        files.add(Path(job.arguments["shards"]))
+    return files

@@ -28,11 +28,13 @@ _NETWORKS = {
     "resnet": Network(8.2, 2048, 1024, 102),
     "rn50": Network(12, 1024, 1024, 408),
     "dinov2-small": Network(12, 384, 384, 88),
+    "siglip": Network(35, 768, 768, 813),
     "vit-b-16": Network(35, 512, 768, 599),
     "": Network(46, 768, 768, 346),
 }
 _TEXT_FLOPS_PER_TOKEN = 2.3e8  # CLIP's text tower, forward and backward
 _TOKENS_PER_NAME = 4
+_SIGLIP_FLOPS_PER_NAME = 64 * 3.4e8  # its prompts are padded to 64 tokens, and share none
 
 
 def network(backbone: Backbone) -> Network:
@@ -76,10 +78,14 @@ def sweep(rows: int, width: int, classes: int, head_epochs: int, heads: int, bud
 
 
 def prompt_cell(backbone: Backbone, classes: int, steps: int, fisher: bool, budget: int) -> Cost:
-    tokens = 16 + classes * _TOKENS_PER_NAME
-    flops = steps * tokens * _TEXT_FLOPS_PER_TOKEN * (2.5 if fisher else 1)
-    share = 0.005 if backbone.miniature else 1
-    return Cost(flops * share, 8, 2 * TORCH_MB + min(4 * budget, 6 * classes), classes * 0.004)
+    if "siglip" in backbone.model.lower():
+        per_step = classes * _SIGLIP_FLOPS_PER_NAME
+        megabytes = network(backbone).megabytes + min(1.5 * budget, 110 * classes)
+    else:
+        per_step = (16 + classes * _TOKENS_PER_NAME) * _TEXT_FLOPS_PER_TOKEN
+        megabytes = min(4 * budget, 6 * classes)
+    flops = steps * per_step * (2.5 if fisher else 1) * (0.005 if backbone.miniature else 1)
+    return Cost(flops, 3, 2 * TORCH_MB + megabytes, classes * 0.004)
 
 
 def analysis(runs: int, rows: int, classes: int, *, stores_logits: bool = False) -> Cost:

@@ -1,7 +1,9 @@
 """Jobs, and the keys that name their outputs."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, is_dataclass
+from pathlib import Path
 from typing import Any
 
 from frozencal.config.locations import STAGES
@@ -11,6 +13,8 @@ from frozencal.storage.keys import digest
 from frozencal.storage.places import CACHE, RESULTS
 
 LOGS = f"{CACHE}/logs"
+BENCHMARKS = f"{CACHE}/benchmarks"
+SPARES = f"{CACHE}/spares"
 KEY_LENGTH = 12
 
 # Where each cached rule writes: its folder in the cache, and its files' suffix.
@@ -21,15 +25,20 @@ CACHED_RULES = {
     "train_cnn": ("checkpoints", ".safetensors"),
     "train_miniature": ("miniatures", ""),
     "store_weights": ("weights", ".safetensors"),
+    "encode_part": ("encoded_parts", ".json"),
     "extract_features": ("features", ".safetensors"),
     "import_features": ("imported_features", ".safetensors"),
+    "prompt_cell": ("prompts", ".safetensors"),
+    "few_shot_cell": ("few_shot_heads", ".safetensors"),
     "probe_cell": ("cells", ".parquet"),
     "select_probes": ("selections", ".json"),
     "fit_probes": ("probes", ".safetensors"),
-    "prompt_cell": ("prompts", ".safetensors"),
     "predict_study": ("predictions", ".safetensors"),
     "score_study": ("scores", ".safetensors"),
     "compare_study": ("significance", ".parquet"),
+    "build_model": ("finalists", ".safetensors"),
+    "audit_data": ("audits", ".parquet"),
+    "make_thumbnails": ("thumbnails", ".safetensors"),
     "unpack_archive": ("unpacked", ".bin"),
 }
 # Rules whose outputs have fixed names under results/<name>/.
@@ -42,6 +51,7 @@ PUBLISHING_RULES = {
     "label_images": "predictions.csv",
     "pack_archive": "artifact.zip",
 }
+CELL_RULES = {"probe_cell", "prompt_cell", "few_shot_cell"}
 
 
 def output_of(rule: str) -> str:
@@ -56,6 +66,16 @@ def log_of(rule: str) -> str:
     if rule in PUBLISHING_RULES:
         return f"{RESULTS}/{{name}}/logs/{rule}.log"
     return f"{LOGS}/{CACHED_RULES[rule][0]}/{{job}}.log"
+
+
+def usage_file(log: str | Path) -> Path:
+    """Where the job that writes `log` notes its time, memory, device and library versions."""
+    return Path(log).with_suffix(".usage.json")
+
+
+def spare_file(output: str) -> Path:
+    """Where a second copy of a cached file lies while a cluster could delete the first."""
+    return Path(SPARES, Path(output).relative_to(CACHE))
 
 
 @dataclass(frozen=True)
@@ -99,6 +119,12 @@ class Job:
     def log(self) -> str:
         return log_of(self.rule).format(job=self.name, name=self.name)
 
+    def inputs_in(self, argument: str) -> list[str]:
+        """The outputs of other jobs that one argument holds, however deep."""
+        inputs = set(self.inputs)
+        texts = dict.fromkeys(_texts_in(self.arguments.get(argument)))
+        return [text for text in texts if text in inputs]
+
 
 class Jobs:
     """Every job of a plan. Asking twice for the same work gives the same job."""
@@ -117,19 +143,22 @@ class Jobs:
         depends_on: Any = None,
         place: Any = None,
         cost: Cost | None = None,
+        key: str | None = None,
     ) -> Job:
         """Plan a job. Other jobs, anywhere in its arguments, become its inputs.
 
-        The key covers the rule's code, `arguments` and `depends_on`; the script is called with
+        The key covers the rule's code, `arguments` and `depends_on`; the stage is called with
         `arguments` and `unkeyed`. Paths that the output records are its `place`: they enter its
         name but not its key, so moving data reruns only this job and those that read it directly.
+        A given `key` is that of an output adopted from an earlier release.
         """
-        code = code_key(STAGES / f"{rule}.py")
-        key = digest([code, label, _resolve([arguments, depends_on], "key", [])])[:KEY_LENGTH]
+        if key is None:
+            code = code_key(STAGES / f"{rule}.py")
+            key = digest([code, label, resolve([arguments, depends_on], "key", [])])[:KEY_LENGTH]
         if key not in self._by_key:
             inputs: list[str] = []
-            plain = _resolve(arguments | (unkeyed or {}), "path", inputs)
-            _resolve(depends_on, "path", inputs)
+            plain = resolve(arguments | (unkeyed or {}), "path", inputs)
+            resolve(depends_on, "path", inputs)
             name = label if rule in PUBLISHING_RULES else f"{_as_path(label)}-{key}"
             name += f"-{digest(place)[:6]}" if place else ""
             job = Job(rule, name, key, list(dict.fromkeys(inputs)), plain, cost or Cost())
@@ -149,7 +178,7 @@ class Jobs:
         return sorted(found.values(), key=lambda job: (stages.index(job.rule), job.name))
 
 
-def _resolve(value: Any, to: str, inputs: list[str]) -> Any:
+def resolve(value: Any, to: str, inputs: list[str]) -> Any:
     """Replace jobs and users' files by their keys or their paths, and collect the jobs' outputs."""
     if isinstance(value, Job):
         inputs.append(value.output)
@@ -157,12 +186,20 @@ def _resolve(value: Any, to: str, inputs: list[str]) -> Any:
     if isinstance(value, UserFile):
         return value.fingerprint if to == "key" else value.path
     if is_dataclass(value):
-        return _resolve(vars(value), to, inputs)
+        return resolve(vars(value), to, inputs)
     if isinstance(value, dict):
-        return {name: _resolve(item, to, inputs) for name, item in value.items()}
+        return {name: resolve(item, to, inputs) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_resolve(item, to, inputs) for item in value]
+        return [resolve(item, to, inputs) for item in value]
     return value
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _as_path(label: str) -> str:

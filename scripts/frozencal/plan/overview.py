@@ -44,9 +44,8 @@ def overview(plan: Plan, flops_per_second: float, device: str, cores: int) -> st
     ]
     if plan.not_run:
         lines += ["", "Not run until you fetch them by hand, and not counted above:"]
-        reasons = {entry["dataset"]: entry["reason"] for entry in plan.not_run}
-        lines += [f"  {dataset}: {reason}" for dataset, reason in reasons.items()]
-        if plan.config["paper"]:
+        lines += [f"  {entry.dataset}: {entry.reason}" for entry in plan.not_run]
+        if plan.config.paper:
             lines.append("A claim that covers one of them cannot be reproduced without it.")
     return "\n".join(lines)
 

@@ -2,82 +2,105 @@
 
 import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from frozencal.plan.jobs import PUBLISHING_RULES, Job, log_of, output_of
+from frozencal.plan.jobs import CACHED_RULES, PUBLISHING_RULES, Job
 from frozencal.plan.stored import plan_file
+from frozencal.runtime import resources
 from frozencal.runtime.run import Run
-from frozencal.storage.files import Record
 from frozencal.storage.places import CACHE
 
-# Slow on purpose: a time limit that is too short costs more than one that is too long.
-_FLOPS_PER_THREAD = 1e10
-_FLOPS_PER_GPU = 5e11
-_SHORT_SECONDS = 120
+Wildcards = Any  # Snakemake's; `job` in the cached rules and `name` in the others
+InputFunction = Callable[[Wildcards], list[str]]
 
 
-@dataclass(frozen=True)
-class Planned:
-    run: Run
-    rule: str
-    ancient: Callable[[str], Any]
+class Lookup:
+    def __init__(
+        self, run: Run, ancient: Callable[[str], str], force: Callable[[str], None]
+    ) -> None:
+        """`force` has Snakemake make a file again."""
+        self._run, self._ancient, self._force = run, ancient, force
 
-    @property
-    def output(self) -> str:
-        return output_of(self.rule)
+    def planned(self, argument: str) -> InputFunction:
+        """The files in one argument of a cached rule's job.
 
-    @property
-    def log(self) -> str:
-        return log_of(self.rule)
-
-    def inputs(self, wildcards: Any) -> list[Any]:
-        """A keyed file never changes, so its date says nothing; the plan's date says it all."""
-        job = self._job(wildcards)
-        dated = self._already_cached(job.name) if self.rule == "describe_experiment" else []
-        inputs = [
-            self.ancient(path) if path.startswith(f"{CACHE}/") else path
-            for path in job.inputs
-            if path not in dated
+        They are marked ancient, because the job's key already covers their content.
+        """
+        return lambda wildcards: [
+            self._ancient(path) for path in self._run.cached_job(wildcards.job).inputs_in(argument)
         ]
-        if self.rule in PUBLISHING_RULES:
-            inputs += [*dated, str(plan_file(job.name))]
+
+    def argument(self, name: str) -> Callable[[Wildcards], object]:
+        return lambda wildcards: self._run.cached_job(wildcards.job).arguments.get(name)
+
+    def outputs_of(self, rule: str) -> InputFunction:
+        """All that a cached rule makes for one experiment."""
+        return lambda wildcards: [
+            self._for_publishing(job.output)
+            for job in self._run.plan(wildcards.name).jobs
+            if job.rule == rule
+        ]
+
+    def complete_inputs(self, rules: Iterable[Any]) -> None:
+        """Have each job wait for all that the plan says it rests on, named in its rule or not."""
+        for rule in rules:
+            if rule.name in CACHED_RULES or rule.name in PUBLISHING_RULES:
+                rule.set_input(self._unnamed_inputs(rule.name, list(rule.input)))
+
+    def threads(self, wildcards: Wildcards, rulename: str) -> int:
+        return self._job(rulename, wildcards).cost.threads
+
+    def memory(self, wildcards: Wildcards, rulename: str, attempt: int) -> int:
+        return math.ceil(self._job(rulename, wildcards).cost.memory_mb * attempt)
+
+    def minutes(self, wildcards: Wildcards, rulename: str, attempt: int) -> int:
+        return resources.minutes_allowed(self._job(rulename, wildcards), self._on_gpu) * attempt
+
+    def short_cells(self, wildcards: Wildcards) -> str | None:
+        """The group in which short cells share a cluster's allocation, and one start-up."""
+        job = self._run.cached_job(wildcards.job)
+        return "short_cells" if resources.is_short(job, self._on_gpu) else None
+
+    @property
+    def _on_gpu(self) -> bool:
+        return self._run.orders.device == "cuda"
+
+    def _unnamed_inputs(self, rule: str, declared: list[Any]) -> InputFunction:
+        def inputs(wildcards: Wildcards) -> list[str]:
+            known = set()
+            for item in declared:
+                if callable(item):
+                    known.update(item(wildcards))
+                else:
+                    known.add(item.replace("{name}", wildcards[0]))
+            job = self._job(rule, wildcards)
+            if rule not in PUBLISHING_RULES:
+                return [self._ancient(path) for path in job.inputs if path not in known]
+            # A fixed name has no key to show that the file is another plan's.
+            if self._run.is_stale(job.name) and os.path.exists(job.output):
+                self._force(job.output)
+            paths = dict.fromkeys([*job.inputs, *self._triggers(job)])
+            return [self._for_publishing(path) for path in paths if path not in known]
+
         return inputs
 
-    def arguments(self, wildcards: Any) -> Record:
-        return self._job(wildcards).arguments
+    def _for_publishing(self, path: str) -> str:
+        """A cached file that is made again has to republish; one made for the first time will."""
+        is_new = path.startswith(f"{CACHE}/") and not os.path.exists(path)
+        return self._ancient(path) if is_new else path
 
-    def threads(self, wildcards: Any) -> int:
-        return self._job(wildcards).cost.threads
+    def _triggers(self, job: Job) -> list[str]:
+        """The files whose dates rerun a job with a fixed name."""
+        triggers = [] if self._run.is_stale(job.name) else [str(plan_file(job.name))]
+        if job.rule == "describe_experiment":
+            # When Snakemake remakes a cached file, after a kill or by --forcerun, it expects that
+            # job to trigger all later ones. Through ancient inputs it does not, so these do.
+            cached = (j for j in self._run.plan(job.name).jobs if j.rule not in PUBLISHING_RULES)
+            triggers += [each.output for each in cached if os.path.exists(each.output)]
+        return triggers
 
-    def mem_mb(self, wildcards: Any, attempt: int) -> int:
-        return math.ceil(self._job(wildcards).cost.memory_mb * attempt)
-
-    def runtime(self, wildcards: Any, attempt: int) -> int:
-        """Minutes."""
-        return math.ceil(5 + self._seconds(wildcards) / 60) * attempt
-
-    def gpu(self, wildcards: Any) -> int:
-        return int(self.run.config.device == "cuda")
-
-    def group(self, wildcards: Any) -> str | None:
-        """On a cluster, short cells share an allocation."""
-        return "short_cells" if self._seconds(wildcards) < _SHORT_SECONDS else None
-
-    def _already_cached(self, name: str) -> list[str]:
-        """Remaking one of these, after a kill or by --forcerun, must lead on to the tables.
-
-        Snakemake looks at no job downstream of one that it reruns, expecting that one to trigger
-        them, which through `ancient` inputs it does not.
-        """
-        cached = (job for job in self.run.plan(name).jobs if job.rule not in PUBLISHING_RULES)
-        return [job.output for job in cached if os.path.exists(job.output)]
-
-    def _seconds(self, wildcards: Any) -> float:
-        cost = self._job(wildcards).cost
-        rate = _FLOPS_PER_GPU if self.gpu(wildcards) else _FLOPS_PER_THREAD * cost.threads
-        return 3 * cost.seconds + cost.flops / rate
-
-    def _job(self, wildcards: Any) -> Job:
-        return self.run.job(self.rule, wildcards[0])
+    def _job(self, rule: str, wildcards: Wildcards) -> Job:
+        if rule in PUBLISHING_RULES:
+            return self._run.publishing_job(rule, wildcards.name)
+        return self._run.cached_job(wildcards.job)

@@ -1,26 +1,33 @@
-"""One invocation of the workflow: its plan, and each rule's view of it."""
+"""One invocation of Snakemake. Until `start`, it writes nothing that another run reads."""
 
+import logging
 import os
 import sys
-import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from frozencal.config.load import load_config
 from frozencal.errors import InputError
-from frozencal.plan.code_keys import remembering_code
-from frozencal.plan.experiment import Experiment, parts_of, plan_experiment
-from frozencal.plan.jobs import PUBLISHING_RULES, Job
-from frozencal.plan.publishing import publish
-from frozencal.plan.rebuilding import name_for_rebuild, plan_rebuild
-from frozencal.plan.stored import Plan, plan_file, read_plan
+from frozencal.plan.jobs import PUBLISHING_RULES, Job, output_of
+from frozencal.plan.stored import Plan
+from frozencal.runtime import outdated, spares
 from frozencal.runtime.console import Console
-from frozencal.runtime.gpus import visible_gpus
 from frozencal.runtime.locks import release_stale_locks
-from frozencal.storage.files import PathLike, write_text
-from frozencal.storage.fingerprints import FINGERPRINTS, Fingerprints
+from frozencal.runtime.orders import (
+    ORDERS_VARIABLE,
+    Orders,
+    current_orders,
+    new_orders_file,
+    remove_earlier_orders,
+    write_orders,
+)
+from frozencal.runtime.planning import Planner
+from frozencal.runtime.published import Published
+from frozencal.runtime.warm.folder import offer_warm_starts
+from frozencal.storage.files import PathLike
+from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.freshness import PLANNED_AT
 
 
@@ -33,69 +40,89 @@ def stopping_on_bad_input() -> Iterator[None]:
         os._exit(1)  # Snakemake would wrap any exception in a traceback
 
 
-def _planning_time(name: str, now: int | None) -> str:
-    """Kept beside the plan for cluster jobs. Inside it, it would rerun the tables every time."""
-    file = plan_file(name).with_name(".planned_at")
-    if now is not None:
-        write_text(file, str(now))
-    return file.read_text()
-
-
 class Run:
-    def __init__(self, given: Mapping[str, Any], files: Sequence[PathLike], is_main: bool) -> None:
-        """Plan the experiment. Cluster jobs, which are not `is_main`, read the stored plan."""
-        self.jobs: dict[tuple[str, str], Job] = {}
-        self.console = Console(self._describe)
+    def __init__(self, orders: Orders, planner: Planner | None = None) -> None:
+        self.orders, self._planner = orders, planner
         self._plans: dict[str, Plan] = {}
-        self._requested: list[Plan] = []
-        self._experiment: Experiment | None = None
-        self._prints = Fingerprints()
+        self._cached: dict[str, Job] = {}
+        self._published: dict[str, Published] = {}
+        self._requested: dict[str, Plan] = {}
+        self._kept_models: dict[str, Path] = {}
+        self._orders_file: Path | None = None
         self._is_alone = True
-        started = time.time_ns()
+        self._console = Console()
+        os.environ[PLANNED_AT] = str(orders.planned_at)
+        for plan in orders.plans.values():
+            self._index(plan)
+
+    @classmethod
+    def lead(
+        cls, config: Mapping[str, Any], files: Sequence[PathLike], *, is_dry: bool, on_cluster: bool
+    ) -> "Run":
+        """Plan the experiment, in the process that the user started."""
+        Console.stop_on_interrupt()
         with stopping_on_bad_input():
-            self.config = config = load_config(given, [os.path.relpath(file) for file in files])
-            if config.archive:
-                config.name = name_for_rebuild(config.archive, given.get("name") and config.name)
-            if is_main:
-                self._is_alone = release_stale_locks()
-                with remembering_code(Path(FINGERPRINTS, "code.json")):
-                    self._experiment = (
-                        plan_rebuild(config)
-                        if config.archive
-                        else plan_experiment(config, self._prints)
-                    )
-                    self._adopt(self._experiment)
-            os.environ[PLANNED_AT] = _planning_time(config.name, started if is_main else None)
-        self.parts = parts_of(config)
+            planner = Planner(config, files)
+            run = cls(planner.orders(on_cluster), planner)
+            orders_file = new_orders_file()
+            os.environ[ORDERS_VARIABLE] = str(orders_file)
+            if not is_dry:
+                run._is_alone = release_stale_locks()
+                if run._is_alone:
+                    remove_earlier_orders()
+                run._orders_file = orders_file
+                write_orders(orders_file, run.orders)
+                offer_warm_starts()
+        return run
+
+    @classmethod
+    def follow(cls) -> "Run":
+        """Take the plan from the leading process, as a cluster job does."""
+        with stopping_on_bad_input():
+            offer_warm_starts()
+            return cls(current_orders())
 
     @property
-    def torch_build(self) -> str:
-        device = self.config.device
-        return "cuda" if device == "cuda" or (device == "auto" and visible_gpus()) else "cpu"
+    def name(self) -> str:
+        return self.orders.plans[""].name
 
-    def plan(self, name: str | None = None) -> Plan:
-        name = name or self.config.name
-        if name not in self._plans:
-            self._index(read_plan(plan_file(name)))
+    def plan(self, name: str) -> Plan:
         return self._plans[name]
 
-    def job(self, rule: str, name: str) -> Job:
-        self.plan(name if rule in PUBLISHING_RULES and self._experiment is None else None)
-        return self.jobs[rule, name]
+    def cached_job(self, name: str) -> Job:
+        return self._cached[name]
 
-    def targets(self, part: str | None = None) -> list[str]:
+    def publishing_job(self, rule: str, name: str) -> Job:
+        return self.orders.jobs[output_of(rule).format(name=name)]
+
+    def is_stale(self, name: str) -> bool:
+        """Whether results/<name>/ holds another plan's files, or damaged ones."""
+        return name in self._published and self._published[name].is_stale
+
+    def targets(self, part: str = "") -> list[str]:
         """What the whole experiment, or one part of it, publishes."""
-        plan = self._plan_of(part)
-        if plan not in self._requested:
-            self._requested.append(plan)
-            self._announce(plan)
+        self.add_parts([part])
+        plan = self.orders.plans[part]
+        if plan.name not in self._requested:
+            self._requested[plan.name] = plan
+            for entry in plan.not_run:
+                _tell(f"Not run: {entry.dataset}. {entry.reason}")
+            for file in self._published[plan.name].damaged[:5]:
+                _tell(f"{file} is not as the workflow wrote it; it will be remade.")
         wanted = PUBLISHING_RULES.keys() - {"pack_archive"}
         return [job.output for job in plan.jobs if job.rule in wanted]
 
-    def plan_files(self, targets: Iterable[str]) -> list[str]:
-        """The stored plans of the parts among `targets`, or else of the whole experiment."""
-        parts: Sequence[str | None] = sorted(set(targets) & set(self.parts))
-        return [str(plan_file(self._plan_of(part).name)) for part in parts or [None]]
+    def add_parts(self, targets: Collection[str]) -> list[str]:
+        """Plan the parts among `targets`. As a rule's input function, it asks for no file."""
+        for part in self.orders.parts:
+            if part in targets and part not in self.orders.plans and self._planner:
+                with stopping_on_bad_input():
+                    plan = self._planner.part(part)
+                    self.orders = replace(self.orders, plans=self.orders.plans | {part: plan})
+                    self._index(plan)
+                    if self._orders_file:
+                        write_orders(self._orders_file, self.orders)
+        return []
 
     def require_alone(self) -> list[str]:
         """As a rule's input function, stop if another run is using the cache."""
@@ -104,54 +131,57 @@ class Run:
                 raise InputError("Another run is alive in this folder. Try again once it ends.")
         return []
 
+    def start(self, logger: logging.Logger, outputs: Collection[str]) -> None:
+        """Prepare to make `outputs`. By now Snakemake has locked them against other runs."""
+        self._console.install(logger, self.orders.jobs.values())
+        with stopping_on_bad_input():
+            for name, plan in self._plans.items():
+                rules = {job.rule for job in plan.jobs if job.output in outputs}
+                if rules & PUBLISHING_RULES.keys():
+                    self._published[name].begin()
+                if "export_models" in rules and (kept := outdated.keep_models(plan)):
+                    self._kept_models[name] = kept
+
     def finish(self) -> None:
         """Record the results of a run that succeeded, and show them."""
-        for plan in self._requested:
+        self._tidy()
+        for name, plan in self._requested.items():
             if (plan.folder / "report.html").exists():
-                for old, new in plan.set_aside_unplanned().items():
-                    print(f"{old} is from an earlier configuration, and was moved to {new}")
-                plan.record_outputs(self._prints)
-                print(f"\n{(plan.folder / 'tables' / 'summary.txt').read_text('utf-8')}")
-                for job in plan.jobs:
-                    shown = job.rule in PUBLISHING_RULES and job.rule != "describe_experiment"
-                    if shown and Path(job.output).exists():
-                        print(f"  {job.output}{'/' if Path(job.output).is_dir() else ''}")
+                _tell_moved(outdated.set_aside_unplanned(plan))
+                self._published[name].finish()
+                _show_results(plan)
 
     def fail(self) -> None:
-        for error in self.console.errors:
-            print(f"\n{error}\n", file=sys.stderr)
-        for plan in self._requested:
-            if (plan.folder / "report.html").exists():
-                print(f"What {plan.folder}/ holds may be from an earlier run.", file=sys.stderr)
-
-    def _plan_of(self, part: str | None) -> Plan:
-        if part and self._experiment:
-            with stopping_on_bad_input():
-                return self._adopt(self._experiment.part(part))
-        return self.plan()
-
-    def _adopt(self, experiment: Experiment) -> Plan:
-        name = experiment.config.name
-        if name not in self._plans:
-            published = publish(experiment)
-            config = published[0].arguments["outline"]["config"]
-            plan = Plan(name, config, experiment.not_run, experiment.jobs.upstream_of(published))
-            plan.save()
-            self._index(plan)
-            for file in plan.reset_if_damaged(self._prints)[:5]:
-                print(
-                    f"{file} is not as the workflow wrote it; it will be remade.", file=sys.stderr
-                )
-        return self._plans[name]
+        self._console.show_errors()
+        self._tidy()
+        for plan in self._requested.values():
+            if (plan.folder / "report.html").exists() and not self._console.was_interrupted:
+                _tell(f"What {plan.folder}/ holds may be from an earlier run.")
 
     def _index(self, plan: Plan) -> None:
         self._plans[plan.name] = plan
-        self.jobs |= {(job.rule, job.name): job for job in plan.jobs}
+        self._cached |= {job.name: job for job in plan.jobs if job.rule not in PUBLISHING_RULES}
+        if self._planner:
+            self._published[plan.name] = Published(plan, Fingerprints())
 
-    def _announce(self, plan: Plan) -> None:
-        for dataset, reason in {e["dataset"]: e["reason"] for e in plan.not_run}.items():
-            print(f"Not run: {dataset}. {reason}", file=sys.stderr)
+    def _tidy(self) -> None:
+        spares.drop_unneeded(self.orders.jobs)
+        for name, kept in self._kept_models.items():
+            _tell_moved(outdated.drop_unchanged_models(self._plans[name], kept))
 
-    def _describe(self, log: str) -> str:
-        names = (f"{job.rule} {job.label}" for job in self.jobs.values() if job.log == log)
-        return next(names, Path(log).stem)
+
+def _show_results(plan: Plan) -> None:
+    print(f"\n{(plan.folder / 'tables' / 'summary.txt').read_text('utf-8')}")
+    for job in plan.jobs:
+        is_shown = job.rule in PUBLISHING_RULES and job.rule != "describe_experiment"
+        if is_shown and Path(job.output).exists():
+            print(f"  {job.output}{'/' if Path(job.output).is_dir() else ''}")
+
+
+def _tell_moved(moved: Mapping[Path, Path]) -> None:
+    for old, new in moved.items():
+        _tell(f"The earlier {old} was moved to {new}")
+
+
+def _tell(message: str) -> None:
+    print(message, file=sys.stderr)

@@ -1,16 +1,45 @@
-"""Call a stage with its planned arguments."""
+"""Run a planned job: call its stage with its arguments."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 from pydantic import validate_call
 
+from frozencal.plan.jobs import CELL_RULES
+from frozencal.runtime import spares
+from frozencal.runtime.gpus import claim_gpu
+from frozencal.runtime.job import run_logged
+from frozencal.runtime.orders import current_orders
+
+
+def run_job(output: str, log: str, threads: int) -> int:
+    """Make `output`, and return the exit status."""
+    orders = current_orders()
+    job = orders.jobs[output]
+    may_be_grouped = orders.on_cluster and job.rule in CELL_RULES
+
+    def work() -> None:
+        if "device" in job.arguments:
+            claim_gpu()
+        run_stage(job.rule, output, threads, job.arguments)
+        if may_be_grouped:
+            spares.keep(output)
+
+    return 0 if may_be_grouped and spares.restore(output) else run_logged(log, work)
+
 
 def run_stage(rule: str, output: str, threads: int, arguments: Mapping[str, Any]) -> None:
-    """Plain values become the records that the stage's `run` is annotated with."""
-    run = import_module(f"frozencal.stages.{rule}").run
+    run = load_stage(rule)
     if "threads" in inspect.signature(run).parameters:
         arguments = {**arguments, "threads": threads}
-    validate_call(run)(output=output, **arguments)
+    run(output=output, **arguments)
+
+
+@cache
+def load_stage(rule: str) -> Callable[..., object]:
+    """The stage's `run`, made to turn plain values into the records that it is annotated with."""
+    run: Callable[..., object] = validate_call(import_module(f"frozencal.stages.{rule}").run)
+    return run

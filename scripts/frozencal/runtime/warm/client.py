@@ -1,0 +1,51 @@
+"""Hand a job to the server. Every job waits for this module, so it imports next to nothing."""
+
+import fcntl
+import marshal
+import os
+import socket
+import sys
+import zlib
+
+from frozencal.runtime.warm import FOLDER_VARIABLE, STARTED
+
+
+def run_warm(arguments: list[str], server_command: list[str]) -> int | None:
+    """Run a job in a fork of the server and return its status, or None if it has to start cold."""
+    if FOLDER_VARIABLE not in os.environ:
+        return None
+    with socket.socket(socket.AF_UNIX) as connection:
+        try:
+            _connect(connection, server_command)
+            socket.send_fds(connection, [b"."], [1, 2])
+            connection.sendall(marshal.dumps((arguments, dict(os.environ), os.getpgrp())))
+            if connection.recv(1) != STARTED:
+                return None
+        except OSError:  # the folder is out of a container's sight, or the server died
+            return None
+        status = connection.recv(1)
+    if not status:
+        print(f"The job for {arguments[0]} was killed. Was memory short?", file=sys.stderr)
+    return status[0] if status else 1
+
+
+def _connect(connection: socket.socket, server_command: list[str]) -> None:
+    """Start this Python's server if none is listening."""
+    address = f"{os.environ[FOLDER_VARIABLE]}/{zlib.crc32(os.fsencode(sys.executable)):x}"
+    with open(f"{address}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if connection.connect_ex(address) == 0:
+            return
+        if os.path.exists(address):
+            os.unlink(address)
+        with socket.create_server(address, family=socket.AF_UNIX, backlog=4096) as listener:
+            streams = [
+                (os.POSIX_SPAWN_DUP2, listener.fileno(), 0),
+                (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
+                (os.POSIX_SPAWN_DUP2, 1, 2),
+            ]
+            # In a process group of its own, it outlives Ctrl-C for long enough to tidy up.
+            os.posix_spawn(
+                server_command[0], server_command, os.environ, file_actions=streams, setpgroup=0
+            )
+            connection.connect(address)

@@ -1,0 +1,41 @@
+"""What the server imports before it forks for a job."""
+
+import sys
+from contextlib import suppress
+from importlib import import_module
+
+from frozencal.plan.jobs import Job
+from frozencal.runtime.orders import Orders, current_orders
+from frozencal.runtime.resources import is_long
+from frozencal.runtime.stage import load_stage
+
+# Stages import these only when they meet a network of that library.
+_MODULES_OF_LIBRARY = {
+    "timm": ["timm"],
+    "open_clip": ["open_clip"],
+    "torchvision": ["torchvision"],
+    "transformers": ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"],
+}
+_RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part", "extract_features"}
+
+
+def preload(output: str) -> bool:
+    """Import what the job will need. False if it is better started cold."""
+    orders = current_orders()
+    job = orders.jobs[output]
+    if is_long(job, on_gpu=orders.torch_build == "cuda"):
+        return False  # it gains little, and a benchmark follows only a cold job's memory
+    with suppress(Exception):  # the job meets the same error, and reports it
+        load_stage(job.rule)
+        for module in _MODULES_OF_LIBRARY.get(_library_of(job, orders), []):
+            import_module(module)
+    torch = sys.modules.get("torch")
+    return not (torch and torch.cuda.is_initialized())
+
+
+def _library_of(job: Job, orders: Orders) -> str:
+    if job.rule not in _RULES_THAT_BUILD_NETWORKS:
+        return ""
+    related = [job, *(orders.jobs[path] for path in job.inputs)]
+    stored = (each for each in related if each.rule == "store_weights")
+    return next((each.arguments["spec"]["library"] for each in stored), "")
