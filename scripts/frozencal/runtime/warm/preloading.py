@@ -9,11 +9,12 @@ from frozencal.runtime.orders import Orders, current_orders
 from frozencal.runtime.resources import is_long
 from frozencal.runtime.stage import load_stage
 
-# Stages import these only when they meet a network of that library.
-_MODULES_OF_LIBRARY = {
+# What stages and their libraries import only on first use.
+_FOR_EVERY_JOB = ["pandas", "pyarrow.parquet", "pyarrow.dataset", "pyarrow.pandas_compat"]
+_FOR_EVERY_NETWORK = ["frozencal.backbones.encoder"]
+_FOR_LIBRARY = {
     "timm": ["timm"],
     "open_clip": ["open_clip"],
-    "torchvision": ["torchvision"],
     "transformers": ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"],
 }
 _RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part", "extract_features"}
@@ -27,15 +28,15 @@ def preload(output: str) -> bool:
         return False  # it gains little, and a benchmark follows only a cold job's memory
     with suppress(Exception):  # the job meets the same error, and reports it
         load_stage(job.rule)
-        for module in _MODULES_OF_LIBRARY.get(_library_of(job, orders), []):
+        for module in [*_FOR_EVERY_JOB, *_for_its_network(job, orders)]:
             import_module(module)
     torch = sys.modules.get("torch")
     return not (torch and torch.cuda.is_initialized())
 
 
-def _library_of(job: Job, orders: Orders) -> str:
+def _for_its_network(job: Job, orders: Orders) -> list[str]:
     if job.rule not in _RULES_THAT_BUILD_NETWORKS:
-        return ""
+        return []
     related = [job, *(orders.jobs[path] for path in job.inputs)]
-    stored = (each for each in related if each.rule == "store_weights")
-    return next((each.arguments["spec"]["library"] for each in stored), "")
+    weights = next(each for each in related if each.rule == "store_weights")
+    return [*_FOR_EVERY_NETWORK, *_FOR_LIBRARY.get(weights.arguments["spec"]["library"], [])]
