@@ -58,6 +58,7 @@ rule build_model:
     """Make a study's best run into a classifier that can abstain."""
     input:
         heads=planned("heads"),
+        predictions=planned("predictions"),
         train=planned("train"),
         val=planned("val"),
         results=planned("results"),

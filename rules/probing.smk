@@ -3,6 +3,7 @@ rule probe_cell:
     input:
         train=planned("train"),
         val=planned("val"),
+        zero_shot=planned("zero_shot"),
     output:
         "results/cache/cells/{job}.parquet",
     log:
@@ -22,7 +23,7 @@ rule probe_cell:
         variant=argument("variant"),
         method=argument("method"),
         grid=argument("grid"),
-        seed=argument("seed"),
+        folds_of_seeds=argument("folds_of_seeds"),
     shell:
         RUN_STAGE
 
@@ -52,6 +53,7 @@ rule fit_probes:
         train=planned("train"),
         val=planned("val"),
         selection=planned("selection"),
+        converged_cells=planned("converged_cells"),
     output:
         "results/cache/probes/{job}.safetensors",
     log:
