@@ -1,0 +1,1 @@
+"""The data audit: doubtful labels, near copies across splits, and unfamiliar images."""

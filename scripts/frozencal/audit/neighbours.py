@@ -1,0 +1,72 @@
+"""Nearest neighbours among points of length 1, without comparing all pairs of a large set."""
+
+import math
+
+import numpy as np
+
+from frozencal.audit.space import pieces, sample, sums_by
+from frozencal.decisions.familiarity import unit_length
+from frozencal.records.arrays import Array
+
+EXACT_UP_TO = 10_000  # points
+_CLUSTERS_SEARCHED = 8
+_SAMPLE_ROWS_A_CLUSTER = 32
+_KMEANS_STEPS = 4
+_SMALLEST_DISTANCE = 1e-3  # less is the rounding of a float32 cosine
+
+
+class Neighbours:
+    """A large set is cut into √n clusters, and a query looks only into those nearest to it."""
+
+    def __init__(self, points: Array, exact_up_to: int = EXACT_UP_TO) -> None:
+        clusters = 1 if len(points) <= exact_up_to else math.isqrt(len(points))
+        self._points = points
+        self._centres = _kmeans(points, clusters)
+        self._members = _rows_by_key(_most_alike(points, self._centres, 1), clusters)
+
+    def of(self, queries: Array, count: int) -> tuple[Array, Array]:
+        """The rows of each query's `count` nearest points and their distances, nearest first."""
+        found = np.zeros((len(queries), count), np.int64)
+        cosines = np.full((len(queries), count), -1, np.float32)
+        searched = _most_alike(queries, self._centres, _CLUSTERS_SEARCHED)
+        visitors = _rows_by_key(searched, len(self._centres))
+        for members, visiting in zip(self._members, visitors, strict=True):
+            for some in pieces(len(members)):
+                candidates = self._points[members[some]]
+                for rows in (visiting[piece] for piece in pieces(len(visiting))):
+                    new = queries[rows] @ candidates.T
+                    best = _largest(new, count)
+                    both_rows = np.hstack([found[rows], members[some][best]])
+                    both = np.hstack([cosines[rows], np.take_along_axis(new, best, 1)])
+                    kept = np.argsort(-both, axis=1, kind="stable")[:, :count]
+                    found[rows] = np.take_along_axis(both_rows, kept, 1)
+                    cosines[rows] = np.take_along_axis(both, kept, 1)
+        return found, np.sqrt((2 - 2 * cosines).clip(_SMALLEST_DISTANCE**2))
+
+
+def _kmeans(points: Array, clusters: int) -> Array:
+    """Rough centres, which is all that the search needs."""
+    drawn = points[sample(len(points), _SAMPLE_ROWS_A_CLUSTER * clusters)]
+    centres: Array = drawn[sample(len(drawn), clusters)]
+    for _ in range(_KMEANS_STEPS):
+        centres = unit_length(sums_by(_most_alike(drawn, centres, 1)[:, 0], drawn, clusters))
+    return centres
+
+
+def _most_alike(points: Array, centres: Array, count: int) -> Array:
+    nearest = np.empty((len(points), min(count, len(centres))), np.int64)
+    for rows in pieces(len(points)):
+        nearest[rows] = _largest(points[rows] @ centres.T, count)
+    return nearest
+
+
+def _largest(values: Array, count: int) -> Array:
+    """The columns of each row's `count` largest values, in no order."""
+    count = min(count, values.shape[1])
+    return np.argpartition(values, -count, axis=1)[:, -count:]
+
+
+def _rows_by_key(keys: Array, count: int) -> list[Array]:
+    """For each key under `count`, the rows of the matrix `keys` that hold it."""
+    rows = np.argsort(keys, axis=None, kind="stable") // keys.shape[1]
+    return np.split(rows, np.bincount(keys.ravel(), minlength=count).cumsum()[:-1])
