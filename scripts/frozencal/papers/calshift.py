@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from frozencal.papers.results import HELD_OUT, PaperTable, Results, setting_label, where
+from frozencal.papers.measurements import HELD_OUT, Measurements, PaperTable, setting_label, where
 from frozencal.papers.sources import METHOD_TITLES, PROTOCOLS
-from frozencal.report.shown import NOT_RUN, percent, signed
+from frozencal.records.shown import NOT_RUN, percent, signed
 
 METRICS = {"accuracy": "Accuracy", "ece": "ECE"}
 
@@ -16,8 +16,8 @@ _CAPTION = (
 )
 
 
-def calshift_tables(results: Results) -> list[PaperTable]:
-    runs = results.prompts.assign(selected=results.prompts.selected.astype(bool))
+def calshift_tables(measured: Measurements) -> list[PaperTable]:
+    runs = measured.prompts.assign(selected=measured.prompts.selected.astype(bool))
     chosen = runs[runs.selected | runs.method.isin(["zero_shot", "coop"])]
     on_test = where(chosen, eval_set="test")
     by_shots = where(on_test, protocol="few_shot").query("classes == trained_on")
@@ -32,7 +32,7 @@ def calshift_tables(results: Results) -> list[PaperTable]:
         ("accuracy by the Fisher weight", _sweep(runs, "coop_fim"), ["accuracy"]),
         ("ECE by the CMP weight", _sweep(runs, "coop_cmp"), ["ece"]),
     ]
-    return [_table(number, *table, results.not_run) for number, table in enumerate(tables, 1)]
+    return [_table(number, *table, measured.not_run) for number, table in enumerate(tables, 1)]
 
 
 def over_seeds(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -123,7 +123,7 @@ def _table(
     rows = _against_coop(runs)[columns].assign(note="")
 
     def shown(row: dict) -> dict[str, str]:
-        cells = {
+        entries = {
             "Setting": row["setting"],
             "Tested on": row["eval_set"] if number == 3 else "",
             "Classes": row["classes"],
@@ -133,10 +133,10 @@ def _table(
         for metric in metrics:
             difference, relative = row[f"{metric}_difference"], row[f"{metric}_relative"]
             in_percent = "" if pd.isna(relative) else f" ({signed(relative, digits=1)}%)"
-            cells[METRICS[metric]] = percent(row[metric], row[f"{metric}_sd"])
-            cells[f"Δ {METRICS[metric]}"] = signed(difference) + in_percent
+            entries[METRICS[metric]] = percent(row[metric], row[f"{metric}_sd"])
+            entries[f"Δ {METRICS[metric]}"] = signed(difference) + in_percent
         chosen = is_sweep and row["selected"] and row["method"] != "coop"
-        return cells | {
+        return entries | {
             "Noise floor": percent(row.get("ece_floor", pd.NA)),
             "Note": "chosen on validation" if chosen else "",
         }

@@ -4,7 +4,7 @@ The criteria were fixed before any full run of either paper. They live here and 
 reviewers' page repeats their text, and a test holds it to this file.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from frozencal.papers import judging
 from frozencal.papers.judging import Judgement
-from frozencal.papers.results import PaperTable, Results
+from frozencal.papers.measurements import Measurements, PaperTable
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Claim:
     name: str
     statement: str
     criterion: str
-    judge: Callable[[Results], Judgement]
+    judge: Callable[[Measurements], Judgement]
 
 
 def _gain(name: str, statement: str, table: int, metric: str, *datasets: str) -> Claim:
@@ -121,8 +121,8 @@ CLAIMS = [
 ]
 
 
-def claims_table(results: Results, papers: list[str]) -> PaperTable:
-    faithful = results.faithful()
+def claims_table(measured: Measurements, papers: Sequence[str]) -> PaperTable:
+    faithful = measured.faithful()
     rows = pd.DataFrame(
         {
             "paper": claim.paper,

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from frozencal.papers import sources
-from frozencal.papers.probing import paired_tests
-from frozencal.papers.reproduction import CELL, RUN
-from frozencal.papers.results import Results, where
-from frozencal.report.shown import NOT_RUN, percent, signed
+from frozencal.papers.measurements import Measurements, where
+from frozencal.papers.probing import UNTESTED, paired_tests
+from frozencal.papers.reproduction import CONDITION, RUN
+from frozencal.records.shown import NOT_RUN, percent, signed
 
 REPRODUCED = "reproduced"
 NOT_REPRODUCED = "not reproduced under our readings"
@@ -29,7 +29,7 @@ _NOTHING_RAN = Judgement(
 )
 
 
-def clip_regime(results: Results) -> Judgement:
+def clip_regime(measured: Measurements) -> Judgement:
     def judge(test: Any) -> Judgement:
         lead = test.best_v - test.best_lp  # by the paper's text, Best LP is BCalErr here
         falls_short = test.ci_high < _SHARE_OF_PUBLISHED * lead
@@ -37,20 +37,20 @@ def clip_regime(results: Results) -> Judgement:
         return Judgement(verdict, f"Best V minus BCalErr {_interval(test)}")
 
     settings = where(_published_eces(), backbone="clip_b16").query("best_v > best_lp")
-    return _in_each(settings, _tests(results, "best_v_vs_bcalerr", settings), judge)
+    return _in_each(settings, _tests(measured, "best_v_vs_bcalerr", settings), judge)
 
 
-def dinov2_regime(results: Results) -> Judgement:
+def dinov2_regime(measured: Measurements) -> Judgement:
     def judge(test: Any) -> Judgement:
         gains = test.robust_verdict == "win" and -test.difference >= _MATERIAL_GAP
         verdict = _verdict(holds=-test.ci_low < _MATERIAL_GAP, fails=gains)
         return Judgement(verdict, f"Best LP minus TS {_interval(test)}{_mdfl([test.method_a])}")
 
     settings = where(_published_eces(), backbone="dinov2_b14")
-    return _in_each(settings, _tests(results, "best_lp_vs_ts", settings), judge)
+    return _in_each(settings, _tests(measured, "best_lp_vs_ts", settings), judge)
 
 
-def cnn_regime(results: Results) -> Judgement:
+def cnn_regime(measured: Measurements) -> Judgement:
     def judge(test: Any) -> Judgement:
         behind = test.mean_a - test.ece
         verdict = _verdict(
@@ -61,29 +61,29 @@ def cnn_regime(results: Results) -> Judgement:
         return Judgement(verdict, gaps + _mdfl([test.method]))
 
     settings = where(_published_eces(), backbone="wrn28_10")
-    best_lp = where(results.best, role="best_lp", chosen_on="test")[["study", "method", "ece"]]
-    tests = _tests(results, "best_v_vs_ts", settings).merge(best_lp, on="study")
+    best_lp = where(measured.best, role="best_lp", chosen_on="test")[["study", "method", "ece"]]
+    tests = _tests(measured, "best_v_vs_ts", settings).merge(best_lp, on="study")
     return _in_each(settings, tests, judge)
 
 
-def three_regimes(results: Results) -> Judgement:
+def three_regimes(measured: Measurements) -> Judgement:
     regimes = {"CLIP": clip_regime, "DINOv2": dinov2_regime, "Same-domain CNNs": cnn_regime}
-    verdicts = {name: judge(results).verdict for name, judge in regimes.items()}
+    verdicts = {name: judge(measured).verdict for name, judge in regimes.items()}
     evidence = " ".join(f"{name}: {verdict}." for name, verdict in verdicts.items())
     return Judgement(_overall(verdicts.values()), evidence)
 
 
-def six_of_eight(results: Results) -> Judgement:
+def six_of_eight(measured: Measurements) -> Judgement:
     settings = where(_published_eces(), table=1)
     claimed = (settings.best_lp < settings.ts).sum()
-    tests = _tests(results, "best_lp_vs_ts", settings)
+    tests = _tests(measured, "best_lp_vs_ts", settings)
     if tests.empty:
         return _NOTHING_RAN
     lower = tests[tests.difference < 0]
     verdict = _verdict(
         holds=len(tests) == len(settings), fails=len(tests) - len(lower) > len(settings) - claimed
     )
-    usable = _tests(results, "best_lp_vs_ts", settings, chosen_on="validation")
+    usable = _tests(measured, "best_lp_vs_ts", settings, chosen_on="validation")
     evidence = (
         f"{_ran(len(tests), len(settings))} Lower in {len(lower)}{_mdfl(lower.method_a)}, and the "
         f"robust winner in {(tests.robust_verdict == 'win').sum()}. Chosen on validation, lower "
@@ -92,12 +92,12 @@ def six_of_eight(results: Results) -> Judgement:
     return Judgement(verdict, evidence)
 
 
-def outcome_counts(results: Results, *, comparison: str) -> Judgement:
+def outcome_counts(measured: Measurements, *, comparison: str) -> Judgement:
     settings = where(sources.probing_outcomes(), comparison=comparison)
-    tests = _tests(results, comparison, settings[["dataset", "backbone", "outcome"]])
+    tests = _tests(measured, comparison, settings[["dataset", "backbone", "outcome"]])
     if tests.empty:
         return _NOTHING_RAN
-    testable = tests[tests.p_t.notna() & ~tests.note.str.contains("no seed variance")]
+    testable = tests[tests.seed_verdict != UNTESTED]
     differing = testable[testable.seed_verdict != testable.outcome]
     swapped = (differing.seed_verdict != "tie") & (differing.outcome != "tie")
     verdict = _verdict(
@@ -118,17 +118,17 @@ def outcome_counts(results: Results, *, comparison: str) -> Judgement:
 
 
 def calshift_gain(
-    results: Results, *, table: int, metric: str, datasets: tuple[str, ...]
+    measured: Measurements, *, table: int, metric: str, datasets: tuple[str, ...]
 ) -> Judgement:
     """Judge the mean gain over CoOp across a table's columns, or those of some `datasets`."""
     scores = where(sources.calshift_scores(), table=table, metric=metric).query("shots > 0")
     scores = scores[scores.dataset.isin(datasets or scores.dataset)]
-    coop = where(scores, method="coop")[[*CELL, "published"]]
-    cells = scores[~scores.method.isin(["zero_shot", "coop"])]
-    cells = cells.merge(coop, on=CELL, suffixes=("", "_coop"))
-    ours = _against_coop(results, metric)
-    keys = [*CELL, *RUN, "domains"]
-    ran = cells.merge(ours.astype(cells.dtypes[keys].to_dict()), on=keys)
+    coop = where(scores, method="coop")[[*CONDITION, "published"]]
+    columns = scores[~scores.method.isin(["zero_shot", "coop"])]
+    columns = columns.merge(coop, on=CONDITION, suffixes=("", "_coop"))
+    ours = _against_coop(measured, metric)
+    keys = [*CONDITION, *RUN, "domains"]
+    ran = columns.merge(ours.astype(columns.dtypes[keys].to_dict()), on=keys)
     if ran.empty:
         return _NOTHING_RAN
 
@@ -141,7 +141,7 @@ def calshift_gain(
     is_real = least > 0 and (metric == "accuracy" or mean.mean_b > mean.ece_floor_high)
     verdict = _verdict(holds=is_real and better * mean.difference >= enough, fails=most < enough)
     evidence = (
-        f"{_ran(len(ran), len(cells), 'columns')} Difference from CoOp {_interval(mean)} points "
+        f"{_ran(len(ran), len(columns), 'columns')} Difference from CoOp {_interval(mean)} points "
         f"({signed(mean.difference / mean.mean_b, digits=1)}%), published {signed(published)} "
         f"({signed(published / mean.published_coop, digits=1)}%)."
     )
@@ -150,19 +150,19 @@ def calshift_gain(
             f" CoOp's ECE is {percent(mean.mean_b)}, and its noise floor reaches "
             f"{percent(mean.ece_floor_high)}."
         )
-    return Judgement(verdict if len(ran) == len(cells) else INCONCLUSIVE, evidence)
+    return Judgement(verdict if len(ran) == len(columns) else INCONCLUSIVE, evidence)
 
 
-def _against_coop(results: Results, metric: str) -> pd.DataFrame:
+def _against_coop(measured: Measurements, metric: str) -> pd.DataFrame:
     """Each prompt method's paired comparison with CoOp, averaged over held-out domains."""
     scored = ["study", "eval_set", "classes"]
-    runs = results.prompts.groupby([*scored, "candidate", *RUN], as_index=False)
+    runs = measured.prompts.groupby([*scored, "candidate", *RUN], as_index=False)
     runs = runs.agg(ece_floor_high=("ece_floor_high", "mean"))
-    tests = where(results.significance, comparison="vs_baseline", method_b="coop", metric=metric)
+    tests = where(measured.significance, comparison="vs_baseline", method_b="coop", metric=metric)
     tests = tests.merge(runs.rename(columns={"candidate": "a"})[[*scored, "a", *RUN]])
     tests = tests.merge(runs.rename(columns={"candidate": "b"})[[*scored, "b", "ece_floor_high"]])
     averaged = ["difference", "ci_low", "ci_high", "mean_b", "ece_floor_high"]
-    return tests.groupby([*CELL, *RUN], as_index=False).agg(
+    return tests.groupby([*CONDITION, *RUN], as_index=False).agg(
         **{name: (name, "mean") for name in averaged}, domains=("study", "nunique")
     )
 
@@ -176,9 +176,9 @@ def _published_eces() -> pd.DataFrame:
 
 
 def _tests(
-    results: Results, comparison: str, settings: pd.DataFrame, chosen_on: str = "test"
+    measured: Measurements, comparison: str, settings: pd.DataFrame, chosen_on: str = "test"
 ) -> pd.DataFrame:
-    tests = where(paired_tests(results), comparison=comparison, chosen_on=chosen_on)
+    tests = where(paired_tests(measured), comparison=comparison, chosen_on=chosen_on)
     return settings.merge(tests, on=["dataset", "backbone"])
 
 

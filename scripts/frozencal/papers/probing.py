@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from frozencal.papers.results import PaperTable, Results, where
+from frozencal.papers.measurements import Measurements, PaperTable, too_few_examples, where
 from frozencal.papers.sources import ROLES
-from frozencal.report.shown import NOT_RUN, percent, signed
+from frozencal.records.shown import NOT_RUN, percent, signed
 
 FOUNDATION = ["clip", "dinov2"]
 COMPARISONS = {
@@ -12,6 +12,7 @@ COMPARISONS = {
     "best_v_vs_ts": "Best V vs TS",
     "best_lp_vs_ts": "Best LP vs TS",
 }
+UNTESTED = "not testable"
 _OUTCOMES = {"win": "wins", "loss": "losses", "tie": "ties"}
 _RULES = {"seed_verdict": "seed t-test", "robust_verdict": "robust"}
 _ROLE_COLUMNS = ["candidate", "ece", "ece_sd", "ece_floor"]
@@ -23,13 +24,13 @@ _ECE_CAPTION = (
 )
 
 
-def probing_tables(results: Results) -> list[PaperTable]:
-    scores = _scores(results)
+def probing_tables(measured: Measurements) -> list[PaperTable]:
+    scores = _scores(measured)
     foundation = scores.family.isin(FOUNDATION)
     cnns_first = scores[~foundation].sort_values(
         "family", key=lambda family: family != "same_domain_cnn", kind="stable"
     )
-    tests = paired_tests(results)
+    tests = paired_tests(measured)
     return [
         _ece_table("probing_table1", "Probing Table 1: foundation models", scores[foundation]),
         _counts_table(tests),
@@ -38,31 +39,38 @@ def probing_tables(results: Results) -> list[PaperTable]:
     ]
 
 
-def paired_tests(results: Results) -> pd.DataFrame:
-    """The paper's comparisons on the test set, with `robust_verdict` beside `seed_verdict`."""
-    tests = where(results.significance, eval_set="test", metric="ece")
+def paired_tests(measured: Measurements) -> pd.DataFrame:
+    """The paper's comparisons on the test set, with `robust_verdict` beside `seed_verdict`.
+
+    A test that could not be run has the verdict UNTESTED, and is no tie.
+    """
+    tests = where(measured.significance, eval_set="test", metric="ece")
     tests = tests[tests.comparison.isin(list(COMPARISONS))]
     verdicts = [{row.a: "win", row.b: "loss"}.get(row.winner, "tie") for row in tests.itertuples()]
-    return tests.assign(robust_verdict=verdicts)
+    tests = tests.assign(robust_verdict=verdicts)
+    return tests.assign(
+        seed_verdict=tests.seed_verdict.where(tests.p_t.notna(), UNTESTED),
+        robust_verdict=tests.robust_verdict.mask(too_few_examples(tests), UNTESTED),
+    )
 
 
-def _scores(results: Results) -> pd.DataFrame:
+def _scores(measured: Measurements) -> pd.DataFrame:
     """A row per setting and way of choosing, with a few columns per role."""
     keys = ["setting", "dataset", "backbone", "family", "chosen_on"]
     rows = []
-    for values, chosen in results.best.groupby(keys, sort=False):
+    for values, chosen in measured.best.groupby(keys, sort=False):
         row = dict(zip(keys, values, strict=True))
         for best in chosen.to_dict("records"):
             row |= {f"{best['role']}_{column}": best[column] for column in _ROLE_COLUMNS}
         rows.append(row | {"note": "; ".join(dict.fromkeys(filter(None, chosen.note)))})
-    for missing in where(results.not_run, track="probing").to_dict("records"):
+    for missing in where(measured.not_run, track="probing").to_dict("records"):
         rows.append(missing | {"chosen_on": "", "note": missing["reason"]})
     per_role = [f"{role}_{column}" for role in ROLES for column in _ROLE_COLUMNS]
     return pd.DataFrame(rows, columns=[*keys, *per_role, "note"])
 
 
 def _ece_table(name: str, title: str, scores: pd.DataFrame) -> PaperTable:
-    def cell(row: dict, role: str) -> str:
+    def entry(row: dict, role: str) -> str:
         score = percent(row[f"{role}_ece"], row[f"{role}_ece_sd"], digits=3)
         return f"{score} ({row[f'{role}_candidate']})" if score else NOT_RUN
 
@@ -75,7 +83,7 @@ def _ece_table(name: str, title: str, scores: pd.DataFrame) -> PaperTable:
             "Setting": row["setting"],
             "Family": row["family"].replace("_", " "),
             "Chosen on": row["chosen_on"],
-            **{header: cell(row, role) for role, header in ROLES.items()},
+            **{header: entry(row, role) for role, header in ROLES.items()},
             "Noise floors": floors(row),
             "Note": row["note"],
         }
@@ -95,12 +103,13 @@ def _counts_table(tests: pd.DataFrame) -> PaperTable:
         for values, group in where(tests, comparison=comparison).groupby(keys):
             for column, rule in _RULES.items():
                 row = dict(zip(keys, values, strict=True), settings=len(group), rule=rule)
-                for outcome, count in _OUTCOMES.items():
+                for outcome, count in (_OUTCOMES | {UNTESTED: "untested"}).items():
                     settings = group.setting[group[column] == outcome]
                     row |= {count: len(settings), f"{count}_in": ", ".join(settings)}
                 rows.append(row)
     outcomes = [*_OUTCOMES.values(), *(f"{count}_in" for count in _OUTCOMES.values())]
-    counts = pd.DataFrame(rows, columns=[*keys, "settings", "rule", *outcomes])
+    columns = [*keys, "settings", "rule", *outcomes, "untested", "untested_in"]
+    counts = pd.DataFrame(rows, columns=columns)
     frame = pd.DataFrame(
         {
             "Comparison": f"{COMPARISONS[row.comparison]} ({row.scope}: {row.settings})",
@@ -109,6 +118,7 @@ def _counts_table(tests: pd.DataFrame) -> PaperTable:
             "Wins": str(row.wins),
             "Losses": str(row.losses),
             "Ties": str(row.ties),
+            "Not testable": str(row.untested or ""),
             "Won in": row.wins_in,
             "Lost in": row.losses_in,
         }
@@ -117,7 +127,8 @@ def _counts_table(tests: pd.DataFrame) -> PaperTable:
     caption = (
         "Counts of settings, by test ECE. The seed t-test is the paper's, and ignores the test "
         "set's sampling error. A robust winner needs a bootstrap interval that excludes 0 and a "
-        "loser above its noise floor's 97.5th percentile."
+        "loser above its noise floor's 97.5th percentile. A test that could not be run, such as a "
+        "t-test on seeds that all gave the same probe, is counted apart from the ties."
     )
     return PaperTable.of("probing_table2", "Probing Table 2: paired tests", caption, counts, frame)
 

@@ -1,17 +1,19 @@
 """Each published number beside ours, from the studies that follow the papers' recipe."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from frozencal.papers import sources
 from frozencal.papers.calshift import METRICS, method_label, over_seeds
-from frozencal.papers.results import HELD_OUT, PaperTable, Results, setting_label, where
-from frozencal.report.shown import NOT_RUN, percent, signed
+from frozencal.papers.measurements import HELD_OUT, Measurements, PaperTable, setting_label, where
+from frozencal.records.shown import NOT_RUN, percent, signed
 
 # How far from a reference our accuracy may lie. Zero-shot differs by preprocessing alone; CoOp
 # also draws other shots, so its tolerance widens to two of our standard deviations over seeds.
 TOLERANCES = {"zero_shot": 0.01, "coop": 0.02}
 
-CELL = ["dataset", "backbone", "protocol", "eval_set", "classes", "shots"]
+CONDITION = ["dataset", "backbone", "protocol", "eval_set", "classes", "shots"]
 RUN = ["method", "lambda1", "lambda2"]
 
 _COLUMNS = [
@@ -20,10 +22,10 @@ _COLUMNS = [
 ]
 
 
-def reproduction_table(results: Results, papers: list[str]) -> PaperTable:
+def reproduction_table(measured: Measurements, papers: Sequence[str]) -> PaperTable:
     builders = {"probing": _probing_rows, "calshift": _calshift_rows}
-    rows = pd.concat(builders[paper](results).assign(paper=paper) for paper in papers)
-    rows = _finish(rows, results)[_COLUMNS]
+    rows = pd.concat(builders[paper](measured).assign(paper=paper) for paper in papers)
+    rows = _finish(rows, measured)[_COLUMNS]
     text = pd.DataFrame(
         {
             "Source": f"{row.paper}, Table {row.table}",
@@ -45,10 +47,10 @@ def reproduction_table(results: Results, papers: list[str]) -> PaperTable:
     return PaperTable.of("reproduction", "Published numbers beside ours", caption, rows, text)
 
 
-def reference_check(results: Results) -> pd.DataFrame:
+def reference_check(measured: Measurements) -> pd.DataFrame:
     """The reference accuracies with ours, the tolerance, and the outcome."""
     keys = ["dataset", "backbone", "eval_set", "classes", "method", "shots"]
-    runs = where(results.faithful().prompts, held_out="")
+    runs = where(measured.faithful().prompts, held_out="")
     ours = over_seeds(runs, [*keys, "study"]).drop_duplicates(keys)  # protocols repeat some runs
     rows = _beside(sources.reference_accuracies(), ours, keys)
     rows = rows.assign(ours=rows.accuracy, ours_sd=rows.accuracy_sd, protocol=None, note="")
@@ -59,11 +61,11 @@ def reference_check(results: Results) -> pd.DataFrame:
     )
     rows = rows.assign(tolerance=tolerance, outcome=agrees.where(rows.ours.notna(), NOT_RUN))
     scores = ["published", "ours", "ours_sd", "tolerance", "outcome"]
-    return _finish(rows, results)[[*keys, *scores, "source", "note"]]
+    return _finish(rows, measured)[[*keys, *scores, "source", "note"]]
 
 
-def references_table(results: Results) -> PaperTable:
-    rows = reference_check(results)
+def references_table(measured: Measurements) -> PaperTable:
+    rows = reference_check(measured)
     text = pd.DataFrame(
         {
             "Setting": setting_label(row.dataset, row.backbone),
@@ -84,7 +86,7 @@ def references_table(results: Results) -> PaperTable:
     return PaperTable.of("references", "Reference accuracies beside ours", caption, rows, text)
 
 
-def inconsistencies_table(papers: list[str]) -> PaperTable:
+def inconsistencies_table(papers: Sequence[str]) -> PaperTable:
     rows = sources.inconsistencies()
     rows = rows[rows.paper.isin(papers)]
     text = rows.rename(columns=lambda name: name.replace("_", " ").capitalize())
@@ -92,8 +94,8 @@ def inconsistencies_table(papers: list[str]) -> PaperTable:
     return PaperTable.of("inconsistencies", "The papers' own inconsistencies", caption, rows, text)
 
 
-def _probing_rows(results: Results) -> pd.DataFrame:
-    ours = where(results.faithful().best, chosen_on="test")
+def _probing_rows(measured: Measurements) -> pd.DataFrame:
+    ours = where(measured.faithful().best, chosen_on="test")
     keys = ["dataset", "backbone", "role"]
     scores = ours[[*keys, "ece", "ece_sd", "ece_floor", "note"]]
     rows = _beside(sources.probing_scores(), scores, keys)
@@ -101,7 +103,7 @@ def _probing_rows(results: Results) -> pd.DataFrame:
     return rows.assign(quantity=rows.role.map(sources.ROLES), metric="ece", protocol="")
 
 
-def _calshift_rows(results: Results) -> pd.DataFrame:
+def _calshift_rows(measured: Measurements) -> pd.DataFrame:
     published = sources.calshift_scores()
     # Table 1 prints CLIP under every number of shots; our one zero-shot score meets them all.
     shots = published.shots.mask(published.method == "zero_shot", 0)
@@ -111,9 +113,9 @@ def _calshift_rows(results: Results) -> pd.DataFrame:
         for row in printed.to_dict("records")
     ]
     published = published.assign(quantity=quantities, shots=shots)
-    ours = over_seeds(results.faithful().prompts, [*CELL, *RUN])
+    ours = over_seeds(measured.faithful().prompts, [*CONDITION, *RUN])
     ours = ours.rename(columns={"studies": "domains"})  # so a mean needs all of its domains
-    rows = _beside(published, ours, [*CELL, *RUN, "domains"])
+    rows = _beside(published, ours, [*CONDITION, *RUN, "domains"])
     is_ece = rows.metric == "ece"
     untrainable = (rows.shots == 0) & (rows.method != "zero_shot")
     return rows.assign(
@@ -135,11 +137,11 @@ def _beside(published: pd.DataFrame, ours: pd.DataFrame, keys: list[str]) -> pd.
     return published.merge(ours.astype(published.dtypes[keys].to_dict()), on=keys, how="left")
 
 
-def _finish(rows: pd.DataFrame, results: Results) -> pd.DataFrame:
+def _finish(rows: pd.DataFrame, measured: Measurements) -> pd.DataFrame:
     """Put first what ran, and say why the rest did not."""
     rows = rows.astype({"ours": float, "ours_sd": float}).fillna({"note": ""})
     settings = list(zip(rows.dataset, rows.backbone, rows.protocol, strict=True))
-    reasons = {setting: results.why_not_run(*setting) for setting in set(settings)}
+    reasons = {setting: measured.why_not_run(*setting) for setting in set(settings)}
     notes = [
         note or (reasons[setting] if pd.isna(ours) else "")
         for note, setting, ours in zip(rows.note, settings, rows.ours, strict=True)

@@ -1,19 +1,19 @@
-"""Draw every figure that has data, as PNG and PDF, and list them in an index for the page."""
+"""Draw every figure that has data, as PNG and PDF."""
 
 import hashlib
+import io
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
 import matplotlib.style
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image
 
-from frozencal.report.plots import calibration, cost, curves, dots, maps
+from frozencal.records.figures import FigureEntry, FigureFiles
+from frozencal.report.contents import Contents
+from frozencal.report.plots import answers, calibration, cost, curves, dots, maps
 from frozencal.report.plots.style import STYLE, Drawing
-from frozencal.report.studies import Study, load_studies
-from frozencal.storage.files import PathLike, Record, atomic, write_json
 
 STUDY_PLOTS = (
     calibration.reliability,
@@ -26,41 +26,48 @@ STUDY_PLOTS = (
 )
 
 
-def draw_figures(tables_folder: PathLike, figures_folder: PathLike, experiment: Record) -> None:
-    """Write NAME.png and NAME.pdf for each figure, and index.json with titles and captions."""
-    folder, index = Path(figures_folder), []
+def draw_figures(contents: Contents) -> list[FigureFiles]:
     with matplotlib.style.context(["default", STYLE]):  # whatever the user's matplotlibrc says
-        for study, drawing in _drawings(load_studies(tables_folder, experiment), experiment):
-            name = f"{drawing.name}_{_slug(study)}" if study else drawing.name
-            _save(drawing.figure, folder, name)
-            index.append(
-                {"name": name, "study": study, "title": drawing.title, "caption": drawing.caption}
-            )
-    write_json(folder / "index.json", "figures", {"figures": index})
+        return [render(study, drawing) for study, drawing in _drawings(contents)]
 
 
-def _drawings(studies: list[Study], experiment: Record) -> Iterator[tuple[str, Drawing]]:
+def render(study: str, drawing: Drawing) -> FigureFiles:
+    entry = FigureEntry(
+        name=f"{drawing.name}_{_slug(study)}" if study else drawing.name,
+        study=study,
+        title=drawing.title,
+        caption=drawing.caption,
+        section=drawing.section,
+        inches=drawing.figure.get_figwidth(),
+    )
+    png = _png(drawing.figure)
+    drawing.figure.set_layout_engine(None)  # the PDF keeps the layout just computed
+    pdf = io.BytesIO()
+    drawing.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return FigureFiles(entry, png, pdf.getvalue())
+
+
+def _drawings(contents: Contents) -> Iterator[tuple[str, Drawing]]:
     """Each drawing with its study's id, which is "" for those of the whole experiment."""
+    for model in contents.models:
+        yield model.choice.study, answers.error_against_share(model)
     for overview in (dots.family_comparison, dots.prompt_comparison):
-        yield from (("", drawing) for drawing in overview(studies))
-    for study in studies:
+        yield from (("", drawing) for drawing in overview(contents.studies))
+    for study in contents.studies:
         for plot in STUDY_PLOTS:
-            yield from ((study.record["id"], drawing) for drawing in plot(study))
-    yield from (("", drawing) for drawing in cost.time_and_memory(experiment))
+            yield from ((study.entry.id, drawing) for drawing in plot(study))
+    yield from (("", drawing) for drawing in cost.time_and_memory(contents.experiment.usage))
 
 
 def _slug(study: str) -> str:
-    """A file name's worth of the id. The digest keeps apart ids that read the same."""
+    """The id in characters that are safe in a file name. The digest keeps similar ids apart."""
     words = re.sub(r"[^a-z0-9_]+", "-", study.lower()).strip("-")[:80]
     return f"{words}_{hashlib.sha256(study.encode()).hexdigest()[:6]}"
 
 
-def _save(figure: Figure, folder: Path, name: str) -> None:
+def _png(figure: Figure) -> bytes:
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()
-    image = Image.frombytes("RGBA", size, pixels).convert("RGB")
-    with atomic(folder / f"{name}.png") as partial:
-        # A palette takes a third of the space, and the page embeds every PNG.
-        image.quantize().save(partial, "PNG")
-    figure.set_layout_engine(None)  # the PDF keeps the layout just computed
-    with atomic(folder / f"{name}.pdf") as partial:
-        figure.savefig(partial, format="pdf", metadata={"CreationDate": None})
+    png = io.BytesIO()
+    # A palette takes a third of the space, and the page embeds every PNG.
+    Image.frombytes("RGBA", size, pixels).convert("RGB").quantize().save(png, "PNG")
+    return png.getvalue()

@@ -1,28 +1,75 @@
-"""Write report.html: one file, with its figures, styles and script inside."""
+"""report.html: one file, with its figures, styles and script inside."""
 
 import base64
 import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
 import pandas as pd
 
-from frozencal.report import findings, page_tables
-from frozencal.report.advice import advise
-from frozencal.report.paper_tables import paper_tables
-from frozencal.report.studies import Study, load_studies
-from frozencal.storage.files import PathLike, Record, read_json, write_text
+from frozencal.papers.measurements import Measurements
+from frozencal.papers.tables import cost_table, paper_tables
+from frozencal.papers.verdicts import tally
+from frozencal.records.figures import FigureFiles
+from frozencal.records.shown import NOT_RUN, ShownTable
+from frozencal.report import findings, galleries, glossary, provenance
+from frozencal.report.contents import Contents
+from frozencal.report.controls import controls
+from frozencal.report.decision import decide, without_model
+from frozencal.report.model_details import model_details
+from frozencal.report.study_tables import held_out_table, study_tables
+from frozencal.report.warning_groups import warning_groups
+from frozencal.report.wording import target
 
 ASSETS = Path(__file__).with_name("assets")
 STARTS_WITH_NUMBER = r"[-+]?\d[\d,.]*(?:e-?\d+)?(?:$|[\s%/])"
 
 
-def write_report(
-    tables_folder: PathLike, figures_folder: PathLike, output: PathLike, experiment: Record
-) -> None:
-    studies = load_studies(tables_folder, experiment)
-    figures = _embedded_figures(Path(figures_folder))
-    alpha = experiment["config"]["analysis"]["alpha"]
+@dataclass(frozen=True)
+class _PaperSection:
+    tally: str
+    claims: ShownTable
+    criteria: ShownTable
+    tables: list[ShownTable]
+
+
+def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
+    experiment, studies = contents.experiment, contents.studies
+    alpha = experiment.settings.alpha
+
+    def figures_of(section: str, study: str = "") -> list[FigureFiles]:
+        return [f for f in figures if (f.entry.section, f.entry.study) == (section, study)]
+
+    return _template().render(
+        experiment=experiment,
+        papers=_paper_section(contents) if experiment.paper else None,
+        decisions=[decide(model) for model in contents.models],
+        without_model=without_model(contents),
+        warnings=warning_groups(contents),
+        not_run=provenance.not_run_table(experiment),
+        headlines=findings.headlines(studies, alpha),
+        level=target(1 - alpha),
+        controls=list(controls(studies)),
+        held_out=held_out_table(studies),
+        studies=studies,
+        terms=glossary.TERMS,
+        methods=glossary.method_summaries(studies),
+        usage=provenance.usage_table(experiment),
+        sources=provenance.source_tables(experiment),
+        config=json.dumps(experiment.config, indent=2, ensure_ascii=False),
+        # What the template calls for each model and study.
+        figures_of=figures_of,
+        model_details=model_details,
+        galleries=galleries,
+        study_verdict=lambda study: findings.verdict(study, alpha),
+        study_tables=study_tables,
+        target=target,
+    )
+
+
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
         autoescape=True,
@@ -32,63 +79,34 @@ def write_report(
         keep_trailing_newline=True,
     )
     environment.filters["column_kinds"] = _column_kinds
-    page = environment.get_template("report.html.j2").render(
-        experiment=experiment,
-        headlines=findings.headlines(studies, alpha),
-        studies=[
-            {
-                "label": study.label,
-                "deviations": study.record["deviations"],
-                "verdict": findings.verdict(study, alpha),
-                "figures": [figure for figure in figures if figure["study"] == study.record["id"]],
-                "tables": page_tables.study_tables(study),
-            }
-            for study in studies
-        ],
-        level=f"{100 * (1 - alpha):g}%",
-        not_run=page_tables.not_run_table(experiment),
-        recommendations=[advise(s, s.recommendation) for s in studies if s.recommendation],
-        overview=[f for f in figures if not f["study"] and f["name"] != "usage"],
-        paper_tables=sorted(
-            paper_tables(tables_folder, experiment), key=lambda shown: shown.name != "claims"
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return environment.get_template("report.html.j2")
+
+
+def _paper_section(contents: Contents) -> _PaperSection:
+    experiment = contents.experiment
+    built = paper_tables(Measurements.of(experiment, contents.tables), experiment.paper)
+    (claims,) = (each for each in built if each.shown.name == "claims")
+    tables = [each.shown for each in built if each is not claims]
+    tables += [cost_table(experiment.usage)] * ("probing" in experiment.paper)
+    rows = claims.shown.frame.sort_values("Verdict", key=lambda v: v == NOT_RUN, kind="stable")
+    return _PaperSection(
+        tally(claims),
+        ShownTable(
+            "claims", "Verdicts", claims.shown.caption, rows[["Claim", "Verdict", "Evidence"]]
         ),
-        usage_figures=[figure for figure in figures if figure["name"] == "usage"],
-        usage=page_tables.usage_table(experiment),
-        warnings=_warnings(studies, experiment),
-        provenance=page_tables.provenance_tables(experiment),
-        config=json.dumps(experiment["config"], indent=2, ensure_ascii=False),
+        ShownTable("criteria", "Each claim's criterion", "", rows[["Claim", "Paper", "Criterion"]]),
+        tables,
     )
-    write_text(output, page)
-
-
-def _embedded_figures(folder: Path) -> list[Record]:
-    return [
-        {
-            **figure,
-            "png": base64.b64encode((folder / f"{figure['name']}.png").read_bytes()).decode(),
-        }
-        for figure in read_json(folder / "index.json", "figures")["figures"]
-    ]
-
-
-def _warnings(studies: list[Study], experiment: Record) -> dict[str, list[str]]:
-    """Messages by what they concern. A dataset's are not repeated under each of its studies."""
-    datasets = {name: entry["warnings"] for name, entry in experiment["datasets"].items()}
-    groups = dict(datasets)
-    for study in studies:
-        said = datasets.get(study.record["dataset"], [])
-        messages = dict.fromkeys(study["warnings"]["message"])
-        groups[study.label] = [message for message in messages if message not in said]
-    return {subject: messages for subject, messages in groups.items() if messages}
 
 
 def _column_kinds(frame: pd.DataFrame) -> list[str]:
     """How each column is aligned, wrapped and sorted: as "number", "prose" or short "text"."""
     kinds = []
     for _, column in frame.astype(str).items():
-        cells = column[~column.isin(["", "not run"])]
-        if cells.str.match(STARTS_WITH_NUMBER).all() and not (cells.str.len() > 32).any():
+        entries = column[~column.isin(["", NOT_RUN])]
+        if entries.str.match(STARTS_WITH_NUMBER).all() and not (entries.str.len() > 32).any():
             kinds.append("number")
         else:
-            kinds.append("prose" if cells.str.len().max() > 40 else "text")
+            kinds.append("prose" if entries.str.len().max() > 60 else "text")
     return kinds

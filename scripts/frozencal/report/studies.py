@@ -1,59 +1,96 @@
-"""An experiment's tables, split by study: what the figures and the page both start from."""
+"""One study's rows of each table, and the readable names of its candidates."""
 
+import json
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 
 import pandas as pd
 
-from frozencal.storage.files import PathLike, Record, read_json
-from frozencal.storage.spreadsheets import read_csv
+from frozencal.records.experiment import StudyEntry
+from frozencal.records.methods import Role
 
-STUDY_TABLES = (
-    *("summary", "best", "significance", "reliability", "budget", "sweep"),
-    *("recall", "confusion", "abstention", "warnings"),
-)
+_VARIANTS = {"1L": "last layer", "2L": "two layers"}
+_CONDITIONINGS = {"raw": "raw", "standardize": "standardised", "whiten": "whitened"}
 
 
 def protocol_in_words(name: str) -> str:
     return name.replace("few_shot", "few-shot").replace("_", " ") or "linear probes"
 
 
-@dataclass(frozen=True)
-class Study:
-    """One set of comparable runs. `study["summary"]` is its rows of summary.csv, and so on."""
+def variant_in_words(variant: str) -> str:
+    return _VARIANTS.get(variant, variant)
 
-    record: Record
-    tables: dict[str, pd.DataFrame]
-    recommendation: Record | None
+
+@dataclass(frozen=True)
+class StudyTables:
+    """`study["summary"]` is the study's rows of the summary table, and so on."""
+
+    entry: StudyEntry
+    tables: Mapping[str, pd.DataFrame]
+    recommended: str = ""  # its candidate that is the dataset's recommended model, if any
 
     def __getitem__(self, table: str) -> pd.DataFrame:
         return self.tables[table]
 
     @property
     def probing(self) -> bool:
-        return self.record["track"] == "probing"
+        return self.entry.track == "probing"
+
+    @property
+    def given(self) -> bool:
+        """Whether it scores the user's own predictions, with no backbone and no training."""
+        return self.entry.has_given_predictions
 
     @property
     def protocol(self) -> str:
-        return protocol_in_words(self.record["protocol"])
+        return protocol_in_words(self.entry.protocol)
+
+    @property
+    def features(self) -> str:
+        """How they were conditioned, where the setting is run in several ways."""
+        name = self.entry.conditioning
+        return f"{_CONDITIONINGS.get(name, name)} features" if name else ""
 
     @property
     def setting(self) -> str:
         """Dataset and backbone, with every qualifier that must stay beside the study's numbers."""
-        held_out = self.record["held_out"]
-        return (
-            f"{self.record['dataset']} / {self.record['backbone']}"
-            + (f", {held_out} held out" if held_out else "")
-            + (" (miniature)" if self.record["miniature"] else "")
-        )
+        entry = self.entry
+        source = entry.dataset if self.given else f"{entry.dataset} / {entry.backbone}"
+        parts = [source, entry.held_out and f"{entry.held_out} held out", self.features]
+        return ", ".join(filter(None, parts)) + (" (miniature)" if entry.miniature else "")
 
     @property
     def label(self) -> str:
+        if self.given:
+            return f"{self.setting}: your predictions"
         return f"{self.setting}: {'' if self.probing else 'prompts, '}{self.protocol}"
 
     def on_test(self, table: str) -> pd.DataFrame:
         rows = self[table]
         return rows[rows["eval_set"] == "test"]
+
+    def has_role(self, methods: pd.Series, role: Role) -> pd.Series:
+        return methods.isin(
+            [name for name, each in self.entry.methods.items() if each.role == role]
+        )
+
+    def method_titles(self, methods: Iterable[str]) -> list[str]:
+        return [self.entry.title_of(name) for name in methods]
+
+    @property
+    def legend_order(self) -> list[str]:
+        """The titles of its methods, which fixes each one's mark in all of its figures."""
+        return self.method_titles(self["summary"]["objective"].unique())
+
+    def method_title(self, candidate: str) -> str:
+        """Such as "Cross-entropy + temperature scaling"."""
+        row = self._candidates.loc[candidate]
+        return self.entry.title_of(str(row["objective"]), str(row["calibrator"]))
+
+    def title(self, candidate: str) -> str:
+        """The method's title, with whatever tells this candidate from the method's others."""
+        return self._titles[candidate]
 
     def finalists(self) -> pd.DataFrame:
         """Test rows of the summary, for prompts only the selected ones with the most shots."""
@@ -63,31 +100,38 @@ class Study:
         rows = rows[rows["selected"].astype(bool)]
         return rows[rows["shots"].isin([0, rows["shots"].max()])]
 
+    def leaders(self) -> list[str]:
+        """The baseline and its best rivals. Test scores play no part in choosing them."""
+        plain = self.finalists().query("calibrator == ''")
+        if not self.probing:
+            return list(plain["candidate"].unique())
+        baseline = self.on_test("significance").query("comparison == 'vs_baseline'")["b"][:1]
+        rivals = plain[~self.has_role(plain["objective"], "baseline")]
+        best = (rivals if len(rivals) else plain).sort_values("val_ece", kind="stable")
+        return list(dict.fromkeys([*baseline, *best["candidate"][:1]]))
+
     def headliners(self) -> list[str]:
-        """The few candidates to draw in detail. Test scores play no part in choosing them."""
-        rows = self.finalists()
-        if self.probing:
-            best = self["best"]
-            chosen = best[(best["chosen_on"] == "validation") & (best["role"] != "bcalerr")]
-            plain = rows[rows["method"] == "ce"].sort_values("val_ece", kind="stable").head(1)
-            names = [*plain["candidate"], *chosen["candidate"]]
-        else:
-            names = list(rows[rows["calibrator"] == ""]["candidate"])
-        if self.recommendation:
-            names.append(self.recommendation["candidate"])
-        return [name for name in dict.fromkeys(names) if name]
+        """The few candidates to draw in detail: the leaders, between plain and recommended."""
+        rows = self.finalists().query("calibrator == ''").sort_values("val_ece", kind="stable")
+        plain = rows[self.has_role(rows["objective"], "baseline") & self.probing]["candidate"][:1]
+        return [name for name in dict.fromkeys([*plain, *self.leaders(), self.recommended]) if name]
 
+    @cached_property
+    def _candidates(self) -> pd.DataFrame:
+        return self["summary"].drop_duplicates("candidate").set_index("candidate")
 
-def load_studies(tables_folder: PathLike, experiment: Record) -> list[Study]:
-    folder = Path(tables_folder)
-    tables = {name: read_csv(folder / f"{name}.csv") for name in STUDY_TABLES}
-    stored = read_json(folder / "recommendations.json", "recommendations")["recommendations"]
-    recommendations = {entry["study"]: entry for entry in stored}
-    return [
-        Study(
-            record,
-            {name: rows[rows["study"] == record["id"]] for name, rows in tables.items()},
-            recommendations.get(record["id"]),
-        )
-        for record in experiment["studies"]
-    ]
+    @cached_property
+    def _titles(self) -> dict[str, str]:
+        rows = self._candidates
+        several_variants = rows["variant"].nunique() > 1
+        grid_sizes = rows.groupby("objective")["params"].nunique()
+        titles = {}
+        for row in rows.itertuples():
+            details = [variant_in_words(str(row.variant))] if several_variants else []
+            if not self.probing and row.shots:
+                if grid_sizes[row.objective] > 1:
+                    details += [f"{k}={v:g}" for k, v in json.loads(str(row.params)).items()]
+                details.append(f"{row.shots:.0f}-shot")
+            title = self.entry.title_of(str(row.objective), str(row.calibrator))
+            titles[str(row.Index)] = f"{title} ({', '.join(details)})" if details else title
+        return titles

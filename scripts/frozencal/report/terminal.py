@@ -1,182 +1,142 @@
-"""The few lines printed when a run ends."""
+"""The lines printed when a run ends."""
 
-from collections import Counter
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+import textwrap
+from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
 from frozencal.papers.claims import claims_table
-from frozencal.papers.reproduction import TOLERANCES, reference_check
-from frozencal.papers.results import HELD_OUT, Results, where
-from frozencal.report.findings import less_accurate, like_for_like
-from frozencal.report.shown import NOT_RUN, percent
-from frozencal.storage.files import PathLike, read_json
-from frozencal.storage.spreadsheets import read_csv
+from frozencal.papers.measurements import Measurements
+from frozencal.papers.verdicts import tally, zero_shot_check
+from frozencal.records.shown import percent
+from frozencal.report.contents import Contents
+from frozencal.report.controls import controls
+from frozencal.report.decision import Decision, decide, without_model
+from frozencal.report.findings import headlines
+from frozencal.report.galleries import audit_summary
+from frozencal.report.studies import StudyTables
+from frozencal.report.study_tables import held_out_means
+from frozencal.report.warning_groups import warning_groups
+from frozencal.report.wording import listed
 
-MAX_LINES, MAX_COLUMNS = 25, 100
+COLUMNS = 100
+MOST_SCORE_LINES = 45
+MOST_ZERO_SHOT_LINES = 3
 
-_SETTING_WIDTH, _METHOD_WIDTH = 42, 34
-_SECTION_LINES = 3
-_BASELINES = {"ce_ts": "CE+TS", "ce": "CE", "coop": "CoOp"}
+_METHOD_WIDTH = 62
 
 
-def closing_summary(tables_folder: PathLike, experiment: Mapping[str, Any]) -> str:
-    """Best rows, what really beats the baselines, the recommendations, and the papers' checks."""
-    results = Results.read(tables_folder, experiment)
-    advice = read_json(Path(tables_folder) / "recommendations.json", "recommendations")
-    findings = [
-        *_real_winners(results, experiment["config"]["analysis"]["alpha"]),
-        *_at_most(_SECTION_LINES, _recommendations(results, advice["recommendations"])),
-        *_at_most(_SECTION_LINES, _zero_shot_check(results, experiment["paper"])),
-        *_verdicts(results, experiment["paper"]),
-        *_not_run(results),
-        *_warnings(tables_folder),
+def closing_summary(contents: Contents) -> str:
+    """A terminal shows the end of its output, so the decisions and the claims come last."""
+    blocks = [
+        _scores(contents),
+        _held_out_means(contents.studies),
+        _wrapped(_findings(contents)),
+        _wrapped(_warnings(contents)),
+        *(_wrapped(_decision(decide(model))) for model in contents.models),
+        _wrapped(without_model(contents)),
+        _wrapped(_claims(contents)),
     ]
-    findings = "\n".join(findings).splitlines()
-    lines = [*_scores(results, room=MAX_LINES - len(findings) - 1), "", *findings]
-    return "\n".join(_fit(line, MAX_COLUMNS) for line in lines).strip("\n")
+    return "\n\n".join("\n".join(lines) for lines in blocks if lines)
 
 
-def _scores(results: Results, room: int) -> list[str]:
-    """Each study's leading rows, or only its best one where there is no room for more."""
-    studies = [
-        [_score_line(row) for row in _leading_rows(study, results).itertuples()]
-        for _, study in _on_own_test_set(results.summary).groupby("study", sort=False)
-    ]
-    if not studies:
-        return []
-    header = [
-        "Mean test scores in percent, chosen on validation. Floor: the ECE if fully calibrated.",
-        _columns("Setting", "Method", "Accuracy", "ECE", "Floor"),
-    ]
-    room -= len(header)
-    lines = [line for study in studies for line in study]
-    return header + (lines if len(lines) <= room else _at_most(room, [s[-1] for s in studies]))
+def _decision(decision: Decision) -> list[str]:
+    model = decision.model
+    lines = [f"{model.subject}: {model.title}", f"  {decision.verdict}"]
+    if decision.wrong and decision.right:
+        lines += [
+            f"  Answers {decision.answered.count} test images ({decision.answered.detail}).",
+            f"  Wrong answers: {decision.wrong.count} ({decision.wrong.detail}).",
+            f"  Right if made to answer all: {decision.right.count} ({decision.right.detail}).",
+        ]
+    lines += [f"  ! {caution.lead} {caution.detail}" for caution in decision.cautions]
+    if model.audit and model.audit.findings:
+        lines.append(f"  {audit_summary(model)}")
+    return lines + [f"  Model: {model.folder}"] * bool(model.folder)
 
 
-def _on_own_test_set(table: pd.DataFrame) -> pd.DataFrame:
-    """The rows of each study's test set (its held-out domain, if any) and trained classes."""
-    return table[table.eval_set.isin(["test", HELD_OUT]) & (table.classes != "new")]
+def _findings(contents: Contents) -> list[str]:
+    studies, alpha = contents.studies, contents.experiment.settings.alpha
+    lines = [f"{subject}: {text}" for subject, text in headlines(studies, alpha)]
+    lines += [f"Controls, {each.setting}: {each.answer}" for each in controls(studies)]
+    missing = dict.fromkeys(f"{e.dataset}/{e.backbone}" for e in contents.experiment.not_run)
+    return lines + [f"Not run ({len(missing)}): {', '.join(missing)}"] * bool(missing)
 
 
-def _leading_rows(study: pd.DataFrame, results: Results) -> pd.DataFrame:
-    """The baselines, then the objective that is best calibrated on validation."""
-    study = study[study.shots.fillna(0).isin([0, study.shots.max()])].sort_values("val_ece")
-    roles = where(results.best, study=study.study.iloc[0], chosen_on="validation")
-    ts, best_lp = (
-        study[study.candidate.isin(where(roles, role=role).candidate)] for role in ("ts", "best_lp")
-    )
-    others = where(study, calibrator="", selected=True).query("method not in ['zero_shot', 'coop']")
-    baselines = [where(study, method="zero_shot"), where(study, method="coop"), ts]
-    rivals = pd.concat([best_lp, others[others.method != "ce"]]).sort_values(
-        "val_ece", kind="stable"
-    )
-    return pd.concat([*baselines, (rivals if len(rivals) else others).head(1)])
-
-
-def _score_line(row: Any) -> str:
-    scores = map(percent, (row.accuracy, row.ece, row.ece_floor))
-    return _columns(_label(row, _SETTING_WIDTH), _method(row.candidate), *scores)
-
-
-def _columns(setting: str, method: str, *scores: str) -> str:
-    accuracy, ece, floor = scores
-    return f"{setting:{_SETTING_WIDTH}} {method:{_METHOD_WIDTH}} {accuracy:>8} {ece:>6} {floor:>6}"
-
-
-def _real_winners(results: Results, alpha: float) -> list[str]:
-    tests = _on_own_test_set(where(results.significance, comparison="vs_baseline"))
+def _warnings(contents: Contents) -> list[str]:
     lines = []
-    for method, baseline in _BASELINES.items():
-        compared = like_for_like(where(tests, method_b=method), results.summary)
-        wins = compared[compared.winner == compared.a]
-        if len(wins):
-            best = wins.loc[wins.difference.abs().idxmax()]
-            firm = wins[wins.p_bootstrap_holm < alpha].study.nunique()
-            costly = best.a in less_accurate(where(compared, study=best.study))
-            lines += [
-                f"{baseline} is beaten beyond noise in {wins.study.nunique()} of "
-                f"{compared.study.nunique()} studies ({firm} after Holm's correction), "
-                "by most in:",
-                f"  {_label(best, _SETTING_WIDTH)}: {_method(best.a)}, "
-                f"{percent(abs(best.difference))} points of {best.metric.replace('ece', 'ECE')}",
-                *["  but it is clearly less accurate there."] * costly,
-            ]
-        elif len(compared):
-            lines.append(f"Nothing beats {baseline} by more than noise.")
+    for group in warning_groups(contents):
+        subjects = listed(dict.fromkeys(each.subject for each in group.alike or [group.first]))
+        more = f" ({len(group.alike)} more like this, on {subjects}.)" * bool(group.alike)
+        lines.append(f"Warning, {group.first.subject}: {group.first.message}{more}")
     return lines
 
 
-def _recommendations(results: Results, recommendations: list[dict[str, Any]]) -> list[str]:
-    """The scores are those of the exported seed, as on its card."""
-    studies = results.studies.set_index("study")
-    return [
-        f"Recommended: {_label(studies.loc[advice['study']], _SETTING_WIDTH)}, "
-        f"{_method(advice['candidate'])}\n  as exported: accuracy "
-        f"{percent(advice['test']['accuracy'])}, balanced "
-        f"{percent(advice['test']['balanced_accuracy'])}, ECE {percent(advice['test']['ece'])}"
-        for advice in recommendations
-    ]
-
-
-def _zero_shot_check(results: Results, papers: list[str]) -> list[str]:
-    """Our zero-shot accuracy beside the published one, disagreements first."""
-    if "calshift" not in papers:
+def _claims(contents: Contents) -> list[str]:
+    if not (papers := contents.experiment.paper):
         return []
-    checks = where(reference_check(results), method="zero_shot")
-    ran = checks[checks.outcome != NOT_RUN].sort_values("outcome", ascending=False, kind="stable")
-    if ran.empty:
-        reason = next(filter(None, checks.note), "no setting has a published figure")
-        return [f"Zero-shot check: {NOT_RUN} ({reason})"]
-    tolerance = f"tolerance {percent(TOLERANCES['zero_shot'], digits=1)}"
-    return [
-        f"Zero-shot {row.dataset if row.eval_set == 'test' else row.eval_set}, {row.classes} "
-        f"classes: ours {percent(row.ours)}, published {percent(row.published)}, {row.outcome} "
-        f"({tolerance})"
-        for row in ran.itertuples()
+    measured = Measurements.of(contents.experiment, contents.tables)
+    checks = zero_shot_check(measured) if "calshift" in papers else []
+    return [*_at_most(MOST_ZERO_SHOT_LINES, checks), tally(claims_table(measured, papers))]
+
+
+def _scores(contents: Contents) -> list[str]:
+    """The leading rows of the studies that are run for their scores, rather than for a model."""
+    studies = [
+        study
+        for study in contents.studies
+        if not study.entry.held_out and (contents.experiment.paper or not study.entry.model_name)
     ]
-
-
-def _verdicts(results: Results, papers: list[str]) -> list[str]:
-    if not papers:
+    lines = [line for study in studies for line in _leading_rows(study)]
+    if not lines:
         return []
-    counts = Counter(claims_table(results, papers).values.verdict)
+    heading = _columns("Test scores in percent, as means over seeds", "Accuracy", "ECE")
+    return [heading, *_at_most(MOST_SCORE_LINES, lines)]
+
+
+def _leading_rows(study: StudyTables) -> Iterator[str]:
+    rows = study.finalists()
+    rows = rows[rows["candidate"].isin(study.leaders()) & (rows["classes"] != "new")]
+    if len(rows):
+        yield from _wrapped([study.label])
+        yield from _score_lines(rows.assign(method=rows["candidate"].map(study.title)))
+
+
+def _held_out_means(studies: Sequence[StudyTables]) -> list[str]:
+    lines = []
+    for setting, rows in held_out_means(studies).groupby("setting", sort=False):
+        heading = _columns(
+            f"  Mean over {rows['domains'].max()} held-out domains", "Accuracy", "ECE"
+        )
+        lines += [*_wrapped([str(setting)]), heading, *_score_lines(rows)]
+    return lines
+
+
+def _score_lines(rows: pd.DataFrame) -> list[str]:
     return [
-        "Claims: " + ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+        _columns(f"  {row['method']}", percent(row["accuracy"]), percent(row["ece"]))
+        for row in rows.to_dict("records")
     ]
 
 
-def _not_run(results: Results) -> list[str]:
-    settings = results.not_run.setting.unique()
-    return [f"Not run ({len(settings)}): {', '.join(settings)}"] if len(settings) else []
+def _columns(method: str, accuracy: str, ece: str) -> str:
+    return f"{_printable(method):{_METHOD_WIDTH}.{_METHOD_WIDTH}} {accuracy:>8} {ece:>6}"
 
 
-def _warnings(tables_folder: PathLike) -> list[str]:
-    count = read_csv(Path(tables_folder) / "warnings.csv")["message"].nunique()
-    return [f"Warnings on these results: {count}, in the report."] if count else []
+def _wrapped(paragraphs: Sequence[str]) -> list[str]:
+    return [
+        line
+        for text in map(_printable, paragraphs)
+        for line in textwrap.wrap(text, COLUMNS, subsequent_indent="    ", break_on_hyphens=False)
+    ]
 
 
-def _label(study: Any, width: int) -> str:
-    """A study's name within `width`. What is cut is never the domain, nor "miniature"."""
-    protocol = "" if study.protocol == "few_shot" else study.protocol
-    suffix = f" {_fit(study.held_out or protocol, 14)}".rstrip() + " (miniature)" * bool(
-        study.miniature
-    )
-    return _fit(f"{study.dataset}/{study.backbone}", width - len(suffix)) + suffix
-
-
-def _method(candidate: str) -> str:
-    return _fit(candidate.replace("lambda", "l"), _METHOD_WIDTH)
-
-
-def _fit(text: str, width: int) -> str:
-    text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= width else text[: width - 3] + "..."
+def _printable(text: str) -> str:
+    """A user's names must not move the cursor or break a line."""
+    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _at_most(count: int, lines: list[str]) -> list[str]:
     if len(lines) <= count:
         return lines
-    return [*lines[: count - 1], f"... and {len(lines) - count + 1} more in the report"]
+    return [*lines[: count - 1], f"... and {len(lines) - count + 1} more lines in the report"]

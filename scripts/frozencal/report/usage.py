@@ -1,14 +1,16 @@
 """Measured time and memory, added up by rule."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
-from frozencal.storage.files import Record
+from frozencal.records.experiment import JobUsage
 
 
-def usage_by_rule(experiment: Record) -> pd.DataFrame:
+def usage_by_rule(usage: Sequence[JobUsage]) -> pd.DataFrame:
     """Jobs, total and longest seconds, peak megabytes and devices, indexed by rule."""
     columns = ["rule", "seconds", "peak_mb", "device"]
-    jobs = pd.DataFrame(experiment["usage"], columns=columns)
+    jobs = pd.DataFrame(map(vars, usage), columns=columns)
     jobs = jobs.astype({"seconds": float, "peak_mb": float})
     return jobs.groupby("rule", sort=False).agg(
         jobs=("seconds", "size"),

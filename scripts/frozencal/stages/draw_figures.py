@@ -1,11 +1,9 @@
 """Draw the figures from the tables."""
 
-from typing import Any
-
 from frozencal.report.figures import draw_figures
-from frozencal.storage.files import read_json
+from frozencal.stages.report_inputs import read_contents
+from frozencal.storage.figures import write_figures
 
 
-def run(output: str, **arguments: Any) -> None:
-    experiment = read_json(arguments["experiment"], "experiment")
-    draw_figures(arguments["tables"], output, experiment)
+def run(output: str, *, experiment: str, tables: str) -> None:
+    write_figures(output, draw_figures(read_contents(experiment, tables)))

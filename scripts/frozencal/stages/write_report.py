@@ -1,11 +1,10 @@
 """Write the report page."""
 
-from typing import Any
+from frozencal.report.page import render_page
+from frozencal.stages.report_inputs import read_contents
+from frozencal.storage.figures import read_figures
+from frozencal.storage.files import write_text
 
-from frozencal.report.page import write_report
-from frozencal.storage.files import read_json
 
-
-def run(output: str, **arguments: Any) -> None:
-    experiment = read_json(arguments["experiment"], "experiment")
-    write_report(arguments["tables"], arguments["figures"], output, experiment)
+def run(output: str, *, experiment: str, tables: str, figures: str) -> None:
+    write_text(output, render_page(read_contents(experiment, tables), read_figures(figures)))

@@ -1,16 +1,32 @@
 """Write the tables, the papers' among them, and the closing summary."""
 
-from typing import Any
+from pathlib import Path
 
-from frozencal.analysis.tables import write_tables
-from frozencal.report.paper_tables import write_paper_tables
+from frozencal.analysis.tables import build_tables
+from frozencal.papers.latex import to_latex
+from frozencal.papers.measurements import Measurements
+from frozencal.papers.tables import paper_tables
+from frozencal.report.contents import Contents
 from frozencal.report.terminal import closing_summary
-from frozencal.storage.files import read_json, write_text
+from frozencal.storage.experiments import read_experiment
+from frozencal.storage.files import write_text
+from frozencal.storage.recommendations import write_recommendations
+from frozencal.storage.scored import read_scored_study
+from frozencal.storage.spreadsheets import write_csv
+from frozencal.storage.table_folder import write_tables
 
 
-def run(output: str, **arguments: Any) -> None:
-    experiment = read_json(arguments["experiment"], "experiment")
-    folder = output
-    write_tables(experiment["studies"], folder, settings=experiment["settings"])
-    write_paper_tables(folder, experiment)
-    write_text(f"{folder}/summary.txt", closing_summary(folder, experiment) + "\n")
+def run(output: str, *, experiment: str) -> None:
+    described = read_experiment(experiment)
+    studies = [read_scored_study(study) for study in described.studies]
+    tables = build_tables(studies, described.settings)
+    write_tables(output, tables.frames)
+    write_recommendations(output, tables.recommendations)
+
+    for table in paper_tables(Measurements.of(described, tables.frames), described.paper):
+        write_csv(Path(output, f"{table.shown.name}.csv"), table.values)
+        write_text(Path(output, f"{table.shown.name}.tex"), to_latex(table.shown))
+
+    audits = {each.study.id: each.audit for each in studies if each.audit}
+    contents = Contents(described, tables.frames, tables.recommendations, audits)
+    write_text(Path(output, "summary.txt"), closing_summary(contents) + "\n")

@@ -1,5 +1,5 @@
 from frozencal.report.terminal import closing_summary
-from tests.unit.report.paper_runs import Run, calshift_as_published, probing_as_published
+from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
 
 EXPORTED = {"accuracy": 0.91, "balanced_accuracy": 0.6, "ece": 0.021}
 

@@ -20,18 +20,35 @@ function sortBy(heading) {
     return ascending ? order : -order;
   });
   body.append(...entries.map((entry) => entry.row));
+  heading.closest(".scroll").scrollTop = 0;
 }
 
-// A link to something folded away unfolds it.
-function unfold(hash) {
+// A link unfolds its target and all that holds it, and only then scrolls there.
+function reveal(hash) {
   const target = document.getElementById(hash.slice(1));
-  if (target instanceof HTMLDetailsElement) target.open = true;
+  if (!target) return;
+  for (let node = target; node; node = node.parentElement) {
+    if (node instanceof HTMLDetailsElement) node.open = true;
+  }
+  const folds = [...target.querySelectorAll(":scope > details")];
+  if (target.matches("section") && folds.length && !folds.some((fold) => fold.open)) {
+    folds[0].open = true;
+  }
+  target.scrollIntoView();
+}
+
+// On a narrow screen, a pressed figure takes its full width and scrolls sideways.
+function toggleSize(button) {
+  button.setAttribute("aria-pressed", button.getAttribute("aria-pressed") !== "true");
 }
 
 document.addEventListener("click", (event) => {
   const heading = event.target.closest(".sortable th");
   if (heading) sortBy(heading);
+  const picture = event.target.closest(".picture button");
+  if (picture) toggleSize(picture);
   const link = event.target.closest("a");
-  if (link) unfold(link.hash);
+  if (link) reveal(link.hash);
 });
-unfold(location.hash);
+addEventListener("hashchange", () => reveal(location.hash));
+reveal(location.hash);

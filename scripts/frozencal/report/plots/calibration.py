@@ -12,8 +12,7 @@ from matplotlib.patches import Patch
 
 from frozencal.report.plots import style
 from frozencal.report.plots.style import Drawing
-from frozencal.report.shown import percent
-from frozencal.report.studies import Study
+from frozencal.report.studies import StudyTables, variant_in_words
 
 MOST_DIAGRAMS_IN_A_ROW = 4
 BAND = "#C6DCEC"
@@ -21,9 +20,9 @@ COUNTS = "#8A929B"
 RING = {"marker": "o", "ms": 14, "mfc": "none", "color": style.BLACK, "ls": ""}
 
 
-def reliability(study: Study) -> Iterator[Drawing]:
+def reliability(study: StudyTables) -> Iterator[Drawing]:
     """A diagram for each headline candidate, with its bins' counts underneath."""
-    bins, scores, names = study.on_test("reliability"), study.on_test("summary"), study.headliners()
+    bins, names = study.on_test("reliability"), study.headliners()
     for classes, rows in bins[bins["candidate"].isin(names)].groupby("classes", sort=False):
         shown = [name for name in names if name in set(rows["candidate"])]
         lines = -(-len(shown) // MOST_DIAGRAMS_IN_A_ROW)
@@ -31,14 +30,12 @@ def reliability(study: Study) -> Iterator[Drawing]:
         subset = f", {classes} classes" if classes in ("base", "new") else ""
         figure = style.new_figure(study.label + subset, 0.4 + lines * (3.1 if columns > 2 else 3.9))
         grid = figure.add_gridspec(2 * lines, columns, height_ratios=[4, 1] * lines)
-        own_scores = scores[scores["classes"] == classes].set_index("candidate")
         for index, name in enumerate(shown):
             line, column = divmod(index, columns)
             above, below = (figure.add_subplot(grid[2 * line + part, column]) for part in (0, 1))
             _diagram(above, below, rows[rows["candidate"] == name], rows["count"].max())
-            ece, floor = (percent(own_scores.loc[name, score]) for score in ("ece", "ece_floor"))
-            heading = textwrap.fill(style.shorten(name, 60), 110 // columns)
-            above.set_title(f"{heading}\nECE {ece}%, floor {floor}%")
+            heading = textwrap.fill(style.shorten(study.title(name), 90), 104 // columns)
+            above.set_title(heading)
             if column:
                 above.tick_params(labelleft=False)
                 below.tick_params(labelleft=False)
@@ -84,29 +81,31 @@ def _boxes(
     return PolyCollection(list(corners), color=colour, linewidths=0.3)
 
 
-def accuracy_against_ece(study: Study) -> Iterator[Drawing]:
+def accuracy_against_ece(study: StudyTables) -> Iterator[Drawing]:
     """Every finalist as a point, a panel for each variant (probes) or set of classes (prompts)."""
     rows = study.finalists()
-    rows = rows[rows["calibrator"].isin(["", "ts"]) | rows["candidate"].isin(study.headliners())]
+    is_usual = (rows["calibrator"] == "") | study.has_role(rows["calibrator"], "baseline")
+    rows = rows[is_usual | rows["candidate"].isin(study.headliners())]
+    rows = rows.assign(series=study.method_titles(rows["objective"]))
     if len(rows) < 2:
         return
     panels = list(rows.groupby("variant" if study.probing else "classes", sort=False))
-    marks = style.marks(rows["objective"])
+    marks = style.marks(rows["series"], study.legend_order)
     figure = style.new_figure(study.label, 3.5)
     grid = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
-    recommended = study.recommendation["candidate"] if study.recommendation else None
+    recommended = study.recommended
     for axes, (heading, points) in zip(grid, panels, strict=True):
         for point in points.itertuples():
             place = style.log_percent(point.ece), 100 * point.accuracy
-            mark = marks[point.objective]
+            mark = marks[point.series]
             fill = "none" if point.calibrator else mark["color"]
             axes.plot(*place, ms=6.5, mfc=fill, **mark)
             if point.candidate == recommended:
                 axes.plot(*place, **RING)
         floor, ceiling = style.log_percent(points[["ece_floor", "ece_floor_high"]].median())
         axes.axvspan(floor, ceiling, color=style.NOISE, alpha=0.6, lw=0, zorder=0)
-        where = "held-out domain" if study.record["held_out"] else f"{heading} classes"
-        axes.set_title(f"LP-{heading}" if study.probing else where.capitalize())
+        where = "held-out domain" if study.entry.held_out else f"{heading} classes"
+        axes.set_title((variant_in_words(str(heading)) if study.probing else where).capitalize())
         axes.set_xlabel("Test ECE (%, log scale)")
         axes.margins(0.08)
     grid[0].set_ylabel("Test accuracy (%)")
@@ -115,14 +114,13 @@ def accuracy_against_ece(study: Study) -> Iterator[Drawing]:
     style.log_scale(grid[0], "x")
     entries: list[Artist] = [style.key(name, mark, ls="") for name, mark in marks.items()]
     if (rows["calibrator"] != "").any():
-        entries.append(style.key("hollow: rescaled", RING | {"ms": 5, "color": COUNTS}))
+        entries.append(style.key("hollow: with a calibrator", RING | {"ms": 5, "color": COUNTS}))
     entries.append(Patch(color=style.NOISE, label="noise floor"))
     if recommended in set(rows["candidate"]):
         entries.append(style.key("recommended", RING | {"ms": 12}))
     style.add_legend(figure, entries)
     caption = (
-        "Up and left is better. Filled marks are objectives as trained; hollow ones have "
-        "temperature scaling, or the recommended calibrator, on top. The grey band runs from the "
-        "median noise floor to the median of its 97.5th percentiles."
+        "Up and left is better. Filled marks are methods as trained, and hollow ones have a "
+        "calibrator on top. The grey band is the typical noise floor."
     )
     yield Drawing("accuracy_ece", "Accuracy against ECE", caption, figure)

@@ -1,15 +1,15 @@
 """Where the time and the memory went."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from frozencal.records.experiment import JobUsage
 from frozencal.report.plots import style
 from frozencal.report.plots.style import Drawing
 from frozencal.report.usage import duration, usage_by_rule
-from frozencal.storage.files import Record
 
 
-def time_and_memory(experiment: Record) -> Iterator[Drawing]:
-    rules = usage_by_rule(experiment).fillna(0)
+def time_and_memory(usage: Sequence[JobUsage]) -> Iterator[Drawing]:
+    rules = usage_by_rule(usage).fillna(0)
     if rules.empty:
         return
     title = "Measured time and memory"
@@ -29,4 +29,4 @@ def time_and_memory(experiment: Record) -> Iterator[Drawing]:
     caption = (
         "By workflow rule. Jobs run side by side, so their times add up to more than the wait."
     )
-    yield Drawing("usage", title, caption, figure)
+    yield Drawing("usage", title, caption, figure, "cost")

@@ -9,27 +9,30 @@ from matplotlib.ticker import MaxNLocator
 from frozencal.report.plots import style
 from frozencal.report.plots.dots import FLOOR_CAPTION, score_dots
 from frozencal.report.plots.style import Drawing
-from frozencal.report.studies import Study
+from frozencal.report.studies import StudyTables, variant_in_words
 
 CORRUPTED_SET = r"^(?P<corruption>blur|noise|jpeg|contrast)-(?P<x>[1-5])$"
 BARS = "Bars are one standard deviation over seeds."
 LAMBDAS = {"lambda1": "lambda1 (Fisher penalty)", "lambda2": "lambda2 (CMP penalty)"}
 
 
-def equal_budget(study: Study) -> Iterator[Drawing]:
+def equal_budget(study: StudyTables) -> Iterator[Drawing]:
     rows = study["budget"].dropna(subset="expected_val_ece")
-    if rows["budget"].nunique() < 2:
+    rows = rows[~study.has_role(rows["method"], "converged")]
+    rows = rows.assign(series=study.method_titles(rows["method"]))
+    if rows["budget"].nunique() < 2 or rows["series"].nunique() < 2:
         return
-    marks = style.dashes(style.marks(rows["method"]))
+    marks = style.dashes(style.marks(rows["series"], study.legend_order))
     panels = list(rows.groupby("variant", sort=False))
     figure = style.new_figure(study.label, 3.4)
     grid = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (variant, points) in zip(grid, panels, strict=True):
-        for method, curve in points.groupby("method", sort=False):
+        for name, curve in points.groupby("series", sort=False):
             curve = curve[curve["budget"] <= curve["grid_size"]].sort_values("budget")
             ece = style.log_percent(curve["expected_val_ece"])
-            axes.plot(curve["budget"], ece, markevery=[0, -1], **marks[str(method)])
-        axes.set(title=f"LP-{variant}", xlabel="Configurations tried (log scale)")
+            axes.plot(curve["budget"], ece, markevery=[0, -1], **marks[str(name)])
+        axes.set_title(variant_in_words(str(variant)).capitalize())
+        axes.set_xlabel("Configurations tried (log scale)")
     grid[0].set_ylabel("Expected validation ECE (%, log scale)")
     style.log_scale(grid[0], "x")
     style.log_scale(grid[0], "y")
@@ -42,11 +45,12 @@ def equal_budget(study: Study) -> Iterator[Drawing]:
     yield Drawing("budget", "Equal search budgets", caption, figure)
 
 
-def shift(study: Study) -> Iterator[Drawing]:
+def shift(study: StudyTables) -> Iterator[Drawing]:
     """Curves over the strength of each corruption, and a dot plot of the other shifted sets."""
     rows = study["summary"]
     rows = rows[rows["candidate"].isin(study.headliners()) & (rows["classes"] != "new")]
-    rows = rows.assign(series=rows["candidate"]).join(rows["eval_set"].str.extract(CORRUPTED_SET))
+    rows = rows.assign(series=rows["candidate"].map(study.title))
+    rows = rows.join(rows["eval_set"].astype(str).str.extract(CORRUPTED_SET))
     clean = rows[rows["eval_set"] == "test"].assign(x=0)
     panels = {
         f"Strength of {name}": pd.concat([clean, corrupted.astype({"x": int})])
@@ -55,7 +59,7 @@ def shift(study: Study) -> Iterator[Drawing]:
     unchanged = "Heads and calibrators are those fitted on clean data; nothing is retrained."
     if panels:
         caption = f"Strength 0 is the clean test set. {unchanged} {BARS}"
-        yield Drawing("corruptions", "Corrupted images", caption, _curves(study.label, panels))
+        yield Drawing("corruptions", "Corrupted images", caption, _curves(study, panels))
     others = rows[rows["corruption"].isna()]
     if others["eval_set"].nunique() > 1:
         points = others.assign(group="Scored on", row=others["eval_set"])
@@ -63,7 +67,7 @@ def shift(study: Study) -> Iterator[Drawing]:
         yield Drawing("domains", "Other domains", caption, score_dots(study.label, points))
 
 
-def shots(study: Study) -> Iterator[Drawing]:
+def shots(study: StudyTables) -> Iterator[Drawing]:
     rows = _prompts_as_trained(study)
     rows = rows[rows["selected"].astype(bool)]
     if rows[rows["shots"] > 0]["shots"].nunique() < 2:
@@ -74,15 +78,15 @@ def shots(study: Study) -> Iterator[Drawing]:
         for classes, points in rows.groupby("classes", sort=False)
     }
     caption = f"Scores before post-hoc calibration, with lambdas chosen on validation. {BARS}"
-    yield Drawing("shots", "Shots", caption, _curves(study.label, panels, log_x=True))
+    yield Drawing("shots", "Shots", caption, _curves(study, panels, log_x=True))
 
 
-def lambdas(study: Study) -> Iterator[Drawing]:
+def lambdas(study: StudyTables) -> Iterator[Drawing]:
     rows = _prompts_as_trained(study)
     rows = rows[rows["shots"] == rows["shots"].max()]
     panels = {}
     for classes, members in rows.groupby("classes", sort=False):
-        baseline = members[members["method"] == "coop"].assign(x=float("nan"))
+        baseline = members[study.has_role(members["method"], "baseline")].assign(x=float("nan"))
         for name, other in zip(LAMBDAS, reversed(LAMBDAS), strict=True):
             lines = []
             for _, runs in members.groupby("method", sort=False):
@@ -97,22 +101,24 @@ def lambdas(study: Study) -> Iterator[Drawing]:
             "Scores at the largest number of shots, with the other lambda at the value chosen "
             f"on validation. {BARS}"
         )
-        yield Drawing("lambdas", "Penalty weights", caption, _curves(study.label, panels))
+        yield Drawing("lambdas", "Penalty weights", caption, _curves(study, panels))
 
 
-def _prompts_as_trained(study: Study) -> pd.DataFrame:
+def _prompts_as_trained(study: StudyTables) -> pd.DataFrame:
     rows = study.on_test("summary")
-    return rows[(rows["calibrator"] == "") & rows["shots"].notna()].assign(series=rows["method"])
+    rows = rows[(rows["calibrator"] == "") & rows["shots"].notna()]
+    return rows.assign(series=study.method_titles(rows["method"]))
 
 
 def _subset(classes: object) -> str:
     return "" if classes == "all" else f"\n{classes} classes"
 
 
-def _curves(title: str, panels: dict[str, pd.DataFrame], *, log_x: bool = False) -> Figure:
+def _curves(study: StudyTables, panels: dict[str, pd.DataFrame], *, log_x: bool = False) -> Figure:
     """Accuracy above ECE, a column a panel. A series without an `x` is drawn as a level line."""
-    marks = style.marks(name for points in panels.values() for name in points["series"])
-    figure = style.new_figure(title, 4.2)
+    names = [name for points in panels.values() for name in points["series"]]
+    marks = style.marks(names, study.legend_order if {*names} <= {*study.legend_order} else ())
+    figure = style.new_figure(study.label, 4.2)
     grid = figure.subplots(2, len(panels), sharex="col", sharey="row", squeeze=False)
     entries = {}
     for column, (label, points) in zip(grid.T, panels.items(), strict=True):

@@ -1,6 +1,6 @@
 """Dot plots, a row for each setting or test set: names stay level however many there are."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from frozencal.papers.sources import ROLES
 from frozencal.report.plots import style
 from frozencal.report.plots.style import Drawing, Mark
-from frozencal.report.studies import Study
+from frozencal.report.studies import StudyTables
 
 FAMILIES = {
     "clip": "CLIP",
@@ -20,27 +21,26 @@ FAMILIES = {
     "transfer_cnn": "Transfer CNN",
     "other": "Other backbones",
 }
-ROLES = {"ts": "TS", "best_lp": "Best LP", "best_v": "Best V"}
 CHOICES = {"test": "Chosen on test, as in the paper", "validation": "Chosen on validation"}
 FLOOR_CAPTION = (
-    "A grey bar runs from the noise floor to its 97.5th percentile: a mark on or left of its bar "
-    "cannot be told from perfect calibration."
+    "A grey bar is the noise floor: a mark on or left of its bar cannot be told from perfect "
+    "calibration."
 )
 
 
-def family_comparison(studies: list[Study]) -> Iterator[Drawing]:
+def family_comparison(studies: Sequence[StudyTables]) -> Iterator[Drawing]:
     """The probing paper's Figure 1, and beside it the same choices made on validation."""
     parts = [
         study["best"].assign(group=title, row=study.setting, series=study["best"]["role"])
         for family, title in FAMILIES.items()
         for study in studies
-        if study.probing and study.record["family"] == family
+        if study.probing and study.entry.family == family
     ]
     if not parts:
         return
     points = pd.concat(parts).dropna(subset="ece")
     points = pd.concat(points[points["role"] == role] for role in ROLES)
-    if points.empty:
+    if points["role"].nunique() < 2:
         return
     points["series"] = points["series"].map(ROLES)
     title = "Test ECE by backbone family"
@@ -58,30 +58,34 @@ def family_comparison(studies: list[Study]) -> Iterator[Drawing]:
         "objective, Best V the best of V1 to V4. Choosing on test flatters; the right panel is "
         f"what you can act on. {FLOOR_CAPTION}"
     )
-    yield Drawing("probing_figure1", title, caption, plot.figure)
+    yield Drawing("probing_figure1", title, caption, plot.figure, "papers")
 
 
-def prompt_comparison(studies: list[Study]) -> Iterator[Drawing]:
+def prompt_comparison(studies: Sequence[StudyTables]) -> Iterator[Drawing]:
     """One figure a protocol: every prompt method on every setting."""
     prompts = [study for study in studies if not study.probing and not study.finalists().empty]
-    for protocol in dict.fromkeys(study.record["protocol"] for study in prompts):
-        members = [study for study in prompts if study.record["protocol"] == protocol]
-        points = pd.concat(study.finalists().assign(row=study.setting) for study in members)
-        points = points[points["calibrator"] == ""]
-        points = points.assign(
-            series=points["method"], group=points["classes"].str.capitalize() + " classes"
-        )
+    for protocol in dict.fromkeys(study.entry.protocol for study in prompts):
+        members = [study for study in prompts if study.entry.protocol == protocol]
+        points = pd.concat(map(_as_trained, members))
+        points = points.assign(group=points["classes"].str.capitalize() + " classes")
         title = f"Prompts, {members[0].protocol}: accuracy and ECE"
         caption = (
             "Scores on the test set or the held-out domain, before post-hoc calibration, at the "
             f"largest number of shots, with lambdas chosen on validation. {FLOOR_CAPTION}"
         )
-        yield Drawing(f"prompting_{protocol}", title, caption, score_dots(title, points))
+        figure = score_dots(title, points, members[0].legend_order)
+        yield Drawing(f"prompting_{protocol}", title, caption, figure, "overview")
 
 
-def score_dots(title: str, points: pd.DataFrame) -> Figure:
+def _as_trained(study: StudyTables) -> pd.DataFrame:
+    rows = study.finalists()
+    rows = rows[rows["calibrator"] == ""]
+    return rows.assign(row=study.setting, series=study.method_titles(rows["method"]))
+
+
+def score_dots(title: str, points: pd.DataFrame, order: Iterable[str] = ()) -> Figure:
     """Accuracy beside ECE, for summary rows that also have a group, a row and a series."""
-    plot = DotPlot(title, points[["group", "row"]], points, style.marks(points["series"]))
+    plot = DotPlot(title, points[["group", "row"]], points, style.marks(points["series"], order))
     left, right = plot.panels
     plot.draw(left, points, 100 * points["accuracy"].to_numpy(float))
     left.set_xlabel("Accuracy (%)")

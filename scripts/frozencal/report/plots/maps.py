@@ -15,7 +15,7 @@ from matplotlib.patches import Rectangle
 
 from frozencal.report.plots import style
 from frozencal.report.plots.style import Drawing
-from frozencal.report.studies import Study
+from frozencal.report.studies import StudyTables
 
 # All maps are drawn on one canvas, measured in inches: twenty Axes would take seconds.
 COLUMNS = 4
@@ -26,15 +26,15 @@ SCORE_NAMES = {"ece": "ECE (%)", "nll": "NLL", "brier": "Brier score"}
 COLOUR_MAP = colormaps["cividis_r"].with_extremes(bad="white")
 
 
-def hyperparameter_maps(study: Study) -> Iterator[Drawing]:
-    sweep = study["sweep"]
+def hyperparameter_maps(study: StudyTables) -> Iterator[Drawing]:
+    sweep = study["sweep"][~study.has_role(study["sweep"]["method"], "converged")]
     if sweep.empty:
         return
     score = sweep["select_on"].iloc[0]
     values = sweep[f"val_{score}"].astype(float) * (100 if score == "ece" else 1)
     sweep = sweep.assign(score=values.clip(lower=1e-3).where(sweep["eligible"].astype(bool)))
     grids = [
-        (f"{method} {variant}", rows)
+        (f"{style.shorten(study.entry.title_of(str(method)), 17)}, {variant}", rows)
         for (method, variant), rows in sweep.groupby(["method", "variant"], sort=False)
         if len(rows) > 1 and rows["selected"].any()
     ]
@@ -56,8 +56,9 @@ def hyperparameter_maps(study: Study) -> Iterator[Drawing]:
     figure.colorbar(ScalarMappable(scale, COLOUR_MAP), bar, orientation="horizontal", label=label)
     style.log_scale(bar, "x")
     caption = (
-        "Mean validation score over seeds. The box marks the selected configuration; any third "
-        "parameter is held at its selected value. Blank cells diverged or were not clearly above "
+        "Mean validation score over seeds; 1L reads the last layer, and 2L two layers. "
+        "The box marks the selected configuration; any third "
+        "parameter is held at its selected value. Blank ones diverged or were not clearly above "
         "chance. Where a winner is at the grid's edge, a wider grid may do better."
     )
     yield Drawing("hyperparameters", "Hyperparameter maps", caption, figure)
@@ -72,9 +73,9 @@ def _draw_map(
     varied = sorted((key for key in grid if grid[key].nunique() > 1), key=lambda key: key == "lr")
     shown, held = varied[:2], varied[2:]
     in_slice = (grid[held] == winner[held]).all(axis=1).to_numpy()
-    cells = grid[shown].assign(_score=rows["score"].to_numpy(), _single=0)[in_slice]
+    points = grid[shown].assign(_score=rows["score"].to_numpy(), _single=0)[in_slice]
     across, down = ["_single", *shown][-2:]
-    scores = cells.pivot(index=down, columns=across, values="_score").sort_index(ascending=False)
+    scores = points.pivot(index=down, columns=across, values="_score").sort_index(ascending=False)
 
     xs = np.linspace(left, left + MAP_WIDTH, scores.shape[1] + 1)
     ys = np.linspace(top, top + MAP_HEIGHT, scores.shape[0] + 1)
@@ -93,7 +94,7 @@ def _draw_map(
             canvas.text(centre, ys[-1] + 0.04, text, ha="center", va="top", **small)
         fixed = "".join(f", at {key} {_number(winner[key])}" for key in held)
         canvas.text(xs.mean(), ys[-1] + 0.19, across + fixed, ha="center", va="top", **small)
-    canvas.text(left, top - 0.21, style.shorten(name, 19), weight="bold")
+    canvas.text(left, top - 0.21, name, size=8.5, weight="bold")
     if edge := rows["at_edge"].iloc[selected]:
         canvas.text(left, top - 0.07, f"▲ at edge: {edge}", size=7.5, color="#B24A00")
 
@@ -105,7 +106,7 @@ def _ticks(edges: np.ndarray, values: pd.Index, most: int) -> list[tuple[float, 
 
 
 def _number(value: float) -> str:
-    """Write 0.0003 as 3e-4, which fits under a cell."""
+    """Write 0.0003 as 3e-4, which fits under a map."""
     return (
         np.format_float_scientific(value, 2, trim="-", exp_digits=1)
         if 0 < value < 0.01

@@ -1,8 +1,7 @@
 """What all figures share: colours, marks, axes and titles."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import count
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-WIDTH = 9.0  # inches, for every figure, so that text is the same size throughout the page
+from frozencal.records.figures import Section
+
+WIDTH = 9.0  # inches; the page shows all figures at one scale, so their text is the same size
 SMALLEST_ECE = 0.01  # percent: where a log scale draws anything lower, 0 included
 
 # Okabe and Ito's colour-blind-safe palette, less its yellow, which is faint on white.
@@ -20,11 +21,6 @@ COLOURS = ("#000000", "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#5
 BLACK, BLUE = COLOURS[:2]
 NOISE = "#D4D8DD"
 MARKERS = "osD^vP<>X"
-# These keep their marks from one figure to the next.
-FAMILIAR = (
-    ("ce", "bcalerr", "v1", "v2", "v3", "v4", "focal", "label_smoothing", "mixup", "mdfl"),
-    ("zero_shot", "coop", "coop_fim", "coop_cmp", "calshift"),
-)
 
 STYLE: dict[str, Any] = {
     "text.parse_math": False,  # a $ in a user's name is a dollar sign
@@ -54,16 +50,17 @@ class Drawing:
     title: str
     caption: str
     figure: Figure
+    section: Section = "study"
 
 
-def marks(names: Iterable[str]) -> dict[str, Mark]:
-    """Give each name a colour and a shape, so that neither has to tell them apart alone."""
+def marks(names: Iterable[str], order: Iterable[str] = ()) -> dict[str, Mark]:
+    """Give each name a colour and a shape, so that neither has to tell them apart alone.
+
+    Figures that pass the same `order` give a name the same mark.
+    """
     names = list(dict.fromkeys(names))
-    places = {name: group.index(name) for group in FAMILIAR for name in names if name in group}
-    if len(set(places.values())) < len(places):  # a prompt trained with a probing objective
-        places = {}
-    unused = (place for place in count() if place not in places.values())
-    return {name: _mark(places[name] if name in places else next(unused)) for name in names}
+    places = list(dict.fromkeys([*order, *names]))
+    return {name: _mark(places.index(name)) for name in names}
 
 
 def _mark(place: int) -> Mark:
@@ -93,14 +90,14 @@ def new_figure(title: str, height: float) -> Figure:
 
 def key(label: str, mark: Mark, **options: Any) -> Line2D:
     """A legend entry."""
-    return Line2D([], [], label=shorten(label, 44), **mark, **options)
+    return Line2D([], [], label=shorten(label, 56), **mark, **options)
 
 
-def add_legend(figure: Figure, entries: list[Artist]) -> None:
+def add_legend(figure: Figure, entries: Sequence[Artist]) -> None:
     """Put the legend under the figure, in as many columns as fit, and make room for it."""
     labels = [str(entry.get_label()) for entry in entries]
-    column_width = 0.55 + 0.072 * max(map(len, labels))
-    columns = min(len(entries), int(WIDTH / column_width))
+    column_width = 0.55 + 0.066 * max(map(len, labels))
+    columns = min(len(entries), max(1, int(figure.get_figwidth() / column_width)))
     figure.legend(entries, labels, loc="outside lower center", ncols=columns, columnspacing=1.2)
     figure.set_figheight(figure.get_figheight() + 0.19 * -(-len(entries) // columns))
 

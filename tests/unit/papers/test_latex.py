@@ -4,10 +4,10 @@ import subprocess
 import pandas as pd
 import pytest
 
-from frozencal.report.latex import escape, write_latex
-from frozencal.report.paper_tables import write_paper_tables
-from frozencal.report.shown import ShownTable
-from tests.unit.report.paper_runs import probing_as_published
+from frozencal.papers.latex import escape, write_latex
+from frozencal.papers.tables import write_paper_tables
+from frozencal.records.shown import ShownTable
+from tests.unit.papers.paper_runs import probing_as_published
 
 NAMES = ["<b>50%_a&b$", r"\input{x}", "[1cm]", "*a^b~c#", "a--b|c", "two\n\nlines"]
 

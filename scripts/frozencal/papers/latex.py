@@ -4,8 +4,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from frozencal.report.shown import ShownTable
-from frozencal.storage.files import PathLike, write_text
+from frozencal.records.shown import NOT_RUN, ShownTable
 
 _ESCAPES = str.maketrans(
     {
@@ -36,9 +35,10 @@ def escape(text: object) -> str:
     return " ".join(str(text).split()).translate(_ESCAPES)
 
 
-def write_latex(path: PathLike, shown: ShownTable) -> None:
-    """Write a table that breaks across pages. One wider than the line spreads into both margins."""
-    frame = shown.frame.astype(object).fillna("").astype(str)
+def to_latex(shown: ShownTable) -> str:
+    """A table that breaks across pages. One wider than the line spreads into both margins."""
+    frame = pd.DataFrame({"Result": [NOT_RUN]}) if shown.frame.empty else shown.frame
+    frame = frame.astype(object).fillna("").astype(str)
     header = [r"\toprule", _row(frame.columns), r"\midrule"]
     lines = [
         r"% Needs \usepackage{array,booktabs,longtable}.",
@@ -50,28 +50,28 @@ def write_latex(path: PathLike, shown: ShownTable) -> None:
         r"\endfirsthead",
         *header,
         r"\endhead",
-        *(_row(cells) for cells in frame.itertuples(index=False)),
+        *(_row(entries) for entries in frame.itertuples(index=False)),
         r"\bottomrule",
         r"\end{longtable}}",
     ]
-    write_text(path, "\n".join(lines) + "\n")
+    return "\n".join(lines) + "\n"
 
 
-def _row(cells: Iterable[object]) -> str:
-    return " & ".join(map(escape, cells)) + r" \\"
+def _row(entries: Iterable[object]) -> str:
+    return " & ".join(map(escape, entries)) + r" \\"
 
 
 def _columns(frame: pd.DataFrame) -> str:
     """Column types that wrap text as little as the page allows, and never inside a word."""
-    cells = [max(map(len, column), default=0) for _, column in frame.items()]
+    lengths = [max(map(len, column), default=0) for _, column in frame.items()]
     words = [max(map(len, " ".join([name, *column]).split())) for name, column in frame.items()]
     for wrap in range(_WIDEST, _NARROWEST - 1, -1):
-        widths = [max(word, min(cell, wrap)) for word, cell in zip(words, cells, strict=True)]
+        widths = [max(word, min(length, wrap)) for word, length in zip(words, lengths, strict=True)]
         if sum(widths) + _GAP_CHARACTERS * len(widths) <= _PAGE_CHARACTERS:
             break
     return "".join(
         "l"
-        if max(cell, len(name)) <= width
+        if max(length, len(name)) <= width
         else rf">{{\raggedright\arraybackslash}}p{{{_EMS_PER_CHARACTER * width:.1f}em}}"
-        for name, cell, width in zip(frame.columns, cells, widths, strict=True)
+        for name, length, width in zip(frame.columns, lengths, widths, strict=True)
     )

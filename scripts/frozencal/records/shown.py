@@ -9,7 +9,7 @@ NOT_RUN = "not run"
 
 @dataclass(frozen=True)
 class ShownTable:
-    """A table ready for display. Every cell is plain text, which each format escapes for itself."""
+    """A table ready for display. Its entries are plain text, which each format escapes."""
 
     name: str
     title: str

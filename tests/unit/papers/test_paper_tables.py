@@ -1,12 +1,12 @@
 import pytest
 
 from frozencal.papers import sources
-from frozencal.papers.results import where
-from frozencal.report.paper_tables import paper_tables, write_paper_tables
+from frozencal.papers.measurements import where
+from frozencal.papers.tables import paper_tables, write_paper_tables
 from frozencal.report.terminal import closing_summary
 from frozencal.storage.spreadsheets import read_csv
 from tests.simulated import simulate_experiment
-from tests.unit.report.paper_runs import Run, calshift_as_published, probing_as_published
+from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
 
 
 def shown(run, folder):

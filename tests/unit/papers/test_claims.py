@@ -4,13 +4,13 @@ import pytest
 
 from frozencal.papers.claims import CLAIMS, claims_table
 from frozencal.papers.judging import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
-from frozencal.papers.results import Results
-from frozencal.report.shown import NOT_RUN
-from tests.unit.report.paper_runs import Run, calshift_as_published, probing_as_published
+from frozencal.papers.measurements import Measurements
+from frozencal.records.shown import NOT_RUN
+from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
 
 
 def judged(run, folder):
-    results = Results.read(*run.write(folder))
+    results = Measurements.read(*run.write(folder))
     return claims_table(results, run.experiment["paper"]).values.set_index("name")
 
 
@@ -70,7 +70,7 @@ COUNTS = ["v_against_bcalerr", "v_against_ts"]
     ],
 )
 def test_a_result_against_the_paper_changes_its_verdict(tmp_path, change, names, verdict):
-    results = Results.read(*probing_as_published(change).write(tmp_path))
+    results = Measurements.read(*probing_as_published(change).write(tmp_path))
     assert {claim.judge(results).verdict for claim in CLAIMS if claim.name in names} == {verdict}
 
 

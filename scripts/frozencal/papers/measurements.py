@@ -1,17 +1,15 @@
 """An experiment's analysis tables, with what a comparison to a paper must know of each study."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Self
+from dataclasses import asdict, dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from frozencal.papers.sources import METHOD_TITLES
-from frozencal.report.shown import ShownTable
-from frozencal.storage.files import PathLike
-from frozencal.storage.spreadsheets import read_csv
+from frozencal.records.experiment import Experiment
+from frozencal.records.shown import ShownTable
 
 HELD_OUT = "held_out"  # replaces the eval_set "test" where that is a held-out domain
 
@@ -38,11 +36,11 @@ class PaperTable:
 
 
 @dataclass(frozen=True)
-class Results:
-    """Each frame has its study's columns, among them these two.
+class Measurements:
+    """Our results, ready to stand beside a paper's.
 
-    `setting` is a label, which names a miniature as one. `changes` says why the study does not
-    follow the papers' recipe, and is empty if it does.
+    Every row has its study's columns, a `setting` (its label), and `changes`: why the study does
+    not follow the paper's recipe, or "" if it does.
     """
 
     studies: pd.DataFrame
@@ -53,10 +51,10 @@ class Results:
     prompts: pd.DataFrame  # a row a seed, for CalShift's five methods without a calibrator
 
     @classmethod
-    def read(cls, folder: PathLike, experiment: Mapping[str, Any]) -> Self:
+    def of(cls, experiment: Experiment, tables: Mapping[str, pd.DataFrame]) -> Self:
         studies = _studies(experiment)
         summary, best, significance, prompts = (
-            _with_studies(read_csv(Path(folder) / f"{name}.csv"), studies)
+            _with_studies(tables[name], studies)
             for name in ("summary", "best", "significance", "prompting")
         )
         prompts = prompts[prompts.method.isin(list(METHOD_TITLES))]
@@ -87,34 +85,40 @@ def where(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
     return frame[np.all([frame[column] == value for column, value in values.items()], axis=0)]
 
 
+def too_few_examples(comparisons: pd.DataFrame) -> pd.Series:
+    """The comparisons that name no winner because the test set is too small to resample."""
+    return comparisons["note"].astype(str).str.contains("too few independent")
+
+
 def setting_label(dataset: str, backbone: str, miniature: bool = False) -> str:
     return f"{dataset}/{backbone}" + (" (miniature)" if miniature else "")
 
 
-def _studies(experiment: Mapping[str, Any]) -> pd.DataFrame:
+def _studies(experiment: Experiment) -> pd.DataFrame:
     rows = [
         {
-            "study": study["id"],
-            **{column: study[column] for column in _STUDY_COLUMNS},
-            "miniature": study["miniature"],
-            "setting": setting_label(study["dataset"], study["backbone"], study["miniature"]),
-            "changes": "; ".join(["miniature"] * study["miniature"] + study["deviations"]),
+            "study": study.id,
+            **{column: getattr(study, column) for column in _STUDY_COLUMNS},
+            "miniature": study.miniature,
+            "setting": setting_label(study.dataset, study.backbone, study.miniature)
+            + (f", {study.conditioning}" if study.conditioning else ""),
+            "changes": "; ".join([*["miniature"] * study.miniature, *study.deviations]),
         }
-        for study in experiment["studies"]
+        for study in experiment.studies
     ]
     columns = ["study", *_STUDY_COLUMNS, "miniature", "setting", "changes"]
     return pd.DataFrame(rows, columns=columns).astype({"study": str})
 
 
-def _not_run(experiment: Mapping[str, Any]) -> pd.DataFrame:
-    backbones = experiment["config"].get("backbones", {})
+def _not_run(experiment: Experiment) -> pd.DataFrame:
+    backbones = experiment.config.get("backbones", {})
     rows = [
         {
-            **entry,
-            "setting": setting_label(entry["dataset"], entry["backbone"]),
-            "family": backbones.get(entry["backbone"], {}).get("family", "other"),
+            **asdict(entry),
+            "setting": setting_label(entry.dataset, entry.backbone),
+            "family": backbones.get(entry.backbone, {}).get("family", "other"),
         }
-        for entry in experiment["not_run"]
+        for entry in experiment.not_run
     ]
     columns = ["track", "dataset", "backbone", "protocol", "reason", "setting", "family"]
     return pd.DataFrame(rows, columns=columns)
@@ -127,6 +131,8 @@ def _with_studies(table: pd.DataFrame, studies: pd.DataFrame) -> pd.DataFrame:
     )
     table = table.drop(columns=studies.columns.drop("study"), errors="ignore")
     table = studies.merge(table, on="study")
+    if "shots" in table:
+        table["shots"] = table.shots.astype(float)
     if "eval_set" in table:
         is_held_out = (table.held_out != "") & (table.eval_set == "test")
         table["eval_set"] = table.eval_set.mask(is_held_out, HELD_OUT)

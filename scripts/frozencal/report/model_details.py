@@ -1,0 +1,132 @@
+"""A recommended model on the test set: its promise, its classes and its shifted sets."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from frozencal.decisions.wording import describe_promise, verdict
+from frozencal.records.shown import ShownTable
+from frozencal.report.contents import RecommendedModel
+from frozencal.report.decision import VERDICTS
+from frozencal.report.table_builder import table
+from frozencal.report.wording import number, out_of, share
+
+LARGEST_MATRIX = 20  # classes; beyond that, the commonest confusions are listed instead
+MOST_CONFUSIONS = 25
+
+
+@dataclass(frozen=True)
+class ModelDetails:
+    paragraphs: list[str]
+    shifted: ShownTable
+    tables: list[ShownTable]
+    matrix: pd.DataFrame | None
+    reason: str
+
+
+def model_details(model: RecommendedModel) -> ModelDetails:
+    confusion = model.study["confusion"]
+    classes = list(dict.fromkeys([*confusion["true"], *confusion["predicted"]]))
+    tables, matrix = [_by_class(confusion)], None
+    if len(classes) <= LARGEST_MATRIX:
+        counts = confusion.groupby(["true", "predicted"])["count"].sum().unstack(fill_value=0)
+        matrix = counts.reindex(index=classes, columns=classes, fill_value=0).astype(int)
+    else:
+        tables.append(_commonest_confusions(confusion))
+    return ModelDetails(_paragraphs(model), _shifted_sets(model), tables, matrix, _reason(model))
+
+
+def _paragraphs(model: RecommendedModel) -> list[str]:
+    choice, test = model.choice, model.choice.assessments["test"]
+    # Without a threshold, the promise is a caution at the top of the page.
+    paragraphs = [] if choice.threshold is None else [describe_promise(choice.promise)]
+    if test.share_flagged is not None:
+        paragraphs.append(
+            "It also abstains on an image that is unfamiliar, which means far from all training "
+            f"images: {out_of(test.share_flagged * test.images, test.images)} test images."
+        )
+    if test.set_coverage is not None:
+        paragraphs.append(
+            "Every image gets a label set, the classes that it could be. On the test set these "
+            f"hold the true class for {share(test.set_coverage)} of images, with "
+            f"{test.set_size:.2f} classes on average."
+        )
+    return paragraphs
+
+
+def _reason(model: RecommendedModel) -> str:
+    heads = model.choice.heads_averaged
+    averaged = f" It is the average of {heads} heads, one from each fold." * (heads > 1)
+    return f"{model.choice.reason}{averaged} The CSV files call it {model.choice.candidate}."
+
+
+def _shifted_sets(model: RecommendedModel) -> ShownTable:
+    choice = model.choice
+
+    def entries(name: str) -> dict[str, str]:
+        each = choice.assessments[name]
+        errors = each.error, each.error_low, each.error_high
+        return {
+            "Set": name,
+            "Accuracy": share(each.accuracy),
+            "Answered": share(each.share_answered),
+            "Wrong answers": _share_if_known(errors[0]),
+            "Target": VERDICTS[verdict(each, choice.target_error)][1],
+            "Wrong, counted": out_of(each.wrong, each.answered),
+            "95% interval": " to ".join(filter(None, map(_share_if_known, errors[1:]))),
+            "Unfamiliar": _share_if_known(each.share_flagged),
+            "Label sets right": _share_if_known(each.set_coverage),
+            "Set size": number(each.set_size, ".2f"),
+        }
+
+    shifted = [name for name in choice.assessments if name != "test"]
+    shifted.sort(key=lambda name: choice.assessments[name].accuracy)
+    return table(
+        "shifted",
+        "On shifted images",
+        "The same model and threshold, with nothing refitted. After the test set, the lowest "
+        "accuracy comes first. Source: tables/decisions.csv.",
+        ["test", *shifted] if shifted else [],
+        entries,
+    )
+
+
+def _share_if_known(fraction: float | None) -> str:
+    return "" if fraction is None else share(fraction)
+
+
+def _by_class(confusion: pd.DataFrame) -> ShownTable:
+    is_wrong = confusion["true"] != confusion["predicted"]
+    counts = confusion.assign(
+        wrong=confusion["answered"] * is_wrong, mistakes=confusion["count"] * is_wrong
+    )
+    classes = counts.groupby("true", sort=False)[["count", "answered", "wrong", "mistakes"]].sum()
+    return table(
+        "classes",
+        "Class by class",
+        "By true class, with the most wrong answers first and then the most mistakes. A mistake is "
+        "a wrong top class, whether or not the model answered. One threshold serves all classes, "
+        "so some fare worse than the target.",
+        classes.sort_values(["wrong", "mistakes"], ascending=False)
+        .reset_index()
+        .to_dict("records"),
+        lambda row: {
+            "Class": row["true"],
+            "Wrong answers": out_of(row["wrong"], row["answered"]),
+            "Mistakes": out_of(row["mistakes"], row["count"]),
+            "Wrong answers %": share(row["wrong"] / row["answered"]) if row["answered"] else "",
+            "Accuracy": share(1 - row["mistakes"] / row["count"]),
+        },
+    )
+
+
+def _commonest_confusions(confusion: pd.DataFrame) -> ShownTable:
+    errors = confusion[confusion["true"] != confusion["predicted"]]
+    errors = errors.sort_values("count", ascending=False, kind="stable").head(MOST_CONFUSIONS)
+    return table(
+        "confusion",
+        "Commonest confusions",
+        "The whole confusion matrix is in tables/confusion.csv.",
+        errors.to_dict("records"),
+        lambda row: {"True": row["true"], "Images": row["count"], "Predicted": row["predicted"]},
+    )

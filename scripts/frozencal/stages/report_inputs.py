@@ -1,0 +1,25 @@
+"""Read what the figures and the page are made from."""
+
+from frozencal.report.contents import TABLES_READ, Contents
+from frozencal.storage.audits import read_audit
+from frozencal.storage.experiments import read_experiment
+from frozencal.storage.recommendations import read_recommendations
+from frozencal.storage.table_folder import read_tables
+from frozencal.storage.thumbnails import read_thumbnails
+
+
+def read_contents(experiment: str, tables: str) -> Contents:
+    described, recommendations = read_experiment(experiment), read_recommendations(tables)
+    chosen = {each.study for each in recommendations.recommendations}
+    files = {study.id: study.files for study in described.studies if study.id in chosen}
+
+    def of_kind(kind: str) -> dict[str, str]:
+        return {study: paths[kind] for study, paths in files.items() if kind in paths}
+
+    return Contents(
+        described,
+        read_tables(tables, TABLES_READ),
+        recommendations,
+        {study: read_audit(path) for study, path in of_kind("audit").items()},
+        {study: read_thumbnails(path) for study, path in of_kind("thumbnails").items()},
+    )

@@ -1,0 +1,85 @@
+"""Small simulated runs, put through the stages that publish them."""
+
+import html
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from frozencal.records.decisions import Policy
+from frozencal.report.page import render_page
+from frozencal.stages import write_tables
+from frozencal.stages.report_inputs import read_contents
+from frozencal.storage.experiments import write_experiment
+from frozencal.storage.spreadsheets import read_csv
+from tests import simulated
+
+AWKWARD = "<b>50%_a&b$"
+ANALYSIS = replace(simulated.SETTINGS, resamples=50, calibrators=["ts"])
+LENIENT = Policy(target_error=0.2)
+
+
+class HarderTest(simulated.Simulation):
+    """Its test images are harder than its validation images, so a promise is broken."""
+
+    def _block(self, study, runs, eval_set, subset):
+        drawn_as = "noise-4" if eval_set == "test" else eval_set
+        return replace(super()._block(study, runs, drawn_as, subset), eval_set=eval_set)
+
+
+@dataclass
+class Published:
+    folder: Path
+
+    def __post_init__(self):
+        self.contents = read_contents(self.folder / "experiment.json", self.folder / "tables")
+        self.terminal = (self.folder / "tables/summary.txt").read_text()
+
+    def csv(self, name):
+        return read_csv(self.folder / f"tables/{name}.csv")
+
+    def page(self, figures=(), **changes):
+        return render_page(replace(self.contents, **changes), figures)
+
+
+def words(page, section=None):
+    """The text of a page, or of one section."""
+    start, end = (f'<section id="{section}">', "</section>") if section else ("<main>", "</main>")
+    body = re.sub(r"</?(a|b|strong|code|small)\b[^>]*>", "", page.split(start)[1].split(end)[0])
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+def publish(folder, studies, **facts):
+    """Write the tables of studies that are already analysed."""
+    experiment = simulated.simulate_experiment(folder, settings=0)
+    experiment = replace(experiment, studies=studies, settings=ANALYSIS, note="")
+    write_experiment(folder / "experiment.json", replace(experiment, **facts))
+    write_tables.run(folder / "tables", experiment=folder / "experiment.json")
+    return Published(folder)
+
+
+def probes(
+    folder,
+    dataset="pets",
+    backbone="resnet50",
+    *,
+    classes=("cat", "dog", "fox"),
+    methods=("ce", "bcalerr"),
+    seeds=(1, 2),
+    shifted=(),
+    rows=300,
+    policy=LENIENT,
+    simulation=simulated.Simulation,
+    **fields,
+):
+    study = simulated.make_study(folder, dataset, backbone, **fields)
+    simulation(list(classes), rows, rows, list(seeds)).probes(study, methods, shifted)
+    simulated.analyse(study, ANALYSIS, policy)
+    return study
+
+
+def prompts(folder, protocol, dataset=AWKWARD, **fields):
+    study = simulated.make_study(folder, dataset, "tiny", protocol, miniature=True, **fields)
+    shots = (1, 4) if protocol == "few_shot" else (4,)
+    simulated.Simulation(list("abcd"), 120, 120, [1, 2]).prompts(study, shots)
+    simulated.analyse(study, ANALYSIS, LENIENT)
+    return study
