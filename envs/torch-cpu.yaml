@@ -8,9 +8,14 @@ dependencies:
   - numpy=2.5.4
   - pandas=3.0.6
   - pillow=12.3.0
+  - protobuf=7.35.1
   - pyarrow=25.0.0
+  - pydantic=2.14.1
   - safetensors=0.8.0
   - scipy=1.18.1
+  - sentencepiece=0.2.1
+  - threadpoolctl=3.7.0
+  - tifffile=2026.9.20
   - tqdm=4.70.1
   - transformers=5.17.0
   - pip

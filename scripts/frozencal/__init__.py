@@ -7,11 +7,22 @@ __version__ = "0.1.0"
 
 # Exported lazily, because every job pays for what this file imports.
 _EXPORTS = {
+    "Answers": "metrics.answers",
+    "CalibratedProbe": "estimator.probe",
+    "Calibrator": "calibrators.registry",
     "InputError": "errors",
+    "LabelledLogits": "calibrators.registry",
     "Logits": "training.logits",
+    "Model": "serving.model",
+    "Policy": "records.decisions",
+    "TrainingRows": "heads.rows",
+    "calibrator": "calibrators.registry",
     "ece": "analysis.public",
+    "evaluate": "analysis.public",
     "fit_temperature": "analysis.public",
+    "head": "heads.registry",
     "load_model": "serving.model",
+    "metric": "metrics.registry",
     "objective": "training.registry",
 }
 __all__ = list(_EXPORTS)

@@ -47,6 +47,11 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _null_from_text(value: Any) -> Any:
+    """Inside a mapping, Snakemake's --config leaves every value as text."""
+    return None if value in ("null", "None", "~") else value
+
+
 def _as_list(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
@@ -92,6 +97,7 @@ Number = Annotated[float, BeforeValidator(_not_a_switch)]
 Positive = Annotated[Number, Field(gt=0)]
 NotNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(gt=0, lt=1)]
+FractionOrOff = Annotated[Fraction | None, BeforeValidator(_null_from_text)]
 Integer = Annotated[int, BeforeValidator(_not_a_switch)]
 Count = Annotated[Integer, Field(ge=1)]
 Seed = Annotated[Integer, Field(ge=0, lt=2**32)]

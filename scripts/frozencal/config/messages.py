@@ -8,6 +8,9 @@ from pydantic import ValidationError
 
 from frozencal.config.checks.common import Problem
 from frozencal.config.fields import UnknownKey
+from frozencal.config.schema import Config
+from frozencal.config.sections.backbones import Backbone
+from frozencal.config.sections.datasets import Dataset
 from frozencal.errors import InputError, did_you_mean
 from frozencal.storage.files import PathLike
 from frozencal.storage.text import read_text
@@ -19,7 +22,8 @@ def schema_problems(error: ValidationError) -> Iterator[Problem]:
     for detail in error.errors():
         key, given = tuple(part for part in detail["loc"] if part != "[key]"), detail["input"]
         if isinstance(given, UnknownKey):
-            hint = did_you_mean(key[-1], given.valid) or f". Choose from: {', '.join(given.valid)}"
+            hint = _right_place(str(key[-1])) or did_you_mean(key[-1], given.valid)
+            hint = hint or f". Choose from: {', '.join(given.valid)}"
             yield key, f"unknown key{hint}"
         elif detail["type"] == "missing":
             yield key, "this key is required. Add it"
@@ -34,7 +38,27 @@ def schema_problems(error: ValidationError) -> Iterator[Problem]:
             yield key, cause if isinstance(given, dict) else f'"{given}" is not valid: {cause}'
 
 
-def parse_yaml(file: PathLike) -> yaml.Node | None:
+def _right_place(key: str) -> str:
+    """Where a key belongs that was given at the wrong level, or ""."""
+    sections = {name: field.annotation for name, field in Config.model_fields.items()}
+    sections |= {"datasets.NAME": Dataset, "backbones.NAME": Backbone}
+    places = [
+        name for name, section in sections.items() if key in getattr(section, "model_fields", ())
+    ]
+    if places:
+        nested = (
+            ": {".join([*places[0].split(".")[1:], key])
+            + ": VALUE"
+            + "}" * (places[0].count(".") + 1)
+        )
+        example = f"--config '{places[0].partition('.')[0]}={{{nested}'"
+        return f" here. It belongs under {' or '.join(places)}; on the command line, {example}"
+    if key in Config.model_fields:
+        return " here. It belongs at the top level"
+    return " here. It goes with --config images=PATH" if key == "backbone" else ""
+
+
+def parse_yaml(file: PathLike) -> yaml.Node:
     try:
         node: yaml.Node | None = yaml.compose(read_text(file), yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
@@ -43,7 +67,11 @@ def parse_yaml(file: PathLike) -> yaml.Node | None:
             f"{file}, line {line}: {error.problem}. Indent with spaces, close every bracket, "
             "and put Windows paths in single quotes."
         ) from error
-    if node is not None and not isinstance(node, yaml.MappingNode):
+    if node is None:
+        raise InputError(
+            f'{file} is empty. Write "key: value" lines; config/README.md has the keys.'
+        )
+    if not isinstance(node, yaml.MappingNode):
         raise InputError(f'{file} should be made of "key: value" lines, with a space after ":".')
     return node
 

@@ -8,6 +8,7 @@ from frozencal.config.fields import (
     Count,
     ExistingPath,
     Fraction,
+    FractionOrOff,
     Integer,
     Name,
     Section,
@@ -33,10 +34,10 @@ class Analysis(Section):
     calibrators: Values[str]
     ts_on_all: bool
     target_error: Fraction
-    assurance: Fraction | None
-    set_coverage: Fraction
+    assurance: FractionOrOff
+    set_coverage: FractionOrOff
     sets_per_class: bool
-    unfamiliar_rate: Fraction | None
+    unfamiliar_rate: FractionOrOff
 
 
 class Predict(Section):

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from frozencal.config.load import defaults, overlay, preset
+from frozencal.config.layers import defaults, overlay, preset
 from frozencal.config.methods import find_methods
 from frozencal.config.protocols import resolve_protocols
 from frozencal.config.schema import Config

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from frozencal.config.methods import find_methods
 from frozencal.config.protocols import resolve_protocols
@@ -14,7 +15,7 @@ from frozencal.plan.jobs import Job, Jobs, UserFile
 from frozencal.plan.probing import plan_probing
 from frozencal.plan.prompting import plan_prompting
 from frozencal.plan.studies import PlannedStudy
-from frozencal.storage.files import Record
+from frozencal.records.experiment import NotRun
 from frozencal.storage.fingerprints import Fingerprints
 
 
@@ -23,7 +24,7 @@ class Experiment:
     config: Config
     jobs: Jobs
     studies: list[PlannedStudy]
-    not_run: list[Record] = field(default_factory=list)
+    not_run: list[NotRun] = field(default_factory=list)
     to_label: UserFile | None = None
     recorded: Job | None = None  # the experiment.json of an archive
 
@@ -38,7 +39,7 @@ class Experiment:
             self,
             config=self.config.model_copy(update={"name": part_name(self.config, part)}),
             studies=[each for each in self.studies if belongs(each.study.id)],
-            not_run=[e for e in self.not_run if belongs(e["id"]) or belongs(f"{e['id']}/")],
+            not_run=[e for e in self.not_run if belongs(e.id) or belongs(f"{e.id}/")],
             to_label=None,
         )
         if not (part_alone.studies or part_alone.not_run):
@@ -70,16 +71,17 @@ def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
     studies, not_run = [], []
     for label, protocol in wanted:
         dataset, backbone = label.split("/")
-        entry = {
-            "id": f"{label}/{protocol.name}" if protocol else label,
-            "track": "prompting" if protocol else "probing",
-            "backbone": backbone,
-            "protocol": protocol.name if protocol else "",
-        }
+        left_out = partial(
+            NotRun,
+            id=f"{label}/{protocol.name}" if protocol else label,
+            track="prompting" if protocol else "probing",
+            backbone=backbone,
+            protocol=protocol.name if protocol else "",
+        )
         try:
             setting = planner.setting(label)
         except UnavailableError as error:
-            not_run.append(entry | {"dataset": dataset, "reason": str(error)})
+            not_run.append(left_out(dataset=dataset, reason=str(error)))
             continue
         if protocol:
             studies += plan_prompting(planner, setting, protocol, known.prompting)
@@ -88,9 +90,9 @@ def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
         else:
             probed = plan_probing(planner, setting, known.probing)
             studies += probed if isinstance(probed, list) else [probed]
-        told = {earlier["dataset"] for earlier in not_run}
+        told = {earlier.dataset for earlier in not_run}
         not_run += [
-            entry | {"dataset": target, "reason": planner.unavailable[target]}
+            left_out(dataset=target, reason=planner.unavailable[target])
             for target in config.shift.test_on.get(dataset, [])
             if target in planner.unavailable and target not in told
         ]

@@ -51,8 +51,13 @@ def publish(experiment: Experiment) -> list[Job]:
         for each in studies
         if each.export
     }
+    plugins = sorted(
+        {file for each in studies for file in each.files["results"].arguments.get("plugins", [])}
+    )
     if exports and (config.export or experiment.to_label):
-        models = jobs.add("export_models", name, {"tables": tables, "studies": exports})
+        models = jobs.add(
+            "export_models", name, {"tables": tables, "studies": exports, "plugins": plugins}
+        )
         published.append(models)
         if config.predict and experiment.to_label:
             labelling = {

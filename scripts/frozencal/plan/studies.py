@@ -12,6 +12,7 @@ from frozencal.config.schema import Config
 from frozencal.config.sections.training import Training
 from frozencal.errors import InputError
 from frozencal.plan import costs
+from frozencal.plan.auditing import plan_audit
 from frozencal.plan.code_keys import method_key
 from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.deviations import deviations
@@ -154,9 +155,10 @@ def plan_study(
         {**trained, **by_use, "results": files["results"], "policy": policy},
         replace(cost, memory_mb=cost.memory_mb + 2 * features_mb),
     )
+    files |= plan_audit(planner, setting, files["finalist"], training, val, tests[0]["features"])
     export = {
         "finalist": files["finalist"],
-        "heads": heads,
+        "manifest": dataset.manifest,
         "features": sets[0]["features"],
         "weights": setting.weights,
         "options": setting.options,

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from frozencal.data.manifest import SPLITS, read_manifest
 from frozencal.plan.jobs import Job
-from frozencal.plan.stored import plan_file, read_plan
 from frozencal.records.experiment import DatasetFacts, Experiment, JobUsage, WeightsFacts
-from frozencal.runtime.job import read_usage
+from frozencal.runtime.orders import current_orders
+from frozencal.runtime.usage import read_usage
 from frozencal.storage.files import PathLike, Record, file_digest
 from frozencal.storage.keys import digest
 
@@ -20,7 +20,8 @@ def with_provenance(
     outline: Experiment, manifests: Mapping[str, PathLike], weights: Mapping[str, PathLike]
 ) -> Experiment:
     """Add what is known only once the jobs have run. The mappings' keys are jobs' names."""
-    jobs, entries = read_plan(plan_file(outline.name)).jobs, outline.config["datasets"]
+    jobs = next(plan for plan in current_orders().plans.values() if plan.name == outline.name).jobs
+    entries = outline.config["datasets"]
     datasets = {
         job.label: _dataset(job.output, entries[job.label]) for job in jobs if job.name in manifests
     }
@@ -35,9 +36,17 @@ def with_provenance(
     usage, versions = [], defaultdict(set)
     for job in jobs:
         if job.name != job.label and (used := read_usage(job.log)):
-            for library, version in used.pop("versions").items():
+            for library, version in used.versions.items():
                 versions[library].add(version)
-            usage.append(JobUsage(rule=job.rule, job=job.label, **used))
+            usage.append(
+                JobUsage(
+                    rule=job.rule,
+                    job=job.label,
+                    seconds=used.seconds,
+                    peak_mb=used.peak_mb,
+                    device=used.device,
+                )
+            )
     versions["python"].add(platform.python_version())
     return replace(
         outline,

@@ -7,11 +7,9 @@ from frozencal.analysis.choosing import choose_candidate
 from frozencal.analysis.finalists import make_finalist, try_on
 from frozencal.methods.registry import load_plugins
 from frozencal.records.decisions import Policy
-from frozencal.records.features import FeatureSet
-from frozencal.records.heads import Run
 from frozencal.records.studies import AnalysisSettings, Study
 from frozencal.stages.built_models import pack_built_model
-from frozencal.stages.inputs import StoredSet, read_study_heads
+from frozencal.stages.inputs import StoredSet, features_for, read_study_heads
 from frozencal.storage.features import read_features
 from frozencal.storage.finalists import write_finalist
 from frozencal.storage.freshness import require_unchanged
@@ -44,7 +42,7 @@ def run(
     winner = choose_candidate(study, scored, blocks, settings.alpha)
     group = runs_to_export(winner.candidate, blocks, folds=study.folds)
     trained = read_study_heads(heads, seeds, val[0])
-    training, validation = (_features_of(group.members[0].run, each) for each in (train, val))
+    training, validation = (features_for(group.members[0].run, each) for each in (train, val))
     assert validation
     model = build_model(group, winner.candidate.calibrator, trained, training, validation, policy)
 
@@ -56,7 +54,3 @@ def run(
     }
     finalist = make_finalist(study, scored, winner, model, validation, trials)
     write_finalist(output, finalist, pack_built_model(model))
-
-
-def _features_of(run: Run, sets: Sequence[StoredSet]) -> FeatureSet | None:
-    return next((read_features(each.features) for each in sets if each.is_for(run)), None)

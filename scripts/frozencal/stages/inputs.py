@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from frozencal.analysis.given import identity_heads
 from frozencal.analysis.predict import SetUse, join_heads
-from frozencal.records.heads import Heads
+from frozencal.records.features import FeatureSet
+from frozencal.records.heads import Heads, Run
 from frozencal.storage.features import read_features
 from frozencal.storage.heads import read_heads
 
@@ -20,3 +21,7 @@ def read_study_heads(files: Sequence[str], seeds: Sequence[int], val: StoredSet)
     if not files:
         return identity_heads(read_features(val.features).examples.classes)
     return join_heads([read_heads(file) for file in files], seeds)
+
+
+def features_for(run: Run, sets: Sequence[StoredSet]) -> FeatureSet | None:
+    return next((read_features(each.features) for each in sets if each.is_for(run)), None)

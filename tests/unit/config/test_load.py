@@ -3,11 +3,13 @@ import re
 import pytest
 import yaml
 
-from frozencal.config.load import load_config, preset
+from frozencal.config.layers import preset
+from frozencal.config.load import load_config
 from frozencal.config.locations import CONFIGS
-from frozencal.config.schema import Config, Probing
+from frozencal.config.schema import Analysis, Config
 from frozencal.config.sections.backbones import Backbone
 from frozencal.config.sections.datasets import Dataset
+from frozencal.config.sections.probing import Probing
 from frozencal.config.sections.prompting import Prompting
 from frozencal.errors import InputError
 
@@ -56,6 +58,17 @@ def load(tmp_path, monkeypatch):
         ("prompting: {settings: [digits]}", "should be DATASET/BACKBONE"),
         ("prompting: {protocols: [fewshot]}", '(did you mean "few_shot"?)'),
         ("prompting: {classes: base, class_specific: true}", "new classes would have no context"),
+        (
+            "target_error: 0.02",
+            "under analysis; on the command line, --config 'analysis={target_error: VALUE}'",
+        ),
+        (
+            "  limit: 9",
+            "under datasets.NAME; on the command line, --config 'datasets={NAME: {limit: VALUE}}'",
+        ),
+        ("  device: cpu", "It belongs at the top level"),
+        ("analysis: {calibrators: [vektor]}", '(did you mean "vector"?)'),
+        ("  methods: [focal_vector]", "focal_vector would not be made"),
         ("skip: [imagnet]", '(did you mean "imagenet"?)'),
     ],
 )
@@ -102,6 +115,29 @@ def test_images_alone_make_an_experiment(load, tmp_path):
     assert load_config({"images": "f.npz"}).probing.settings == ["f/precomputed"]
 
 
+def test_a_shortcut_takes_backbones_or_predictions(load):
+    chosen = load_config({"images": "photos", "backbone": "siglip_b16", "image_size": 96})
+    assert chosen.probing.settings == ["photos/siglip_b16"]
+    assert chosen.backbones["siglip_b16"].image_size == 96
+    given = load_config({"predictions": "f.npz", "outputs": "logits"})
+    assert (given.probing.settings, given.datasets["f"].outputs) == (["f/precomputed"], "logits")
+    with pytest.raises(InputError, match='did you mean "siglip_b16"'):
+        load_config({"images": "photos", "backbone": "siglip"})
+    with pytest.raises(InputError, match="takes no backbone"):
+        load_config({"images": "f.npz", "backbone": "resnet18"})
+
+
+@pytest.mark.parametrize("null", [None, "null"])
+def test_null_turns_the_assurance_off(null):
+    assert load_config({"analysis": {"assurance": null}}).analysis.assurance is None
+
+
+@pytest.mark.parametrize("text", ["", "# nothing yet\n"])
+def test_an_empty_config_is_named(load, text):
+    with pytest.raises(InputError, match=r"mine\.yaml is empty"):
+        load(text)
+
+
 def test_a_users_objective_needs_its_grid_and_a_free_name(load, tmp_path):
     losses = tmp_path / "losses.py"
     losses.write_text("@objective\ndef mine(logits, lambda_, *, option=1): ...\n")
@@ -114,14 +150,15 @@ def test_a_users_objective_needs_its_grid_and_a_free_name(load, tmp_path):
         load(f"objectives: [clash.py]\n{MINIMAL}")
 
 
-@pytest.mark.parametrize(
-    "name", ["config", "probing_paper", "calshift_paper", "laptop", "zero_shot_check"]
-)
+PRESETS = {file.stem for file in CONFIGS.glob("*.yaml")} - {"datasets", "defaults", "own_images"}
+
+
+@pytest.mark.parametrize("name", sorted(PRESETS))
 def test_presets_are_valid(name):
     assert load_config(preset(name), [CONFIGS / f"{name}.yaml"]).name == preset(name)["name"]
 
 
-@pytest.mark.parametrize("section", [Config, Probing, Prompting, Dataset, Backbone])
+@pytest.mark.parametrize("section", [Config, Analysis, Probing, Prompting, Dataset, Backbone])
 def test_every_key_is_documented(section):
     pages = [CONFIGS / "README.md", *(CONFIGS.parent / "docs").glob("*.md")]
     words = set(re.findall(r"`(\w+)[`:]", "".join(page.read_text() for page in pages)))

@@ -1,0 +1,1 @@
+"""`CalibratedProbe`: the workflow's probing track as a scikit-learn classifier."""

@@ -1,0 +1,113 @@
+"""From a pool of features to a finished model, by the functions that the workflow's stages call."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from frozencal.analysis.building import build_model, runs_to_export
+from frozencal.analysis.choosing import choose_candidate
+from frozencal.analysis.finalists import UNINFORMATIVE, frequencies_nll
+from frozencal.analysis.predict import SetUse, in_memory, predict
+from frozencal.analysis.scoring import score_study
+from frozencal.calibrators.registry import CALIBRATORS
+from frozencal.config.layers import preset
+from frozencal.decisions.classifier import Classifier
+from frozencal.errors import InputError, did_you_mean
+from frozencal.methods.declarations import built_in_methods
+from frozencal.probing.folds import USUAL_SEEDS
+from frozencal.probing.train import train_probes
+from frozencal.records.arrays import Array
+from frozencal.records.decisions import Policy
+from frozencal.records.features import FeatureSet
+from frozencal.records.recipe import Conditioning, Grid, Recipe
+from frozencal.records.results import Candidate
+from frozencal.records.studies import AnalysisSettings, Study
+
+
+@dataclass(frozen=True)
+class TrainedProbe:
+    classifier: Classifier
+    chosen: Candidate
+    candidates: Sequence[Candidate]
+    reason: str
+    warnings: Sequence[str]
+
+
+def train_on_folds(
+    pool: FeatureSet,
+    *,
+    methods: Sequence[str] | None,
+    grids: Mapping[str, Grid],
+    recipe: Recipe,
+    calibrators: Sequence[str],
+    policy: Policy,
+    zero_shot: Array | None,
+    device: str,
+    memory_mb: float,
+) -> TrainedProbe:
+    """`methods` default to the converged heads, and `grids` to the workflow's."""
+    known = built_in_methods("probing")
+    _require_known("conditioning", [recipe.conditioning], get_args(Conditioning))
+    _require_known("calibrator", calibrators, list(CALIBRATORS))
+    if methods is None:
+        methods = [name for name, method in known.items() if method.role == "converged"]
+    study = Study(track="probing", dataset="", backbone="", folds=True, methods=known)
+    settings = AnalysisSettings(calibrators=calibrators)
+    folds = _folds_of_seeds(np.unique(pool.examples.folds).tolist())
+
+    trained, selection = train_probes(
+        pool,
+        pool,
+        methods=methods,
+        folds_of_seeds=folds,
+        grids=_with_default_grids(grids, [name for name in methods if _is_swept(study, name)]),
+        recipe=recipe,
+        zero_shot=zero_shot,
+        device=device,
+        memory_mb=memory_mb,
+    )
+    if not trained.heads:
+        raise InputError(" ".join(["No method has a result.", *selection.warnings]))
+    uses = [SetUse(eval_set="val", fold=fold, runs={"seed": seed}) for seed, fold in folds.items()]
+    blocks = [in_memory(predict(trained, pool, use)) for use in uses]
+    results = score_study(study, blocks, settings, trained.warnings)
+    winner = choose_candidate(study, results, blocks, settings.alpha)
+    group = runs_to_export(winner.candidate, blocks, folds=True)
+    model = build_model(group, winner.candidate.calibrator, trained, pool, pool, policy)
+
+    warnings = [*results.warnings, *winner.warnings]
+    if winner.held_out.losses.mean() >= frequencies_nll(pool.examples.labels):
+        warnings.append(UNINFORMATIVE)
+    candidates = list(results.candidates.values())
+    return TrainedProbe(model.classifier, winner.candidate, candidates, winner.reason, warnings)
+
+
+def _require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known)
+            raise InputError(f'There is no {kind} "{name}"{hint}. Choose from: {", ".join(known)}.')
+
+
+def _folds_of_seeds(folds: Sequence[int]) -> dict[int, int]:
+    """The workflow's default seeds take the first folds."""
+    seeds = [*USUAL_SEEDS, *range(len(USUAL_SEEDS), len(folds))]
+    return dict(zip(seeds, folds, strict=False))
+
+
+def _is_swept(study: Study, name: str) -> bool:
+    return study.method(name).role != "converged"
+
+
+def _with_default_grids(grids: Mapping[str, Grid], swept: Sequence[str]) -> dict[str, Grid]:
+    defaults = preset("defaults")["probing"]
+    rates = {"lr": [float(rate) for rate in defaults["learning_rates"]]}
+    return {
+        **grids,
+        **{
+            name: rates | defaults["grids"].get(name, {}) | dict(grids.get(name, {}))
+            for name in swept
+        },
+    }
