@@ -1,7 +1,11 @@
-# A part of each paper that a laptop can run, with nothing shrunk but the list of settings:
-# the STL-10 rows of the probing paper's Table 1, and few-shot CalShift on EuroSAT.
+# A part of each paper in about four hours on four cores: the STL-10 rows of the probing paper's
+# Table 1, and few-shot CalShift on EuroSAT.
 name: laptop
 paper: [probing, calshift]
+note: >-
+  This is the laptop preset. The probes are the paper's, on STL-10 alone. The prompts are shrunk:
+  they run on EuroSAT alone, and each training image has 10 augmented views, reused over the epochs,
+  where the full preset has a new one for each of up to 200 epochs.
 
 probing:
   settings: [stl10/clip_b16, stl10/dinov2_b14]
@@ -12,7 +16,7 @@ probing:
 
 prompting:
   settings: [eurosat/clip_b16]
-  views: 200
+  views: 10
   protocols:
     few_shot: {shots: [1, 2, 4, 8, 16]} # all classes, for which CoOp has published figures
     base_to_new: {}

@@ -19,6 +19,43 @@ rule describe_experiment:
         RUN_STAGE
 
 
+rule link_features:
+    """Fixed names for your own rules: features/<study>/<set>.safetensors."""
+    input:
+        encoded=outputs_of("extract_features"),
+        imported=outputs_of("import_features"),
+    output:
+        directory("results/{name}/features"),
+    log:
+        "results/{name}/logs/link_features.log",
+    localrule: True
+    conda:
+        ANALYSIS_ENV
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
+
+
+rule link_logits:
+    """Fixed names for your own rules: logits/<study>.safetensors."""
+    input:
+        predictions=outputs_of("predict_study"),
+    output:
+        directory("results/{name}/logits"),
+    log:
+        "results/{name}/logs/link_logits.log",
+    localrule: True
+    conda:
+        ANALYSIS_ENV
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
+
+
 rule write_tables:
     """Every table, as CSV; the papers' also as LaTeX."""
     input:

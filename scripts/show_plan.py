@@ -2,7 +2,7 @@
 
 import sys
 
-from frozencal.plan.overview import overview
+from frozencal.plan.overview import Machine, overview
 from frozencal.runtime.job import run_logged
 from frozencal.runtime.orders import current_orders
 from frozencal.runtime.speed import matmul_rate
@@ -11,9 +11,10 @@ from frozencal.runtime.speed import matmul_rate
 def show() -> None:
     orders = current_orders()
     rate, device = matmul_rate(orders.device)
+    machine = Machine(device, rate, cores=int(sys.argv[2]))
     parts = [plan for part, plan in orders.plans.items() if part]
     for plan in parts or orders.plans.values():
-        print(overview(plan, rate, device, int(sys.argv[2])), file=sys.__stdout__)
+        print(overview(plan, machine), file=sys.__stdout__)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +15,7 @@ import yaml
 from PIL import Image
 
 from frozencal.config.load import overlay
+from frozencal.runtime.planning import Planner
 from frozencal.storage.spreadsheets import read_csv
 from tests.unit.backbones.tiny import write_tiny_checkpoint
 
@@ -27,6 +29,8 @@ TINY_CLIP = {"library": "open_clip", "model": "miniature", "checkpoint": "clip"}
 
 PUBLISHING = {
     "describe_experiment",
+    "link_features",
+    "link_logits",
     "write_tables",
     "draw_figures",
     "write_report",
@@ -111,6 +115,12 @@ class Project:
 
     def dry_run(self, *arguments):
         return self.run(*arguments, "--dry-run")
+
+    def plan(self):
+        """The plan of the whole experiment, made in this process."""
+        self.command()
+        with chdir(self.folder):
+            return Planner(self.config, ["mine.yaml"]).orders(on_cluster=False).plans[""]
 
     def results(self, name=None):
         return self.folder / "results" / (name or self.config["name"])

@@ -8,6 +8,7 @@ from frozencal.plan.jobs import Cost
 MB = 1e6
 TORCH_MB = 1000
 MAX_THREADS = 8
+_WITH_VALIDATION = 1.5  # rows held for each training row; few datasets validate on more
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def extraction(backbone: Backbone, images: int, dataset_rows: int) -> Cost:
     is_small = dataset_rows * image_flops(backbone) < 2e13
     return Cost(
         flops=images * image_flops(backbone),
-        seconds=10 + images / 1000,
+        seconds=3 + images / 1000,
         memory_mb=2 * TORCH_MB + 4 * known.megabytes + dataset_rows / 1000,
         disk_mb=2 * images * (known.width + known.middle_width) * 4 / MB,  # shards and the set
         threads=1 if is_small else MAX_THREADS,
@@ -72,8 +73,8 @@ def sweep(rows: int, width: int, classes: int, head_epochs: int, heads: int, bud
     stack_mb = min(budget, 100 + heads * classes * (6 * width + 4096) * 4 / MB)
     return Cost(
         flops=rows * classes * head_epochs * per_logit,
-        seconds=3,
-        memory_mb=TORCH_MB + rows * width * 4 / MB + stack_mb,
+        seconds=1,
+        memory_mb=TORCH_MB + _WITH_VALIDATION * rows * width * 4 / MB + stack_mb,
     )
 
 

@@ -44,6 +44,8 @@ CACHED_RULES = {
 # Rules whose outputs have fixed names under results/<name>/.
 PUBLISHING_RULES = {
     "describe_experiment": "experiment.json",
+    "link_features": "features",
+    "link_logits": "logits",
     "write_tables": "tables",
     "draw_figures": "figures",
     "write_report": "report.html",
@@ -159,7 +161,7 @@ class Jobs:
             inputs: list[str] = []
             plain = resolve(arguments | (unkeyed or {}), "path", inputs)
             resolve(depends_on, "path", inputs)
-            name = label if rule in PUBLISHING_RULES else f"{_as_path(label)}-{key}"
+            name = label if rule in PUBLISHING_RULES else f"{as_path(label)}-{key}"
             name += f"-{digest(place)[:6]}" if place else ""
             job = Job(rule, name, key, list(dict.fromkeys(inputs)), plain, cost or Cost())
             self._by_key[key] = self.by_output[job.output] = job
@@ -202,7 +204,7 @@ def _texts_in(value: Any) -> Iterator[str]:
             yield from _texts_in(item)
 
 
-def _as_path(label: str) -> str:
+def as_path(label: str) -> str:
     """Make users' text, such as a domain's name, safe in a path. The key keeps labels apart."""
     parts = (re.sub(r"[^\w.-]", "_", part).strip(".") or "_" for part in label.split("/"))
     return "/".join(parts)

@@ -2,52 +2,123 @@
 
 import shutil
 from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
 
 from frozencal.plan.jobs import Job
 from frozencal.plan.stored import Plan
 
 SHARE_OF_PEAK = 0.5  # of the matmul rate, for networks and sweeps alike
+ASSUMED_GPU_FLOPS = 2e13  # about an A100's published float32 rate
+
+_SHRUNK_BY = {
+    "download_dataset": "skip",
+    "train_cnn": "backbones.NAME.train.epochs",
+    "probe_cell": "probing.grids, probing.seeds or probing.methods",
+    "fit_probes": "probing.seeds or probing.methods",
+    "prompt_cell": "prompting.epochs, prompting.shots or prompting.seeds",
+    "few_shot_cell": "prompting.shots or prompting.seeds",
+    "score_study": "analysis.calibrators or analysis.ts_on_all",
+    "compare_study": "analysis.resamples",
+}
+_ENCODING_SHRUNK_BY = {
+    "augmented": "prompting.views",
+    "corrupted": "shift.corruptions or shift.strengths",
+    "plain": "backbones.NAME.image_size or datasets.NAME.limit",
+}
 
 
-def overview(plan: Plan, flops_per_second: float, device: str, cores: int) -> str:
-    """`flops_per_second` is the matmul rate of the whole device."""
+@dataclass(frozen=True)
+class Machine:
+    device: str  # cpu, cuda or mps
+    flops_per_second: float  # of matmul, on the whole device
+    cores: int
+
+    def seconds_for(self, jobs: list[Job]) -> float:
+        arithmetic = sum(job.cost.flops for job in jobs) / (self.flops_per_second * SHARE_OF_PEAK)
+        return arithmetic + sum(job.cost.seconds for job in jobs) / self.cores
+
+
+def overview(plan: Plan, machine: Machine) -> str:
     jobs = [job for job in plan.jobs if job.rule != "pack_archive"]
     pending = [job for job in jobs if not Path(job.output).exists()]
+    paragraphs = [
+        [f"Plan for {plan.name}"],
+        _downloads(pending),
+        _table(jobs, pending, machine),
+        [_free_disk(pending), *_costliest(pending, machine), *_assumptions(pending, machine)],
+        _left_out(plan),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
-    def seconds(job: Job) -> float:
-        return job.cost.flops / (flops_per_second * SHARE_OF_PEAK) + job.cost.seconds / cores
 
-    lines = [f"Plan for {plan.name}", ""]
-    downloads = [job for job in pending if job.cost.download_mb]
-    lines.append(f"Downloads: {_size(sum(job.cost.download_mb for job in downloads))}")
-    lines += [f"  {job.label:<28}{_size(job.cost.download_mb):>10}" for job in downloads]
+def _downloads(pending: list[Job]) -> list[str]:
+    sizes = [(job.label, job.cost.download_mb) for job in pending if job.cost.download_mb]
+    total = f"Downloads: {_size(sum(size for _, size in sizes))}"
+    return [total, *(f"  {label:<28}{_size(size):>10}" for label, size in sizes)]
 
+
+def _table(jobs: list[Job], pending: list[Job], machine: Machine) -> list[str]:
     by_rule: dict[str, list[Job]] = defaultdict(list)
     for job in jobs:
         by_rule[job.rule].append(job)
     waiting = {job.output for job in pending}
-    lines += ["", f"{'Jobs':<24}{'all':>7}{'to run':>8}{'disk':>11}{'time':>11}"]
+    lines = [f"{'Jobs':<24}{'all':>7}{'to run':>8}{'disk':>11}{'time':>11}"]
     for rule, group in [*by_rule.items(), ("total", jobs)]:
         left = [job for job in group if job.output in waiting]
-        disk, time = sum(job.cost.disk_mb for job in left), sum(map(seconds, left))
-        lines.append(
-            f"  {rule:<22}{len(group):>7,}{len(left):>8,}{_size(disk):>11}{_duration(time):>11}"
-        )
+        disk = _size(sum(job.cost.disk_mb for job in left))
+        time = _duration(machine.seconds_for(left))
+        lines.append(f"  {rule:<22}{len(group):>7,}{len(left):>8,}{disk:>11}{time:>11}")
+    return lines
+
+
+def _free_disk(pending: list[Job]) -> str:
     free = shutil.disk_usage(".").free / 1e6
     too_little = free < sum(job.cost.disk_mb for job in pending)
-    lines += [
-        "",
-        f"Free disk here: {_size(free)}{', which is NOT ENOUGH' if too_little else ''}.",
-        f"Times are rough: they count every epoch, leave out downloading, and take half of the "
-        f"{flops_per_second / 1e9:,.0f} GFLOP/s just measured on {device} with {cores} cores.",
+    return f"Free disk here: {_size(free)}{', which is NOT ENOUGH' if too_little else ''}."
+
+
+def _costliest(pending: list[Job], machine: Machine) -> list[str]:
+    stages: dict[tuple[str, str], list[Job]] = defaultdict(list)
+    for job in pending:
+        stages[_stage_and_key(job)].append(job)
+    if not stages:
+        return []
+    (stage, key), jobs = max(stages.items(), key=lambda item: machine.seconds_for(item[1]))
+    share = machine.seconds_for(jobs) / machine.seconds_for(pending)
+    return [f"Costliest: {stage}, {share:.0%} of the time. To shrink it, change {key}."]
+
+
+def _stage_and_key(job: Job) -> tuple[str, str]:
+    if job.rule in {"extract_features", "encode_part"}:
+        kind = job.arguments["view"]["kind"]
+        return f"encoding {kind} images", _ENCODING_SHRUNK_BY[kind]
+    return job.rule, _SHRUNK_BY.get(job.rule, "probing.settings or prompting.settings")
+
+
+def _assumptions(pending: list[Job], machine: Machine) -> list[str]:
+    lines = [
+        "Times are rough: they count every epoch, leave out downloading, and take half of the "
+        f"{machine.flops_per_second / 1e9:,.0f} GFLOP/s just measured on {machine.device} with "
+        f"{machine.cores} cores."
     ]
-    if plan.not_run:
-        lines += ["", "Not run until you fetch them by hand, and not counted above:"]
-        lines += [f"  {entry.dataset}: {entry.reason}" for entry in plan.not_run]
-        if plan.config.paper:
-            lines.append("A claim that covers one of them cannot be reproduced without it.")
-    return "\n".join(lines)
+    if machine.device != "cuda":
+        on_gpu = Machine("cuda", ASSUMED_GPU_FLOPS, machine.cores).seconds_for(pending)
+        lines.append(
+            f"With one GPU: {_duration(on_gpu)}. This is an estimate, NOT MEASURED: it assumes a "
+            f"card of {ASSUMED_GPU_FLOPS / 1e12:.0f} TFLOP/s beside these cores."
+        )
+    return lines
+
+
+def _left_out(plan: Plan) -> list[str]:
+    if not plan.not_run:
+        return []
+    lines = ["Not run until you fetch them by hand, and not counted above:"]
+    lines += [f"  {entry.dataset}: {entry.reason}" for entry in plan.not_run]
+    if plan.config.paper:
+        lines.append("A claim that covers one of them cannot be reproduced without it.")
+    return lines
 
 
 def _size(megabytes: float) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from frozencal.plan.jobs import PUBLISHING_RULES
 from frozencal.plan.stored import Plan
+from frozencal.storage.links import link_or_copy
 
 _MODELS = PUBLISHING_RULES["export_models"]
 _MAY_BE_UNPLANNED = ("export_models", "label_images", "pack_archive")
@@ -20,7 +21,7 @@ def keep_models(plan: Plan) -> Path | None:
     if not models.is_dir():
         return None
     kept = _free_place(models)
-    shutil.copytree(models, kept, symlinks=True, copy_function=_link_or_copy)
+    shutil.copytree(models, kept, symlinks=True, copy_function=link_or_copy)
     return kept
 
 
@@ -71,10 +72,3 @@ def _holds_all_of(old: Path, new: Path) -> bool:
         entries = list(new.iterdir())
         return bool(entries) and all(_holds_all_of(old / each.name, each) for each in entries)
     return new.is_file() and old.is_file() and filecmp.cmp(old, new, shallow=False)
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:  # a file system without hard links
-        shutil.copy2(source, destination)

@@ -9,6 +9,7 @@ from typing import Any
 from frozencal.config.load import load_config
 from frozencal.plan.code_keys import remembering_code
 from frozencal.plan.experiment import Experiment, parts_of, plan_experiment
+from frozencal.plan.links import plan_links
 from frozencal.plan.publishing import publish
 from frozencal.plan.rebuilding import name_for_rebuild, plan_rebuild
 from frozencal.plan.stored import LeftOut, Plan, RunSettings
@@ -47,5 +48,5 @@ def _plan_of(experiment: Experiment) -> Plan:
         config.name,
         RunSettings(config.device, list(config.paper), config.archive),
         [LeftOut(*entry) for entry in reasons.items()],
-        experiment.jobs.upstream_of(publish(experiment)),
+        experiment.jobs.upstream_of([*publish(experiment), *plan_links(experiment)]),
     )

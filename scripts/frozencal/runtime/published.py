@@ -9,6 +9,8 @@ from frozencal.plan.stored import FINISHED_PLAN, LATEST_PLAN, Plan, read_plan, w
 from frozencal.storage.files import read_json, write_json
 from frozencal.storage.fingerprints import Fingerprints
 
+_LINKS = {"link_features", "link_logits"}  # second names of cached files, too large to hash
+
 
 class Published:
     """Making one only reads. `begin` and `finish` write, and are for a run that holds the lock."""
@@ -32,9 +34,9 @@ class Published:
     def finish(self) -> None:
         """Note what a finished run left."""
         folder = self.plan.folder
-        entries = [folder / entry for entry in PUBLISHING_RULES.values()]
+        entries = [folder / entry for rule, entry in PUBLISHING_RULES.items() if rule not in _LINKS]
         files = [f for e in entries for f in (e, *e.rglob("[!.]*")) if f.is_file()]
-        found = self._prints.of_files(folder, [file for file in files if not file.is_symlink()])
+        found = self._prints.of_files(folder, files)
         checksums = {Path(f).relative_to(folder).as_posix(): found[f] for f in sorted(found)}
         write_json(self._checksums, "checksums", {"files": checksums})
         write_plan(folder / FINISHED_PLAN, self.plan)

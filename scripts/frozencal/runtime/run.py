@@ -30,6 +30,8 @@ from frozencal.storage.files import PathLike
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.freshness import PLANNED_AT
 
+_NOT_FOR_READING = {"describe_experiment", "link_features", "link_logits"}
+
 
 @contextmanager
 def stopping_on_bad_input() -> Iterator[None]:
@@ -173,7 +175,7 @@ class Run:
 def _show_results(plan: Plan) -> None:
     print(f"\n{(plan.folder / 'tables' / 'summary.txt').read_text('utf-8')}")
     for job in plan.jobs:
-        is_shown = job.rule in PUBLISHING_RULES and job.rule != "describe_experiment"
+        is_shown = job.rule in PUBLISHING_RULES.keys() - _NOT_FOR_READING
         if is_shown and Path(job.output).exists():
             print(f"  {job.output}{'/' if Path(job.output).is_dir() else ''}")
 

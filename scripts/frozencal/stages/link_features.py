@@ -1,0 +1,7 @@
+"""Give each study's features a fixed name."""
+
+from frozencal.storage.links import link_into
+
+
+def run(output: str, *, files: dict[str, str]) -> None:
+    link_into(output, files)
