@@ -24,6 +24,8 @@ _EXPORTS = {
     "load_model": "serving.model",
     "metric": "metrics.registry",
     "objective": "training.registry",
+    "read_features": "storage.features",
+    "read_logits": "storage.predictions",
 }
 __all__ = list(_EXPORTS)
 

@@ -1,20 +1,21 @@
 """A practitioner's way through the workflow, and the examples of the docs."""
 
+import json
 import re
-import sys
 
 import numpy as np
 import pytest
 import yaml
+from sklearn.metrics import log_loss
+from sklearn.model_selection import PredefinedSplit
 
 import frozencal
-from frozencal.config.load import overlay
+from frozencal.config.layers import overlay
 from tests.unit.backbones.tiny import write_tiny_checkpoint
 from tests.workflow.harness import (
     ROOT,
     Project,
     write_class_folders,
-    write_feature_file,
     write_image,
 )
 
@@ -24,25 +25,55 @@ def examples(page, language):
 
 
 @pytest.mark.xdist_group("own")
-def test_on_imbalanced_features_the_model_does_not_always_answer_the_majority(tmp_path):
-    write_feature_file(tmp_path / "scans.npz", rows=(400, 200, 400), shares=(0.9, 0.1), gap=1.2)
+def test_the_estimator_gives_the_workflows_probabilities_on_the_same_rows_and_folds(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 400, p=[0.8, 0.1, 0.1])
+    values = (rng.normal(size=(400, 8)) + 1.5 * np.eye(3, 8)[labels]).astype(np.float32)
+    np.savez(tmp_path / "scans.npz", x=values, y=labels)
     project = Project(tmp_path)
-    project.python = sys.executable  # one run in which every job starts cold, as a user's does
-    # The smallest rate leaves a head near its start, and the largest finds the majority at once.
-    probing = "probing={methods: [ce], seeds: [1], learning_rates: [1e-5, 0.03, 3]}"
 
-    project.run("--config", "images=scans.npz", probing)
+    project.run("--config", "images=scans.npz")
 
-    stored = np.load(tmp_path / "scans.npz")
-    model = frozencal.load_model(project.results("scans") / "models")
-    answers = model.predict_proba(features=stored["test_x"]).argmax(axis=1)
-    assert (answers[stored["test_y"] == 1] == 1).mean() > 0.2
-    assert answers.mean() < 0.5
+    results = project.results("scans")
+    pool, test = (
+        frozencal.read_features(results / f"features/scans/precomputed/{name}.safetensors")
+        for name in ("pool", "test")
+    )
+    probe = frozencal.CalibratedProbe(cv=PredefinedSplit(pool.examples.folds))
+    probe.fit(pool.values, pool.examples.labels)
+    model = frozencal.load_model(results / "models")
+    found = model.predict_proba(features=test.values)
+    np.testing.assert_allclose(found, probe.predict_proba(test.values), atol=1e-4)
+    assert model.threshold == pytest.approx(probe.promise_.threshold, abs=1e-4)
+    # The tables describe the exported model, which is the average of the folds' heads.
+    [reported] = project.table("decisions", "scans").to_dict("records")
+    assert reported["nll"] == pytest.approx(log_loss(test.examples.labels, found))
+    assert len(set(found.argmax(axis=1))) == 3
+
+
+def test_a_users_predictions_reach_a_report_with_their_known_answers(tmp_path, real_data):
+    project = Project(tmp_path)
+
+    project.run("--config", f"predictions={real_data / 'wrn16_cifar10.npz'}")
+
+    scores = project.table("probing", "wrn16_cifar10").set_index("method")
+    assert scores["temperature"]["given_ts"] == pytest.approx(2.0592, abs=1e-3)
+    assert list(scores["ece"][["given", "given_ts"]]) == pytest.approx([0.05517, 0.00692], abs=2e-5)
+    assert project.table("decisions", "wrn16_cifar10")["error"][0] < 0.05
+    assert (project.results("wrn16_cifar10") / "report.html").exists()
+
+
+def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(examples("python.md", "python")), names)
+    assert "label_set" in capsys.readouterr().out
+    assert names["probe"].score(names["X_test"], names["y_test"]) > 0.93
 
 
 @pytest.mark.xdist_group("own")
 def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
-    """The tutorial's config, with the backbone, dataset and objective of extending.md added."""
+    """The tutorial's config, with all the examples of extending.md added."""
     rows = ["Image;Diagnosis"]
     for index in range(75):
         label = ("benign", "NA", "007")[index % 3]
@@ -52,8 +83,7 @@ def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
     write_image(tmp_path / "new_photos/a.png", 0, 999)
     (tmp_path / "photos").mkdir()
     write_tiny_checkpoint(tmp_path / "my_weights.safetensors")
-    [objective] = examples("extending.md", "python")
-    (tmp_path / "my_losses.py").write_text(objective)
+    (tmp_path / "my_methods.py").write_text("\n".join(examples("extending.md", "python")))
     config = {}
     for text in examples("tutorial.md", "yaml") + examples("extending.md", "yaml"):
         config = overlay(config, yaml.safe_load(text))
@@ -69,11 +99,12 @@ def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
     project.run()
 
     scores = project.table("probing")
-    assert {"ce", "entropy_bonus"} <= set(scores["objective"])
+    assert {"ce_shares", "entropy_bonus", "nearest_mean_ts"} <= set(scores["method"])
+    assert scores["confident_mistakes"].between(0, 1 - scores["accuracy"] + 1e-9).all()
+    assert "Nearest class mean" in (project.results() / "report.html").read_text()
     assert set(scores["eval_set"]) == {"test", "noise-5"}
-    plan = (project.results() / "plan.json").read_text()
-    assert '"fold": 0' in plan
-    assert '"fold": 1' in plan
+    card = json.loads((project.results() / "models/scans/model.json").read_text())
+    assert card["classes"] == ["007", "benign", "NA"]
     monkeypatch.chdir(tmp_path)
     for code in examples("tutorial.md", "python"):
         exec(re.sub(r"models/\w+", "models/scans", code), {})

@@ -4,8 +4,7 @@ import math
 
 import pytest
 
-from frozencal.config.load import overlay, preset
-from frozencal.plan.stored import read_plan
+from frozencal.config.layers import overlay, preset
 from tests.unit.backbones.tiny import write_tiny_checkpoint, write_tiny_clip
 from tests.unit.data.miniatures import write_copy
 from tests.workflow.harness import TINY_CLIP, TINY_CNN, Project
@@ -17,7 +16,7 @@ def test_the_probing_preset_has_the_papers_cells_and_runs(tmp_path):
     rules = project.dry_run().rules
 
     assert (rules["probe_cell"], rules["select_probes"], rules["train_cnn"]) == (1500, 15, 4)
-    cells = [j for j in read_plan(project.results() / "plan.json").jobs if j.rule == "probe_cell"]
+    cells = [j for j in project.plan().jobs if j.rule == "probe_cell"]
     assert sum(math.prod(map(len, job.arguments["grid"].values())) for job in cells) == 124_200
 
 

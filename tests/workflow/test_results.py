@@ -12,9 +12,11 @@ from PIL import Image
 from scipy.special import softmax
 
 import frozencal
-from frozencal.analysis.calibrators import apply_calibrator
-from frozencal.plan.stored import read_plan
+from frozencal.calibrators.registry import calibrator_from_card
+from frozencal.records.heads import Run
+from frozencal.storage.archive import read_index, unpack_member
 from frozencal.storage.features import read_features
+from frozencal.storage.finalists import read_packed_model
 from frozencal.storage.predictions import read_predictions
 from frozencal.storage.spreadsheets import read_csv
 from tests.workflow.harness import ROOT, Project, environment
@@ -23,7 +25,7 @@ pytestmark = pytest.mark.xdist_group("finished")
 
 
 def jobs_of(project, rule):
-    return [job for job in read_plan(project.results() / "plan.json").jobs if job.rule == rule]
+    return [job for job in project.plan().jobs if job.rule == rule]
 
 
 def test_a_run_ends_with_a_summary_and_the_promised_columns(finished):
@@ -38,7 +40,7 @@ def test_a_run_ends_with_a_summary_and_the_promised_columns(finished):
 
 
 def test_no_job_that_trains_or_selects_has_test_features_upstream(finished):
-    jobs = {job.output: job for job in read_plan(finished.results() / "plan.json").jobs}
+    jobs = {job.output: job for job in finished.plan().jobs}
 
     def splits_seen(job):
         if job.rule == "extract_features":
@@ -60,8 +62,8 @@ def test_a_model_moved_elsewhere_gives_the_workflows_probabilities(
     card = json.loads((tmp_path / "model/model.json").read_text())
     [job] = [job for job in jobs_of(finished, "predict_study") if job.label.startswith(study)]
     [test] = [b for b in read_predictions(finished.folder / job.output)[0] if b.eval_set == "test"]
-    logits = test.logits[test.runs.index(card["run"])]
-    expected = softmax(apply_calibrator(card["calibrator"], logits), axis=1)
+    logits = test.logits[test.runs.index(Run(**card["run"]))]
+    expected = softmax(calibrator_from_card(card["calibrator"]).apply(logits), axis=1)
     folder = finished.folder / study.split("/")[0] / "test"
     script = (
         "import sys, numpy, frozencal;"
@@ -108,7 +110,7 @@ def test_new_images_are_labelled_and_an_unreadable_one_abstains(finished):
 
     assert list(labels.index) == ["=0.png", "=1.png", "=2.png", "broken.jpg"]
     assert list(labels["label"][:3]) == list(expected["label"])
-    assert list(labels["abstain"]) == [*(expected["confidence"] < model.threshold), True]
+    assert list(labels["abstain"]) == [*expected["abstain"], True]
     assert labels["problem"]["broken.jpg"] == "not an image"
     assert '\n"=' not in path.read_text()
 
@@ -136,21 +138,45 @@ def test_the_archive_alone_rebuilds_every_table_and_figure(finished, tmp_path):
     assert not {"extract_features", "probe_cell", "predict_study"} & set(rebuilt.rules)
     for part in ("tables", "figures"):
         assert reviewer.contents(part, "mine") == finished.contents(part)
-    page = "report.html"
-    assert (reviewer.results("mine") / page).read_bytes() == (
-        finished.results() / page
-    ).read_bytes()
+    ours, theirs = (
+        (each.results("mine") / "report.html").read_text() for each in (reviewer, finished)
+    )
+    assert "data:image/jpeg" in theirs
+    assert "data:image/jpeg" not in ours
+    assert ours.partition("</section>")[0] == theirs.partition("</section>")[0]
 
 
-def test_logits_are_packed_only_on_request(project):
-    def has_logits():
+def test_logits_and_thumbnails_are_packed_only_on_request_and_the_model_never(project, tmp_path):
+    def packed():
         with zipfile.ZipFile(project.results() / "artifact.zip") as archive:
-            return any("logits" in name for name in archive.namelist())
+            assert (
+                read_packed_model(archive.extract("studies/000/finalist.safetensors", tmp_path))
+                is None
+            )
+            return {
+                kind for kind in ("logits", "thumbnails") if kind in " ".join(archive.namelist())
+            }
 
-    assert not has_logits()
-    project.change(archive_logits=True)
+    assert packed() == set()
+    project.change(archive_logits=True, archive_thumbnails=True)
     project.run("results/mine/artifact.zip")
-    assert has_logits()
+    assert packed() == {"logits", "thumbnails"}
+
+
+@pytest.mark.parametrize("unpacked", [True, False])
+def test_an_archive_that_was_zipped_again_inside_a_folder_opens(finished, tmp_path, unpacked):
+    original, folder = finished.results() / "artifact.zip", tmp_path / "sent/artifact"
+    folder.mkdir(parents=True)
+    (shutil.unpack_archive if unpacked else shutil.copy)(original, folder)
+    (folder / "._SHA256SUMS").touch()  # as macOS leaves it
+    again = shutil.make_archive(tmp_path / "again", "zip", folder.parent)
+
+    experiment, checksums = read_index(again)
+
+    assert (experiment, checksums) == read_index(original)
+    member = "studies/000/results.safetensors"
+    unpack_member(again, tmp_path / "out", member=member, checksum=checksums[member])
+    assert (tmp_path / "out").read_bytes() == zipfile.Path(original, member).read_bytes()
 
 
 def test_an_altered_archive_is_refused(finished, tmp_path):

@@ -40,3 +40,8 @@ def read_predictions(path: PathLike) -> tuple[list[Block[Array]], list[str]]:
         for index, entry in enumerate(metadata["blocks"])
     ]
     return blocks, metadata["warnings"]
+
+
+def read_logits(path: PathLike) -> list[Block[Array]]:
+    """The blocks of a file under results/NAME/logits/."""
+    return read_predictions(path)[0]
