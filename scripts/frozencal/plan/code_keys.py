@@ -1,136 +1,78 @@
-"""Hashes of the code that a job runs."""
+"""Hashes of the code that can change what a job writes."""
 
-import ast
-import copy
 import hashlib
-import json
-import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from frozencal.methods.declarations import Declaration, built_in, declared_in
-from frozencal.methods.syntax import PACKAGE, syntax_tree
-from frozencal.storage.files import Record, write_text
+from frozencal.config.locations import STAGES
+from frozencal.methods.declarations import BUILT_IN, Declaration
+from frozencal.methods.syntax import PACKAGE
+from frozencal.plan.source.modules import ON_IMPORT, module_at, remembering_code
+from frozencal.plan.source.reach import Place, everything_in, reach
 from frozencal.storage.keys import digest
 
-_DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef, ast.AsyncFunctionDef)
-_summaries: dict[str, Record] = {}  # of source files, by their content
+__all__ = ["code_key", "method_key", "part_key", "remembering_code"]
 
+# A job that trains runs one method, which the planner adds with `method_key`. A job that reads one
+# of these registries may run any entry.
+_KINDS_RUN_TOGETHER = ("calibrator", "metric")
 
-@cache
-def method_key(declaration: Declaration) -> str:
-    """Hash one method, those it calls, and all else that its file and their files run."""
-    files = [declaration.file, *(each.file for each in built_in(declaration.kind).values())]
-    others = {each.definition.name: each for file in files[::-1] for each in declared_in(file)}
-    used = [others.pop(declaration.definition.name)]
-    texts = []
-    for each in used:  # grows as calls are found
-        nodes = [each.definition, *_outside_methods(each.file)]
-        texts += [_code_of(node) for node in nodes]
-        mentioned = re.findall(r"\w+", " ".join(texts))
-        used += [others.pop(name) for name in mentioned if name in others]
-    return digest([texts, sorted({code_key(each.file) for each in used})])
+# These can stop a job, but cannot change its result.
+_GUARDS = ("runtime/job.py", "storage/freshness.py")
+
+# What is fetched, or trained at length, does not depend on how it travels or is stored.
+_ALSO_LEFT_OUT = {
+    STAGES / "store_weights.py": ("storage/", "backbones/downloads.py"),
+    STAGES / "train_cnn.py": ("storage/",),
+    STAGES / "train_miniature.py": ("storage/",),
+}
+
+_ASSETS = {".csv", ".tsv", ".txt", ".json", ".html", ".j2", ".css", ".js"}
 
 
 @cache
 def code_key(script: Path) -> str:
-    """Hash a script and all that it imports of this package, but for the methods."""
-    files = [script]
-    for file in files:  # grows as imports are found
-        files += [found for found in _imported_by(file) if found not in files]
-    return digest(sorted(_file_key(file) for file in files))
-
-
-@contextmanager
-def remembering_code(memory: Path) -> Iterator[None]:
-    """Keep what parsing found between runs, since it is most of the time that planning takes."""
-    remembered: dict[str, Record] = {}
-    with suppress(OSError, ValueError):  # only a shortcut, so it may be missing or damaged
-        remembered = json.loads(memory.read_bytes())
-    _summaries.update(remembered)
-    yield
-    if _summaries != remembered:
-        write_text(memory, json.dumps(_summaries))
+    """Hash a script and all that it can reach of this package."""
+    if script == STAGES / "download_dataset.py":  # checksums fix the archives, however they come
+        return part_key("data/catalogue/unpack.py", without=("storage/",))
+    return _key(everything_in(script), _ALSO_LEFT_OUT.get(script, ()), _KINDS_RUN_TOGETHER)
 
 
 @cache
-def _summary(file: Path) -> Record:
-    parser = sys.version.encode() + Path(__file__).read_bytes()
-    content = hashlib.sha256(parser + file.read_bytes()).hexdigest()
-    if content not in _summaries:
-        code = digest([_code_of(node) for node in _outside_methods(file)])
-        imports = [name for name in _imported_names(syntax_tree(file)) if PACKAGE.name in name]
-        _summaries[content] = {"code": code, "imports": imports}
-    return _summaries[content]
-
-
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """Like ast.walk, but several times quicker for not entering expressions."""
-    yield node
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
-            yield from _statements(child)
-
-
-def _outside_methods(file: Path) -> list[ast.stmt]:
-    methods = [each.definition for each in declared_in(file)]
-    tree = syntax_tree(file)
-    return [node for node in tree.body[bool(ast.get_docstring(tree)) :] if node not in methods]
+def part_key(module: str, *names: str, without: tuple[str, ...] = ()) -> str:
+    """Hash what some names of a module can reach, or all its names. Paths start at the package."""
+    file = PACKAGE / module
+    starts = [Place(file, name) for name in names] or everything_in(file)
+    return _key(starts, without, _KINDS_RUN_TOGETHER)
 
 
 @cache
-def _code_of(node: ast.stmt) -> str:
-    """Without comments, docstrings or layout."""
-    node = copy.deepcopy(node)
-    for each in _statements(node):
-        if isinstance(each, _DOCUMENTED) and ast.get_docstring(each) is not None:
-            del each.body[0]
-    return ast.unparse(node)
+def method_key(declaration: Declaration) -> str:
+    """Hash one method and all that it can reach, other methods included."""
+    return _key([Place(declaration.file, declaration.definition.name)], (), BUILT_IN)
+
+
+def _key(starts: list[Place], without: Iterable[str], kinds: Iterable[str]) -> str:
+    places = reach(starts, [PACKAGE / each for each in (*_GUARDS, *without)], kinds)
+    # Where a function's result is used as a value, its use as a message adds nothing.
+    places -= {Place(file, name, True) for file, name, as_message in places if not as_message}
+    code = {module_at(file).part(name, as_message).code for file, name, as_message in places}
+    folders = {place.file.parent for place in places if place.name != ON_IMPORT}
+    return digest(sorted(code.union(*map(_assets_in, folders)) - {""}))
 
 
 @cache
-def _file_key(file: Path) -> str:
-    code = _summary(file)["code"]
-    if not file.is_relative_to(PACKAGE):
-        return digest(code)
-    # Templates and data files count as code of the modules beside them.
-    assets = [
+def _assets_in(folder: Path) -> list[str]:
+    """Templates and data files count as code of the modules beside them."""
+    if PACKAGE not in folder.parents:
+        return []
+    return [
         hashlib.sha256(asset.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-        for asset in sorted(file.parent.rglob("[!.]*"))
-        if asset.suffix in {".csv", ".tsv", ".txt", ".json", ".html", ".j2", ".css", ".js"}
-        and _package_of(asset) == file.parent
+        for asset in folder.rglob("[!.]*")
+        if asset.suffix in _ASSETS and _package_of(asset) == folder
     ]
-    return digest([code, assets])
 
 
 def _package_of(asset: Path) -> Path:
     return next(folder for folder in asset.parents if (folder / "__init__.py").exists())
-
-
-@cache
-def _imported_by(file: Path) -> list[Path]:
-    found = []
-    for module in _summary(file)["imports"]:
-        root, *parts = module.split(".")
-        # What wraps a job cannot change its result.
-        if root == PACKAGE.name and parts and parts[:2] != ["runtime", "job"]:
-            stem = PACKAGE.joinpath(*parts)
-            found += [f for f in (stem.with_suffix(".py"), stem / "__init__.py") if _is_named(f)]
-    return list(dict.fromkeys(found))
-
-
-def _is_named(file: Path) -> bool:
-    # By listing, so that a class `Logits` is not taken for logits.py where case is ignored.
-    return file.parent.is_dir() and file.name in {entry.name for entry in file.parent.iterdir()}
-
-
-def _imported_names(tree: ast.Module) -> Iterator[str]:
-    for node in _statements(tree):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
