@@ -1,10 +1,12 @@
 """Safetensors files, written piece by piece and read by memory map.
 
 The safetensors library holds whole arrays in memory both ways; features and logits can outgrow it.
+Beside our metadata the header holds a checksum of it and of the arrays. Release 0.1.0 wrote none.
 """
 
 import json
 import math
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ import numpy as np
 
 from frozencal.errors import DamagedFileError
 from frozencal.records.arrays import Array, Streamed
+from frozencal.storage.checksums import require_checksum
 from frozencal.storage.files import PathLike, Record, atomic, seal, unseal
 
 _CODES = {
@@ -36,32 +39,47 @@ def write_arrays(
 ) -> None:
     # Widest type first keeps every array aligned without the gaps that the format forbids.
     ordered = sorted(arrays.items(), key=lambda item: -np.dtype(item[1].dtype).itemsize)
-    header: Record = {"__metadata__": {"frozencal": seal(kind, metadata)}}
+    sealed = seal(kind, metadata)
+    header: Record = {}
     end = 0
     for name, array in ordered:
         dtype = np.dtype(array.dtype)
         start, end = end, end + math.prod(array.shape) * dtype.itemsize
         shape = [int(size) for size in array.shape]
         header[name] = {"dtype": _CODES[dtype.name], "shape": shape, "data_offsets": [start, end]}
-    encoded = json.dumps(header).encode()
-    encoded += b" " * (-(len(encoded) + 8) % 64)
+    checksum = zlib.crc32(sealed.encode())
     with atomic(path) as partial, partial.open("wb") as file:
-        file.write(len(encoded).to_bytes(8, "little") + encoded)
+        body_start = file.write(_encoded(header, sealed, 0))
         for name, array in ordered:
             for piece in array.pieces if isinstance(array, Streamed) else [array]:
-                file.write(np.ascontiguousarray(piece, array.dtype).reshape(-1).data)
-            if file.tell() != 8 + len(encoded) + header[name]["data_offsets"][1]:
+                content = np.ascontiguousarray(piece, array.dtype).reshape(-1).data
+                checksum = zlib.crc32(content, checksum)
+                file.write(content)
+            if file.tell() != body_start + header[name]["data_offsets"][1]:
                 raise ValueError(f"the pieces of {name} do not fill its shape {array.shape}")
+        file.seek(0)
+        file.write(_encoded(header, sealed, checksum))
 
 
-def read_arrays(path: PathLike, kind: str) -> tuple[dict[str, Array], Record]:
+def _encoded(header: Record, sealed: str, checksum: int) -> bytes:
+    """The start of the file. Its length does not depend on the checksum."""
+    metadata = {"frozencal": sealed, "crc32": f"{checksum:08x}"}
+    encoded = json.dumps({"__metadata__": metadata, **header}).encode()
+    encoded += b" " * (-(len(encoded) + 8) % 64)
+    return len(encoded).to_bytes(8, "little") + encoded
+
+
+def read_arrays(
+    path: PathLike, kind: str, *, verify: bool = True
+) -> tuple[dict[str, Array], Record]:
     """Map the arrays copy-on-write, so that jobs on one machine share them."""
     size = Path(path).stat().st_size
     try:
         with open(path, "rb") as file:
             length = int.from_bytes(file.read(8), "little")
             header = json.loads(file.read(min(length, size)))
-        sealed = header.pop("__metadata__")["frozencal"]
+        metadata = header.pop("__metadata__")
+        sealed = metadata["frozencal"]
         body = np.asarray(np.memmap(path, np.uint8, mode="c"))[8 + length :]
         arrays = {
             name: body[slice(*entry["data_offsets"])]
@@ -71,4 +89,7 @@ def read_arrays(path: PathLike, kind: str) -> tuple[dict[str, Array], Record]:
         }
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise DamagedFileError(path, "it is cut short or is not frozencal's") from error
-    return arrays, unseal(path, kind, sealed)
+    content = unseal(path, kind, sealed)
+    if verify and "crc32" in metadata:
+        require_checksum(path, 8 + length, zlib.crc32(sealed.encode()), metadata["crc32"])
+    return arrays, content

@@ -28,7 +28,7 @@ class Fingerprints:
         with suppress(OSError, ValueError):  # only a shortcut, so it may be missing or damaged
             remembered = json.loads(memory_file.read_bytes())
 
-        stamps = {str(file): _stamp(file) for file in files}
+        stamps = {str(file): stamp_of(file) for file in files}
         hashes = {f: known[1] for f, known in remembered.items() if known[0] == stamps.get(f)}
         unknown = [file for file in stamps if file not in hashes]
         with ThreadPoolExecutor() as pool:
@@ -54,7 +54,7 @@ class Fingerprints:
         return digest({file.removeprefix(str(root)): value for file, value in contents.items()})
 
 
-def _stamp(file: PathLike) -> str:
+def stamp_of(file: PathLike) -> str:
     """What changes whenever the file does; "" if it could still change unnoticed."""
     try:
         status = os.stat(file)

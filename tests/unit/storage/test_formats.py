@@ -1,5 +1,6 @@
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +9,10 @@ from safetensors.numpy import load_file
 
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.records.arrays import Streamed
-from frozencal.storage import fingerprints
+from frozencal.storage import checksums, fingerprints
 from frozencal.storage.arrays import read_arrays, write_arrays
 from frozencal.storage.files import atomic, read_json, write_json
+from frozencal.storage.resuming import state_file
 from frozencal.storage.tables import read_table, write_table
 
 FORMATS = {
@@ -47,6 +49,49 @@ def test_a_file_cut_anywhere_is_named_as_damaged(tmp_path, name):
         path.write_bytes(whole[:length])
         with pytest.raises(DamagedFileError, match="result is damaged"):
             read(path, "k")
+
+
+def test_a_changed_byte_in_any_array_or_in_the_metadata_is_named_as_damaged(tmp_path):
+    path = tmp_path / "result"
+    write_arrays(path, "k", {"a": np.arange(9), "b": np.ones(5, np.uint8)}, {"width": 7})
+    whole = path.read_bytes()
+    for position in [whole.index(b" 7}") + 1, *range(len(whole) - 77, len(whole))]:
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        with pytest.raises(DamagedFileError, match=r"result is damaged.*checksum"):
+            read_arrays(path, "k")
+
+
+def test_a_large_cached_file_is_checked_once_and_again_when_it_is_written_to(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(checksums, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(fingerprints, "_CLOCK_TICK_NS", 0)
+    path, opened = Path("results/cache/features/large"), []
+    write_arrays(path, "k", {"a": np.ones(10_000)}, {})
+    monkeypatch.setattr(checksums, "open", lambda *a: opened.append(a) or open(*a), raising=False)  # noqa: SIM115
+
+    read_arrays(path, "k")
+    read_arrays(path, "k")
+    assert len(opened) == 1
+
+    before = path.stat()
+    while path.stat().st_ctime_ns == before.st_ctime_ns:
+        with open(path, "r+b") as file:
+            file.seek(30_000)
+            file.write(bytes(8192))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    with pytest.raises(DamagedFileError, match="large is damaged"):
+        read_arrays(path, "k")
+
+
+def test_training_resumes_from_the_furthest_sound_state_and_leaves_the_others(tmp_path):
+    folders = [tmp_path / name for name in ("own", "early", "late", "damaged", "absent")]
+    for folder, done in zip(folders, [1, 2, 5, 9], strict=False):
+        write_arrays(folder / "f", "training state", {"a": np.ones(3)}, {"done": done})
+    (tmp_path / "damaged/f").write_bytes((tmp_path / "damaged/f").read_bytes()[:-1] + b"x")
+
+    assert state_file(folders, "f") == tmp_path / "own/f"
+    assert (tmp_path / "own/f").read_bytes() == (tmp_path / "late/f").read_bytes()
+    assert not state_file(folders, "other").exists()
 
 
 def test_another_kind_or_a_later_format_is_refused(tmp_path):

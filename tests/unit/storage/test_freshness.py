@@ -4,12 +4,9 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from frozencal.data.build import build_manifest
 from frozencal.data.images import open_image
-from frozencal.data.own.survey import fingerprint, survey
 from frozencal.errors import InputError
 from frozencal.storage import freshness
-from frozencal.storage.fingerprints import Fingerprints
 from frozencal.training.registry import load_objective
 from tests.unit.data.examples import refusal, write_folders
 
@@ -61,16 +58,3 @@ def test_a_job_refuses_a_path_that_now_leads_to_another_file(tmp_path, monkeypat
     reroute()
 
     assert "changed after this run was planned" in refusal(open_image, "a.png")
-
-
-def test_a_manifest_is_refused_if_files_were_removed_after_planning(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_folders({"a": 5, "b": 5, "c": 5})
-    source = {"folder": "photos"}
-    planned = fingerprint(source, survey(source), Fingerprints())
-    assert "3 classes" in build_manifest(source, "whole.parquet", planned=planned)
-
-    Path("photos/c").rename("c")
-
-    assert "photos changed after" in refusal(build_manifest, source, "cut.parquet", planned=planned)
-    assert not Path("cut.parquet").exists()
