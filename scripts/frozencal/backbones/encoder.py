@@ -19,6 +19,9 @@ from frozencal.training.devices import is_out_of_memory, pick_device
 # Pixels in a batch. A CPU is quickest while activations fit its cache; a GPU needs filling.
 _BATCH_PIXELS = {"cpu": 8 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}
 
+# How far a feature vector may move, relative to its length, with the device or the batch size.
+_ROUNDING = {"float32": 1e-4, "tf32": 3e-3, "float16": 3e-3, "bfloat16": 2e-2}
+
 
 class Encoder:
     def __init__(
@@ -29,7 +32,10 @@ class Encoder:
         self.tower, self.device = tower, device
         self.batch_size = min(max(_BATCH_PIXELS[device.type] // preprocessing.size**2, 1), 256)
         self._middle = options.get("middle")
-        self._dtype = getattr(torch, options.get("precision") or "float32")
+        precision = options.get("precision") or "float32"
+        self._dtype = getattr(torch, precision)
+        self._tf32 = bool(options.get("tf32"))
+        self.rounding = _ROUNDING["tf32" if self._tf32 else precision]
         self._mean, self._std = (
             255 * torch.tensor(values, device=device).view(3, 1, 1)
             for values in (preprocessing.mean, preprocessing.std)
@@ -79,19 +85,20 @@ class Encoder:
         mixed = self._dtype != torch.float32
         with (
             torch.autocast(self.device.type, self._dtype if mixed else None, enabled=mixed),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False),
+            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=self._tf32),
         ):
             final, middle = self.tower.features(batch, self._middle)
         return final.float(), middle.float()
 
 
 def load_encoder(weights: PathLike, options: Record, device: str = "auto") -> Encoder:
-    """`options` may hold image_size, resize, mean, std, middle and precision."""
+    """`options` may hold image_size, resize, mean, std, middle, precision and tf32."""
     stored = read_weights(weights)
     preprocessing = stored.preprocessing.with_options(options)
     try:
         tower = load_library(stored.library).build(stored, preprocessing.size)
-        return Encoder(tower, preprocessing, options, pick_device(device))
+        where = pick_device(device, tf32=bool(options.get("tf32")))
+        return Encoder(tower, preprocessing, options, where)
     except (RuntimeError, AssertionError) as error:  # how the libraries refuse a size
         if preprocessing.size == stored.preprocessing.size or is_out_of_memory(error):
             raise

@@ -1,110 +1,136 @@
-"""One set of a dataset through one backbone, encoding only what the cache lacks."""
+"""Filling a folder of shards with a set's features, encoding only what no earlier job has.
 
-from collections.abc import Iterator
+Each version of the code and libraries has its own folder. It takes over the rows of another
+version's folder once a few of them, encoded again, come out the same.
+"""
+
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
-from PIL import Image
 from tqdm import tqdm
 
+from frozencal.backbones import shards
 from frozencal.backbones.prefetch import prefetched
-from frozencal.backbones.shards import CachedRows, append_shards
-from frozencal.backbones.stored import Weights, read_weights
-from frozencal.backbones.views import View
-from frozencal.data.images import open_image
-from frozencal.data.manifest import read_manifest
-from frozencal.data.rows import select_rows
+from frozencal.backbones.shards import CachedRows, Encoded, append_shards, in_batches
+from frozencal.backbones.views import ShownImages
 from frozencal.errors import InputError
-from frozencal.records.arrays import Array, Streamed
-from frozencal.records.features import unit_parts
-from frozencal.storage.features import write_features
-from frozencal.storage.files import PathLike, Record
+from frozencal.records.arrays import Array
+
+if TYPE_CHECKING:
+    from frozencal.backbones.encoder import Encoder
+
+SPOT_CHECK_IMAGES = 4
+_RENDERED_AT_ONCE = 32
 
 
-def extract_features(
-    manifest: PathLike,
-    weights: PathLike,
-    output: PathLike,
-    *,
-    shards: PathLike,
-    selection: Record,
-    view: Record,
-    options: Record,
-    normalize: bool = False,
-    use_head: bool = False,
-    device: str = "auto",
-    threads: int = 1,
-) -> None:
-    """Write the features of the selected rows. `shards` must be these weights' and options' own."""
-    selected = select_rows(read_manifest(manifest), **selection)
-    rows, shown, stored = selected.rows, View(**view), read_weights(weights)
-    head = _own_head(stored, len(selected.classes), normalize) if use_head else None
+@dataclass(frozen=True)
+class Folders:
+    """The shards of one backbone with one set of options."""
 
-    keys = np.concatenate([shown.keys(rows["hash"], copy) for copy in range(shown.views)])
-    cached = CachedRows(Path(shards) / shown.name, keys)
-    missing = cached.missing()
-    if len(missing):
-        # Imported here because a job that finds everything cached needs neither torch nor a model.
-        from frozencal.backbones.encoder import load_encoder
+    own: Path
+    renderer: str  # names the code and library that turn an image into pixels
+    earlier: Sequence[Path] = ()  # of other versions, the newest first
+    released: Sequence[Path] = ()  # of release 0.1.0
 
-        encoder = load_encoder(weights, options, device)
-        preprocessing = stored.preprocessing.with_options(options)
 
-        def decode(positions: Array) -> tuple[Array, Array]:
-            images = _open_rows(rows, positions % len(rows))
-            pairs = zip(images, keys[positions], strict=True)
-            pixels = [np.asarray(shown.render(image, key, preprocessing)) for image, key in pairs]
-            return keys[positions], np.stack(pixels)
+@dataclass(frozen=True)
+class Extraction:
+    images: ShownImages
+    folders: Folders
+    encoder: Callable[[], "Encoder"]  # not called if all is cached, so torch is not imported
+    threads: int = 1
 
-        def encoded() -> Iterator[tuple[Array, Array]]:
-            step = encoder.batch_size
-            batches = (missing[start : start + step] for start in range(0, len(missing), step))
-            label = f"{stored.model}, {shown.name}"
-            with tqdm(desc=label, total=len(missing), unit="image", disable=None, delay=2) as bar:
-                for batch_keys, pixels in prefetched(decode, batches, threads):
-                    yield batch_keys, encoder.encode_pixels(pixels, pad=True)
-                    bar.update(len(pixels))
+    def fill(self, part: int = 0, parts: int = 1) -> CachedRows:
+        """Have the own folder hold every image, or those of one of several equal parts."""
+        cached = self._rows_in(self.folders.own)
 
-        append_shards(cached.folder, encoded(), encoder.final_width)
-        cached.refresh()
-        if len(cached.missing()):
+        def missing() -> Array:
+            positions = cached.missing()
+            return positions[positions * parts // len(self.images.keys) == part]
+
+        unseen = np.ones(len(self.images.keys), bool)
+        for folder in [*self.folders.earlier, *self.folders.released]:
+            if not len(wanted := missing()):
+                break
+            other = self._rows_in(folder)
+            wanted = wanted[other.holds(wanted)]
+            if folder in self.folders.released:
+                # It kept no checksums of pixels, so it must not overrule a folder that did.
+                wanted = wanted[unseen[wanted]]
+            else:
+                unseen[wanted] = False
+            if len(wanted) and self._passes_spot_check(other, wanted):
+                kept = in_batches(self._shown_as_before(other, wanted), shards.SHARD_ROWS)
+                self._store(cached, map(other.read, kept))
+
+        wanted = missing()
+        if len(wanted):
+            self._store(cached, self._encode_all(wanted))
+        if len(missing()):
             raise InputError(f"Shards vanished from {cached.folder} during the job. Run it again.")
-    print(f"encoded {len(missing)} of {len(keys)} images")
+        print(f"encoded {len(wanted)} of {len(self.images.keys)} images")
+        return cached
 
-    if head is not None and head[0].shape[1] != cached.final_width:
-        raise _no_head(stored, "its classifier does not read the pooled features alone")
-    pieces = cached.pieces()
-    if normalize:
-        pieces = (unit_parts(piece, cached.final_width) for piece in pieces)
-    copies = (shown.views,) if shown.kind == "augmented" else ()
-    write_features(
-        output,
-        Streamed((*copies, len(rows), cached.width), np.float32, pieces),
-        cached.final_width,
-        selected.examples(),
-        class_names=selected.class_names,
-        head=head,
-        warnings=selected.warnings,
-    )
+    def _rows_in(self, folder: Path) -> CachedRows:
+        return CachedRows(folder / self.images.view.name, self.images.keys)
+
+    def _store(self, cached: CachedRows, batches: Iterator[Encoded]) -> None:
+        append_shards(cached.folder, batches, self.folders.renderer)
+        cached.refresh()
+
+    def _render(self, positions: Array) -> tuple[Array, Array, Array]:
+        pixels = self.images.pixels(positions)
+        return positions, pixels, np.array([zlib.crc32(each.data) for each in pixels], np.int64)
+
+    def _encode(self, positions: Array, pixels: Array, checksums: Array, pad: bool) -> Encoded:
+        encoder = self.encoder()
+        values = encoder.encode_pixels(pixels, pad=pad)
+        return Encoded(self.images.keys[positions], values, checksums, encoder.final_width)
+
+    def _encode_all(self, positions: Array) -> Iterator[Encoded]:
+        batches = in_batches(positions, self.encoder().batch_size)
+        label = f"encoding, {self.images.view.name}"
+        with tqdm(desc=label, total=len(positions), unit="image", disable=None, delay=2) as bar:
+            for rendered in prefetched(self._render, batches, self.threads):
+                yield self._encode(*rendered, pad=True)
+                bar.update(len(rendered[0]))
+
+    def _passes_spot_check(self, other: CachedRows, positions: Array) -> bool:
+        spread = np.linspace(0, len(positions) - 1, SPOT_CHECK_IMAGES).astype(int)
+        sample = positions[np.unique(spread)]
+        then, now = other.read(sample), self._encode(*self._render(sample), pad=False)
+        is_same = _agree(then, now, self.encoder().rounding)
+        print(
+            f"spot check of {len(sample)} images against {other.folder}: "
+            + ("the same" if is_same else "they differ, so its features are not used")
+        )
+        return is_same
+
+    def _shown_as_before(self, other: CachedRows, positions: Array) -> Array:
+        """A change in rendering may touch few images, which a spot check would miss."""
+        if other.renderer in {self.folders.renderer, None}:
+            return positions
+        batches = in_batches(positions, _RENDERED_AT_ONCE)
+        same = [
+            batch[checksums == other.read(batch).pixel_checksums]
+            for batch, _, checksums in prefetched(self._render, batches, self.threads)
+        ]
+        return np.concatenate(same)
 
 
-def _open_rows(rows: pd.DataFrame, indices: Array) -> Iterator[Image.Image]:
-    return map(open_image, rows["image"].array[indices], rows["row"].to_numpy()[indices])
-
-
-def _own_head(stored: Weights, classes: int, normalize: bool) -> tuple[Array, Array]:
-    if stored.head is None:
-        raise _no_head(stored, "its weights hold no linear classifier")
-    if len(stored.head[1]) != classes:
-        raise _no_head(stored, f"it has {len(stored.head[1])} classes and the dataset {classes}")
-    if normalize:
-        raise _no_head(stored, "it was trained on features that were not normalised")
-    return stored.head
-
-
-def _no_head(stored: Weights, reason: str) -> InputError:
-    return InputError(
-        f"Probes cannot start from the classifier of {stored.model}: {reason}. "
-        "Check the backbone's settings, or let the probes start from class prototypes."
+def _agree(then: Encoded, now: Encoded, rounding: float) -> bool:
+    """Whether each image's final and middle features differ by no more than rounding does."""
+    if (then.values.shape, then.final_width) != (now.values.shape, now.final_width):
+        return False
+    return all(
+        (np.linalg.norm(old - new, axis=1) <= rounding * np.linalg.norm(new, axis=1)).all()
+        for old, new in zip(
+            np.hsplit(then.values, [now.final_width]),
+            np.hsplit(now.values, [now.final_width]),
+            strict=True,
+        )
     )

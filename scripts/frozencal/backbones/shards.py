@@ -9,6 +9,7 @@ import time
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,23 +18,34 @@ from frozencal.records.arrays import Array
 from frozencal.storage.arrays import read_arrays, write_arrays
 
 KEY = np.dtype("S16")
+UNKNOWN = -1  # in place of a checksum of pixels, which release 0.1.0 did not keep
 
 SHARD_ROWS = 2048
 SHARD_SECONDS = 30
 
 
-def append_shards(folder: Path, batches: Iterable[tuple[Array, Array]], final_width: int) -> None:
-    """Store (keys, features) batches as they come, closing a shard when it is full or old."""
-    held: list[tuple[Array, Array]] = []
+class Encoded(NamedTuple):
+    keys: Array
+    values: Array
+    pixel_checksums: Array  # of what the network was shown
+    final_width: int
+
+
+def append_shards(folder: Path, batches: Iterable[Encoded], renderer: str) -> None:
+    """Store batches as they come, closing a shard when it is full or old.
+
+    `renderer` names the code and library that made the pixels.
+    """
+    held: list[Encoded] = []
     rows, opened = 0, time.monotonic()
     for batch in batches:
         held.append(batch)
-        rows += len(batch[0])
+        rows += len(batch.keys)
         if rows >= SHARD_ROWS or time.monotonic() - opened > SHARD_SECONDS:
-            _write_shard(folder, held, final_width)
+            _write_shard(folder, held, renderer)
             held, rows, opened = [], 0, time.monotonic()
     if held:
-        _write_shard(folder, held, final_width)
+        _write_shard(folder, held, renderer)
 
 
 class CachedRows:
@@ -42,6 +54,7 @@ class CachedRows:
     def __init__(self, folder: Path, keys: Array) -> None:
         self.folder = folder
         self.width = self.final_width = 0
+        self.renderer: str | None = None
         self._keys, self._first, self._slots = np.unique(
             keys, return_index=True, return_inverse=True
         )
@@ -65,38 +78,52 @@ class CachedRows:
         """Positions of the keys that no shard holds; of equal keys, the first."""
         return np.sort(self._first[self._shard < 0])
 
+    def holds(self, positions: Array) -> Array:
+        return self._shard[self._slots[positions]] >= 0
+
+    def read(self, positions: Array) -> Encoded:
+        slots = self._slots[positions]
+        shards, rows = self._shard[slots], self._row[slots]
+        values = np.empty((len(slots), self.width), np.float32)
+        checksums = np.full(len(slots), UNKNOWN, np.int64)
+        for shard in np.unique(shards):
+            # Mapped anew each time: the pages of a mapping that stays open count as our memory.
+            arrays = read_arrays(self._paths[shard], "shard", verify=False)[0]
+            here = shards == shard
+            values[here] = arrays["values"][rows[here]]
+            if "pixel_checksums" in arrays:
+                checksums[here] = arrays["pixel_checksums"][rows[here]]
+        return Encoded(self._keys[slots], values, checksums, self.final_width)
+
     def pieces(self) -> Iterator[Array]:
         """Yield the features of all keys, in their order, a bounded number of rows at a time."""
-        for start in range(0, len(self._slots), SHARD_ROWS):
-            slots = self._slots[start : start + SHARD_ROWS]
-            shards, rows = self._shard[slots], self._row[slots]
-            piece = np.empty((len(slots), self.width), np.float32)
-            for shard in np.unique(shards):
-                # Mapped anew each time: the pages of a mapping that stays open count as our memory.
-                values = read_arrays(self._paths[shard], "shard")[0]["values"]
-                piece[shards == shard] = values[rows[shards == shard]]
-            yield piece
+        for positions in in_batches(np.arange(len(self._slots)), SHARD_ROWS):
+            yield self.read(positions).values
 
     def _index(self, path: Path) -> None:
-        arrays, metadata = read_arrays(path, "shard")
-        keys = arrays["keys"].view(KEY)
+        keys = read_arrays(path, "shard", verify=False)[0]["keys"].view(KEY)
         slots = np.searchsorted(self._keys, keys).clip(max=len(self._keys) - 1)
         rows = np.flatnonzero((self._keys[slots] == keys) & (self._shard[slots] < 0))
         if len(rows):
-            if _checksum(keys, arrays["values"]) != metadata["checksum"]:
-                raise DamagedFileError(path, "its checksum is wrong")
+            arrays, metadata = read_arrays(path, "shard")
+            if "checksum" in metadata:  # where release 0.1.0 kept it
+                found = zlib.crc32(arrays["values"].data, zlib.crc32(keys.tobytes()))
+                if found != metadata["checksum"]:
+                    raise DamagedFileError(path, "its checksum is wrong")
             self._shard[slots[rows]], self._row[slots[rows]] = len(self._paths), rows
             self.width, self.final_width = arrays["values"].shape[1], metadata["final_width"]
+            self.renderer = metadata.get("renderer")
             self._paths.append(path)
 
 
-def _write_shard(folder: Path, batches: list[tuple[Array, Array]], final_width: int) -> None:
-    keys, values = (np.concatenate(parts) for parts in zip(*batches, strict=True))
+def in_batches(positions: Array, size: int) -> Iterator[Array]:
+    return (positions[start : start + size] for start in range(0, len(positions), size))
+
+
+def _write_shard(folder: Path, batches: list[Encoded], renderer: str) -> None:
+    *columns, widths = zip(*batches, strict=True)
+    keys, values, checksums = map(np.concatenate, columns)
     name = hashlib.blake2b(keys.tobytes(), digest_size=12).hexdigest()
-    arrays = {"keys": keys.view(np.uint8), "values": values}
-    metadata = {"final_width": final_width, "checksum": _checksum(keys, values)}
+    arrays = {"keys": keys.view(np.uint8), "values": values, "pixel_checksums": checksums}
+    metadata = {"final_width": widths[0], "renderer": renderer}
     write_arrays(folder / f"{name}.safetensors", "shard", arrays, metadata)
-
-
-def _checksum(keys: Array, values: Array) -> int:
-    return zlib.crc32(values.data, zlib.crc32(keys.tobytes()))

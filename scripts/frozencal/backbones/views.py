@@ -11,6 +11,8 @@ from frozencal.backbones.augmentation import augment
 from frozencal.backbones.corruptions import corrupt
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.shards import KEY
+from frozencal.data.images import open_image
+from frozencal.data.manifest import Manifest
 from frozencal.records.arrays import Array
 
 
@@ -42,3 +44,21 @@ class View:
         if self.kind == "augmented":
             return augment(image, preprocessing.size, random)
         return preprocessing.fit(corrupt(image, self.corruption, self.strength, random))
+
+
+class ShownImages:
+    """Every copy of a manifest's images, by position: all first copies, then all second ones."""
+
+    def __init__(self, manifest: Manifest, view: View, preprocessing: Preprocessing) -> None:
+        self.view = view
+        self.keys = np.concatenate([view.keys(manifest.rows["hash"], n) for n in range(view.views)])
+        self._images, self._rows = manifest.rows["image"].array, manifest.rows["row"].to_numpy()
+        self._rendering, self._preprocessing = manifest.rendering, preprocessing
+
+    def pixels(self, positions: Array) -> Array:
+        """The network's input: uint8 [positions, size, size, 3]. Safe in threads."""
+        shown = []
+        for index, key in zip(positions % len(self._rows), self.keys[positions], strict=True):
+            image = open_image(self._images[index], self._rows[index], self._rendering)
+            shown.append(np.asarray(self.view.render(image, key, self._preprocessing)))
+        return np.stack(shown)

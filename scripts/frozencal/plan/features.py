@@ -1,23 +1,28 @@
 """Jobs that lead from a dataset and a backbone to features."""
 
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from frozencal.config.locations import STAGES
+from frozencal.backbones.versions import installed_versions, pinned_versions
+from frozencal.config.locations import SCRIPTS, STAGES
 from frozencal.config.schema import Config
 from frozencal.config.sections.backbones import Backbone
-from frozencal.plan import costs
-from frozencal.plan.code_keys import code_key
+from frozencal.plan import costs, upgrade
+from frozencal.plan.code_keys import code_key, part_key
 from frozencal.plan.datasets import PlannedDataset, UnavailableError, plan_dataset
 from frozencal.plan.jobs import KEY_LENGTH, Cost, Job, Jobs, UserFile
+from frozencal.records.extraction import Shards
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
-from frozencal.storage.keys import digest
 from frozencal.storage.places import CACHE
 
 PLAIN: Record = {"kind": "plain"}
 _PREPROCESSING = {"image_size", "resize", "mean", "std", "middle"}
+_WEIGHTS = {"library", "model", "pretrained", "revision", "prefix", "arguments"}
+
+IMAGES_PER_JOB = 100_000  # a larger set is spread over several jobs
 
 
 @dataclass(frozen=True)
@@ -84,6 +89,8 @@ class FeaturePlanner:
         options = backbone.model_dump(include=_PREPROCESSING, exclude_none=True)
         if self.config.precision != "float32":
             options["precision"] = self.config.precision
+        elif self.config.tf32:
+            options["tf32"] = True
         weights = self._weights(backbone_name, dataset)
         return Setting(dataset, backbone_name, backbone, weights, options, backbone.normalize)
 
@@ -101,11 +108,11 @@ class FeaturePlanner:
         label = f"{dataset.name}/{setting.backbone_name}/{name}"
         selection = {key: value for key, value in selection.items() if value not in (None, [])}
         arguments: Record = {"manifest": dataset.manifest, "selection": selection}
-        arguments["normalize"] = setting.normalize
         rows = sum(dataset.sizes[split] for split in selection["splits"])
         if setting.backbone is None or setting.weights is None:
             megabytes = rows * dataset.width * 8 / costs.MB
             cost = Cost(memory_mb=1000 + megabytes, disk_mb=megabytes)
+            arguments["normalize"] = setting.normalize
             return self.jobs.add("import_features", label, arguments, cost=cost)
 
         if "shots" in selection:
@@ -114,22 +121,48 @@ class FeaturePlanner:
             rows //= 2
         if "domains" in selection:
             rows = rows * len(selection["domains"]) // len(dataset.domains)
-        arguments |= {
-            "weights": setting.weights,
-            "options": setting.options,
-            "view": view,
-            "use_head": setting.family == "same_domain_cnn" and of is None,
-        }
-        # Shards outlive jobs and datasets: they depend only on how an image is encoded.
-        code = code_key(STAGES / "extract_features.py")
-        encoding = digest([code, setting.weights.key, setting.options])[:KEY_LENGTH]
-        shards = f"{CACHE}/shards/{setting.backbone_name}-{encoding}"
+        arguments |= {"weights": setting.weights, "options": setting.options, "view": view}
+        if of:
+            arguments["trained_on"] = setting.dataset.manifest
+        return self._extraction(setting, dataset, label, arguments, rows * view.get("views", 1))
+
+    def _extraction(
+        self, setting: Setting, dataset: PlannedDataset, label: str, arguments: Record, images: int
+    ) -> Job:
+        assert setting.backbone
+        shards = Shards(
+            folder=f"{CACHE}/shards/{setting.backbone_name}",
+            code=code_key(STAGES / "extract_features.py"),
+            rendering_code=part_key("backbones/views.py", "ShownImages"),
+            released=upgrade.released_shards(setting.backbone_name, setting.options),
+        )
+        unkeyed = {"shards": shards, "device": self.config.device}
+        # Another library version may change the features, and so all that is trained on them.
+        library = setting.backbone.library
+        versions = [installed_versions(library), pinned_versions(library, SCRIPTS.parent / "envs")]
+        count = math.ceil(images / IMAGES_PER_JOB)
+        cost = costs.extraction(setting.backbone, images // max(count, 1), dataset.rows)
+        parts = [
+            self.jobs.add(
+                "encode_part",
+                f"{label}/part{part + 1}of{count}",
+                arguments | {"part": part, "parts": count},
+                unkeyed=unkeyed,
+                depends_on=[shards.code, versions],
+                cost=cost,
+            )
+            for part in range(count if count > 1 else 0)
+        ]
+        if parts:  # all that is left is to gather
+            cost = replace(cost, flops=0)
+        use_head = setting.family == "same_domain_cnn" and "trained_on" not in arguments
         return self.jobs.add(
             "extract_features",
             label,
-            arguments,
-            unkeyed={"shards": shards, "device": self.config.device},
-            cost=costs.extraction(setting.backbone, rows * view.get("views", 1), dataset.rows),
+            arguments | {"normalize": setting.normalize, "use_head": use_head},
+            unkeyed=unkeyed | {"parts": parts},
+            depends_on=versions,
+            cost=cost,
         )
 
     def _weights(self, name: str, dataset: PlannedDataset) -> Job:
@@ -142,21 +175,25 @@ class FeaturePlanner:
             checkpoint = self._trained_cnn(name, backbone, dataset)
         elif backbone.miniature:
             checkpoint = self._miniature(name, backbone)
-        fields = {"library", "model", "pretrained", "revision"}
-        spec = backbone.model_dump(include=fields, exclude_none=True)
+        spec = backbone.model_dump(include=_WEIGHTS, exclude_none=True)
         size = costs.network(backbone).megabytes
         cost = Cost(0, 10, 2000 + 4 * size, 2 * size, download_mb=0 if checkpoint else size)
         arguments = {"spec": spec, "checkpoint": checkpoint}
-        return self.jobs.add("store_weights", name, arguments, cost=cost)
+        adopted = upgrade.adopted_weights(name, spec, checkpoint)
+        return self.jobs.add("store_weights", name, arguments, cost=cost, key=adopted)
 
     def _trained_cnn(self, name: str, backbone: Backbone, dataset: PlannedDataset) -> Job:
         assert backbone.train
         rows = self.jobs.add("take_training_rows", dataset.name, {"manifest": dataset.manifest})
+        label = f"{dataset.name}/{name}"
+        # The state is named by the training images, so a job with a new key finds it again.
+        code = upgrade.cnn_code()[:KEY_LENGTH]
+        state_dirs = [f"{CACHE}/checkpoints/{label}-state-{code}", *upgrade.cnn_states(label)]
         return self.jobs.add(
             "train_cnn",
-            f"{dataset.name}/{name}",
+            label,
             {"manifest": rows, "model": backbone.model, "recipe": backbone.train.model_dump()},
-            unkeyed={"device": self.config.device},
+            unkeyed={"device": self.config.device, "state_dirs": state_dirs},
             cost=costs.cnn_training(backbone, dataset.sizes["train"], backbone.train.epochs),
         )
 
@@ -171,4 +208,7 @@ class FeaturePlanner:
         }
         unkeyed = {"device": self.config.device}
         cost = Cost(seconds=40, memory_mb=2500, disk_mb=60)
-        return self.jobs.add("train_miniature", name, arguments, unkeyed=unkeyed, cost=cost)
+        adopted = upgrade.adopted_miniature(name, arguments, self.config)
+        return self.jobs.add(
+            "train_miniature", name, arguments, unkeyed=unkeyed, cost=cost, key=adopted
+        )

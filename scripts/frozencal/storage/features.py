@@ -40,7 +40,9 @@ def write_features(
     class_names: Sequence[str] | None = None,
     head: tuple[Array, Array] | None = None,
     warnings: Sequence[str] = (),
+    shards: str = "",
 ) -> None:
+    """`shards` is the folder that the values were gathered from."""
     arrays = {"values": values, **pack_examples(examples)}
     if head is not None:
         arrays |= {"head_weight": head[0], "head_bias": head[1]}
@@ -48,13 +50,19 @@ def write_features(
         "final_width": int(final_width),
         "class_names": list(class_names or examples.classes),
         "warnings": list(warnings),
+        "shards": shards,
     }
     write_arrays(path, "features", arrays, metadata)
 
 
 def read_features(path: PathLike) -> FeatureSet:
     arrays, metadata = read_arrays(path, "features")
+    metadata.pop("shards", None)
     head = (arrays["head_weight"], arrays["head_bias"]) if "head_weight" in arrays else None
     return FeatureSet(
         values=arrays["values"], examples=unpack_examples(arrays), head=head, **metadata
     )
+
+
+def shards_behind(path: PathLike) -> str:
+    return str(read_arrays(path, "features", verify=False)[1].get("shards", ""))

@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,18 +9,19 @@ import numpy as np
 import pytest
 import torch
 
-from frozencal.backbones import encoder, shards
-from frozencal.backbones.extract import extract_features
+from frozencal.backbones import encoder, shards, views
 from frozencal.backbones.prefetch import prefetched
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.tower import Tower
 from frozencal.backbones.weights import store_weights
 from frozencal.data.images import open_image
 from frozencal.errors import InputError
+from frozencal.records.extraction import Shards
+from frozencal.stages import encode_part, extract_features
 from frozencal.storage.features import read_features
 from tests.unit.backbones.tiny import write_tiny_clip
 
-ARGUMENTS = {"selection": {"splits": ["train"]}, "view": {"kind": "plain"}, "options": {}}
+ARGUMENTS = {"selection": {"splits": ["train"]}, "options": {}, "device": "cpu"}
 NOISE = {"kind": "corrupted", "corruption": "noise", "strength": 3}
 
 
@@ -31,15 +33,22 @@ def augmented(views, seed=1):
 def _small_batches_and_shards(monkeypatch):
     monkeypatch.setitem(encoder._BATCH_PIXELS, "cpu", 4 * 32**2)
     monkeypatch.setattr(shards, "SHARD_ROWS", 8)
+    extract_features._last_encoder.cache_clear()
 
 
 @pytest.fixture
 def extract(tmp_path, tiny_weights, manifest_of, capsys):
     """Extract the numbered images; return the features and how many had to be encoded."""
 
-    def run(numbers, cache="shards", weights=tiny_weights, classes=10, **arguments):
-        arguments = ARGUMENTS | {"shards": tmp_path / cache, "device": "cpu"} | arguments
-        extract_features(manifest_of(numbers, classes), weights, tmp_path / "out", **arguments)
+    def run(numbers, cache="shards", weights=tiny_weights, classes=10, code=(1, 1), **arguments):
+        arguments["view"] = views.View(**arguments.get("view", {}))
+        extract_features.run(
+            tmp_path / "out",
+            manifest=manifest_of(numbers, classes),
+            weights=weights,
+            shards=Shards(tmp_path / cache, *code),
+            **ARGUMENTS | arguments,
+        )
         encoded = re.findall(r"encoded (\d+) of", capsys.readouterr().out)[-1]
         return read_features(tmp_path / "out"), int(encoded)
 
@@ -82,13 +91,13 @@ def test_features_do_not_depend_on_batch_mates(extract, tiny_weights, tmp_path, 
 def test_resumes_at_the_last_finished_shard(extract, monkeypatch):
     undisturbed, _ = extract(range(30), "other")
 
-    def open_until_20(image, row):
+    def open_until_20(image, row, rendering):
         if row == 20:
             raise KeyboardInterrupt
-        return open_image(image, row)
+        return open_image(image, row, rendering)
 
     with monkeypatch.context() as patch:
-        patch.setattr("frozencal.backbones.extract.open_image", open_until_20)
+        patch.setattr("frozencal.backbones.views.open_image", open_until_20)
         with pytest.raises(KeyboardInterrupt):
             extract(range(30))
     resumed, encoded = extract(range(30))
@@ -99,7 +108,7 @@ def test_resumes_at_the_last_finished_shard(extract, monkeypatch):
 def test_a_slow_backbone_closes_shards_early(extract, monkeypatch, tmp_path):
     monkeypatch.setattr(shards, "SHARD_SECONDS", -1)
     extract(range(16))
-    assert len(list(tmp_path.glob("shards/plain/*"))) == 4
+    assert len(list(tmp_path.glob("shards/*/*/plain/*"))) == 4
 
 
 @pytest.mark.parametrize(
@@ -109,21 +118,25 @@ def test_a_slow_backbone_closes_shards_early(extract, monkeypatch, tmp_path):
 )
 def test_a_damaged_shard_is_remade(extract, tmp_path, spoil):
     before, _ = extract(range(24))
-    shard = min(tmp_path.glob("shards/plain/*"))
+    shard = min(tmp_path.glob("shards/*/*/plain/*"))
     shard.write_bytes(spoil(shard.read_bytes()))
     after, encoded = extract(range(24))
     assert encoded == 8
     np.testing.assert_array_equal(after.values, before.values)
 
 
-def test_concurrent_jobs_share_a_cache(extract, manifest_of, tiny_weights, tmp_path):
+def test_concurrent_jobs_share_a_cache(extract, manifest_of, tiny_weights, tmp_path, monkeypatch):
     expected, _ = extract(range(60), "other")
     manifest = manifest_of(range(60))
+    monkeypatch.setattr(
+        extract_features, "_last_encoder", extract_features._last_encoder.__wrapped__
+    )
 
     def job(shots):
         selection = {"splits": ["train"], "shots": shots, "seed": 0}
-        arguments = ARGUMENTS | {"selection": selection, "shards": tmp_path / "shards"}
-        extract_features(manifest, tiny_weights, tmp_path / str(shots), device="cpu", **arguments)
+        arguments = ARGUMENTS | {"selection": selection, "manifest": manifest, "view": views.View()}
+        arguments |= {"weights": tiny_weights, "shards": Shards(tmp_path / "shards", 1, 1)}
+        extract_features.run(tmp_path / str(shots), **arguments)
         return read_features(tmp_path / str(shots))
 
     with ThreadPoolExecutor(4) as pool:
@@ -147,10 +160,11 @@ def test_every_view_differs(extract):
 
 
 def test_imports_only_what_the_job_needs(manifest_of, tiny_weights, tmp_path):
-    paths = ", ".join(repr(str(p)) for p in (manifest_of(range(3)), tiny_weights, tmp_path / "out"))
+    arguments = ARGUMENTS | {"manifest": str(manifest_of(range(3))), "weights": str(tiny_weights)}
     job = (
-        "import sys; from frozencal.backbones.extract import extract_features;"
-        f"extract_features({paths}, shards={str(tmp_path)!r}, **{ARGUMENTS});"
+        "import sys; from frozencal.stages.extract_features import *;"
+        f"folder = {str(tmp_path)!r};"
+        f"run(folder + '/out', view=View(), shards=Shards(folder, '', ''), **{arguments});"
         "print({'torch', 'timm', 'open_clip', 'transformers', 'torchvision'} & {*sys.modules})"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -159,6 +173,90 @@ def test_imports_only_what_the_job_needs(manifest_of, tiny_weights, tmp_path):
             subprocess.check_output([sys.executable, "-c", job], env=environment, text=True)
             == expected
         )
+
+
+@pytest.fixture
+def forward_passes(monkeypatch):
+    """The number of images in each."""
+    counts, encode = [], encoder.Encoder.encode_pixels
+
+    def counted(self, pixels, **options):
+        counts.append(len(pixels))
+        return encode(self, pixels, **options)
+
+    monkeypatch.setattr(encoder.Encoder, "encode_pixels", counted)
+    return counts
+
+
+@pytest.mark.parametrize("code", [(2, 1), (2, 2)], ids=["network", "rendering"])
+@pytest.mark.parametrize("view", [{}, augmented(2)])
+def test_a_harmless_edit_encodes_only_a_spot_check(extract, forward_passes, code, view):
+    before, _ = extract(range(30), view=view)
+    forward_passes.clear()
+    after, encoded = extract(range(30), view=view, code=code)
+    assert (encoded, forward_passes) == (0, [4])
+    np.testing.assert_array_equal(after.values, before.values)
+    extract(range(30), view=view, code=code)
+    assert forward_passes == [4]
+
+
+@pytest.mark.parametrize("part", [0, 1], ids=["final", "middle"])
+@pytest.mark.parametrize("cause", ["code", "library"])
+def test_a_change_in_the_network_is_noticed(extract, monkeypatch, part, cause):
+    before, _ = extract(range(12))
+    features = Tower.features
+
+    def scaled(*arguments):
+        return [f * (1.001 if n == part else 1) for n, f in enumerate(features(*arguments))]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Tower, "features", scaled)
+        if cause == "library":
+            patch.setattr(extract_features, "installed_versions", lambda _: {"pillow": "99"})
+        after, encoded = extract(range(12), code=(2 if cause == "code" else 1, 1))
+        assert encoded == 12
+        np.testing.assert_array_equal(after.values, extract(range(12), "fresh")[0].values)
+
+    undone, encoded = extract(range(12), code=(3, 1))
+    assert encoded == 0
+    np.testing.assert_array_equal(undone.values, before.values)
+
+
+def test_a_change_in_the_rendering_of_one_image_is_noticed(extract, monkeypatch):
+    before, _ = extract(range(30))
+
+    def turning_one(image, row, rendering):
+        return open_image(image, row, rendering).rotate(180 if row == 5 else 0)
+
+    monkeypatch.setattr(views, "open_image", turning_one)
+    after, encoded = extract(range(30), code=(2, 2))
+    assert encoded == 1
+    assert np.flatnonzero((after.values != before.values).any(axis=1)).tolist() == [5]
+
+
+def test_the_same_weights_under_another_key_keep_their_shards(extract, tiny_weights, tmp_path):
+    extract(range(8))
+    assert extract(range(8), weights=shutil.copy(tiny_weights, tmp_path / "copy"))[1] == 0
+
+
+def test_sets_share_one_network(extract, monkeypatch):
+    loads, load = [], encoder.load_encoder
+    monkeypatch.setattr(encoder, "load_encoder", lambda *a: loads.append(a) or load(*a))
+    assert [extract(range(start, start + 5))[1] for start in (0, 10)] == [5, 5]
+    assert len(loads) == 1
+
+
+def test_parts_share_a_set_out(extract, manifest_of, tiny_weights, tmp_path, forward_passes):
+    arguments = ARGUMENTS | {"manifest": manifest_of(range(10)), "weights": tiny_weights}
+    arguments |= {"view": views.View(**augmented(2)), "shards": Shards(tmp_path / "shards", 1, 1)}
+    shares = []
+    for part in (2, 0, 1):
+        encode_part.run(tmp_path / "part", part=part, parts=3, **arguments)
+        shares.append(sum(forward_passes) - sum(shares))
+    gathered, encoded = extract(range(10), view=augmented(2))
+    assert (shares, encoded) == ([6, 7, 7], 0)
+    whole, _ = extract(range(10), "other", view=augmented(2))
+    np.testing.assert_array_equal(gathered.values, whole.values)
 
 
 def test_normalising_scales_each_part(extract):
@@ -206,7 +304,7 @@ def test_mixed_precision_is_close_but_not_equal(extract):
 def test_overflow_is_an_error_and_is_not_cached(extract, tmp_path):
     with pytest.raises(InputError, match="not finite"):
         extract(range(4), options={"precision": "float16", "std": [1e-7] * 3})
-    assert not list(tmp_path.glob("shards/*/*"))
+    assert not list(tmp_path.glob("shards/*/*/*/*"))
 
 
 @pytest.mark.parametrize("middle", [0, 4])

@@ -1,0 +1,27 @@
+"""Encode one share of a very large set into the shards, where extract_features gathers it."""
+
+from frozencal.backbones.views import View
+from frozencal.records.extraction import Shards
+from frozencal.stages.extract_features import extraction_of, read_selected
+from frozencal.storage.files import Record, write_json
+
+
+def run(
+    output: str,
+    *,
+    manifest: str,
+    selection: Record,
+    weights: str,
+    options: Record,
+    view: View,
+    shards: Shards,
+    part: int,
+    parts: int,
+    trained_on: str | None = None,
+    device: str = "auto",
+    threads: int = 1,
+) -> None:
+    selected = read_selected(manifest, selection, trained_on)
+    extraction = extraction_of(selected, weights, options, view, shards, device, threads)
+    cached = extraction.fill(part, parts)
+    write_json(output, "encoded part", {"shards": str(cached.folder)})
