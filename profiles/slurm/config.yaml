@@ -2,9 +2,9 @@
 # and set `device: cuda` in the experiment's config to ask for one GPU a job.
 executor: slurm
 jobs: 200
-cores: 8 # the most that one job, or one group of short cells, asks for
+cores: 8 # the most that one job asks for
 local-cores: 2
 retries: 2 # memory and time grow with each attempt
 latency-wait: 60
 group-components:
-  short_cells: 6 # few, because one failure deletes its siblings' outputs
+  short_cells: 20 # they take turns in one allocation, and share one start-up

@@ -2,12 +2,15 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 from tests.benchmarks.timing import command_line
 
-BENCHMARKS = (
-    *("sweep", "scaling", "logistic_regression", "startup"),
-    *("extraction", "prompting", "analysis", "scheduler"),
+# A benchmark is any module here that hands its `main` to `timing.run`.
+BENCHMARKS = sorted(
+    file.stem
+    for file in Path(__file__).parent.glob("[!_]*.py")
+    if "    run(main)" in file.read_text().splitlines()
 )
 
 parser = command_line(__doc__)

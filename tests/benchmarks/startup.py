@@ -1,81 +1,48 @@
-"""A whole cell job on next to no data, against a process that only imports torch."""
+"""What one more tiny cell adds to a real run on one core, against importing torch."""
 
-import os
-import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
-from types import SimpleNamespace
+from functools import partial
 
-import numpy as np
-
-from frozencal.config.locations import SCRIPTS
-from frozencal.records.features import Examples
-from frozencal.storage.features import write_features
 from tests.benchmarks.timing import against, interleaved, print_table, run
-
-RECIPE = {"epochs": 1, "batch_size": 64, "patience": 5, "weight_decay": 1e-4, "select_on": "ece"}
+from tests.workflow.harness import environment, features_project, write_feature_file
 
 
 def main(quick: bool = False) -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        commands = {
-            "bare": ["-c", "import torch"],
-            # A job skips the interpreter's teardown, so this import does too.
-            "bare, no teardown": ["-c", "import os, torch; os._exit(0)"],
-            "cell": [str(_cell_script(folder))],
+    more = 10 if quick else 100
+    with tempfile.TemporaryDirectory() as folder:
+        project = features_project(folder)
+        write_feature_file(project.folder / "blobs.npz", rows=(64, 32, 32))
+        project.change(probing={"epochs": 1, "batch_size": 64})
+        project.run("--until", "import_features")
+        tasks = {
+            "few": partial(_train, project, 1),
+            "many": partial(_train, project, 1 + more),
+            "import": _import_torch,
         }
-        times = interleaved(
-            {key: lambda command=command: _python(command) for key, command in commands.items()},
-            repeats=2 if quick else 9,
-        )
-    cell = times.pop("cell")
+        times = interleaved(tasks, repeats=1 if quick else 3, warm_up=False)
+    cell = (times["many"] - times["few"]) / more
+    ratio = against(cell / times["import"], "{:.3f}x", most=0.1)
     print_table(
-        f"Start-up of a cell job ({cell:.2f} s)",
-        ["Against", "Seconds", "Ratio"],
-        [
-            [
-                f"`{commands[key][1]}`",
-                f"{seconds:.2f}",
-                against(cell / seconds, "{:.2f}x", most=1.3),
-            ]
-            for key, seconds in times.items()
-        ],
+        f"One more tiny cell, from runs of 1 and of {1 + more}",
+        ["A cell", "`import torch`", "Ratio"],
+        [[f"{cell:.3f} s", f"{times['import']:.2f} s", ratio]],
     )
 
 
-def _cell_script(folder: Path) -> Path:
-    """The rule's own script, behind a preamble like Snakemake's."""
-    rows, features = np.arange(64), folder / "features.safetensors"
-    examples = Examples([*map(str, rows)], rows % 4, rows, rows % 5, list("abcd"))
-    write_features(features, np.random.default_rng(0).random((64, 8), np.float32), 8, examples)
-    arguments = {
-        **{"train": features, "val": features, "variant": "1L", "method": "v1", "seed": 1},
-        **{"grid": {"lr": [1e-3], "gamma": [2.0], "tau": [2.0]}, "recipe": RECIPE},
-    }
-    job = SimpleNamespace(
-        scriptdir=str(SCRIPTS),
-        log=[folder / "log"],
-        output=[folder / "cell.parquet"],
-        params=SimpleNamespace(arguments=arguments),
-    )
-    preamble = f"""
-import contextlib, pickle
-with contextlib.suppress(ImportError):
-    import snakemake.iocontainers, snakemake.logging
-snakemake = pickle.loads({pickle.dumps(job)})
-"""
-    script = folder / "cell.py"
-    script.write_text(preamble + (SCRIPTS / "probe_cell.py").read_text())
-    return script
+def _train(project, cells: int) -> None:
+    shutil.rmtree(project.folder / "results/cache/cells", ignore_errors=True)
+    project.change(probing={"seeds": list(range(cells))})
+    trained = project.run("--until", "probe_cell", "--resources", "gpu_shares=1")  # one at a time
+    assert len(list(project.folder.glob("results/cache/cells/**/*.parquet"))) == cells, trained.text
 
 
-def _python(arguments: list[str]) -> None:
-    subprocess.run(
-        [sys.executable, *arguments], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
-    )
+def _import_torch() -> None:
+    """Without the interpreter's teardown, which a job skips too."""
+    code = "import os, torch; os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], check=True, env=environment())
 
 
 if __name__ == "__main__":

@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import chdir
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +62,24 @@ class Outcome:
         return sorted(label for name, label in self.jobs if name == rule)
 
 
+@dataclass
+class LiveRun:
+    process: subprocess.Popen
+
+    def wait_for(self, text=r"^\[ *\d+/\d+\]", times=1):
+        """Read until so many lines match, by default those of finished jobs. False at the end."""
+        matching = (line for line in self.process.stdout if re.search(text, line))
+        return len(list(islice(matching, times))) == times
+
+    def send(self, number):
+        """Signal the run and its jobs, as a terminal does."""
+        os.killpg(self.process.pid, number)
+
+    def finish(self):
+        text = self.process.stdout.read()
+        return Outcome(self.process.wait(), text)
+
+
 class Project:
     """A working directory with a config, and optionally a private copy of the workflow."""
 
@@ -89,19 +109,20 @@ class Project:
                 copy(ROOT / part, private / part)
         return private / path
 
-    def command(self, *arguments):
-        command = [sys.executable, "-m", "snakemake", *arguments]
+    def command(self, *arguments, snakefile=None):
+        command = [sys.executable, "-m", "snakemake", *map(str, arguments)]
         if not TARGETS_WITHOUT_CORES & set(arguments):
             command += ["--cores", "2"]
-        command += ["-s", str(self.workflow / "Snakefile"), "-d", str(self.folder)]
+        snakefile = self.folder / snakefile if snakefile else self.workflow / "Snakefile"
+        command += ["-s", str(snakefile), "-d", str(self.folder)]
         if self.config is not None:
             (self.folder / "mine.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
             command += ["--configfile", str(self.folder / "mine.yaml")]
         return command
 
-    def run(self, *arguments, check=True, variables=None, **options):
+    def run(self, *arguments, check=True, variables=None, snakefile=None, **options):
         done = subprocess.run(
-            self.command(*arguments),
+            self.command(*arguments, snakefile=snakefile),
             cwd=self.folder.parent,
             env=environment() | (variables or {}),
             stdout=subprocess.PIPE,
@@ -112,6 +133,24 @@ class Project:
         )
         assert not (check and done.returncode), done.stdout[-6000:]
         return Outcome(done.returncode, done.stdout)
+
+    @contextmanager
+    def running(self, *arguments, variables=None):
+        """A live run in a session of its own, which is killed if the block leaves it alive."""
+        with subprocess.Popen(
+            self.command(*arguments),
+            cwd=self.folder.parent,
+            env=environment() | (variables or {}),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                yield LiveRun(process)
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
 
     def dry_run(self, *arguments):
         return self.run(*arguments, "--dry-run")
@@ -189,4 +228,24 @@ def small_project(folder):
     project = Project(folder, config)
     write_class_folders(project.folder / "pets")
     write_tiny_checkpoint(project.folder / "tiny.safetensors")
+    return project
+
+
+def features_project(folder):
+    """The quickest experiment that trains and exports a model."""
+    config = {
+        "name": "mine",
+        "datasets": {"blobs": {"features": "blobs.npz"}},
+        "probing": {
+            "settings": ["blobs/features"],
+            "variants": ["1L"],
+            "methods": ["ce"],
+            "seeds": [1],
+            "learning_rates": [0.1],
+            "epochs": 3,
+        },
+        "analysis": {"resamples": 100, "calibrators": ["ts"]},
+    }
+    project = Project(folder, config)
+    write_feature_file(project.folder / "blobs.npz")
     return project

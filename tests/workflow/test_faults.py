@@ -1,57 +1,37 @@
 """Kills, full disks and damaged files end in the undisturbed tables, or name the file."""
 
 import os
-import re
 import resource
 import shutil
 import signal
-import subprocess
-from itertools import cycle, islice
+import time
 
 import pytest
 
-from tests.workflow.harness import environment, small_project
+from tests.workflow.harness import small_project
 
 pytestmark = pytest.mark.xdist_group("faults")
 
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
+    """Its jobs start cold, so each stage has to import all that it needs."""
     project = small_project(tmp_path_factory.mktemp("undisturbed") / "project")
-    project.run()
+    project.run(variables={"FROZENCAL_COLD": "1", "PYTHONHASHSEED": "1"})
     return project
 
 
-def killed_after(project, jobs, delay):
-    """Kill a run `delay` seconds after so many jobs have ended. False if it ends by itself."""
-    with subprocess.Popen(
-        project.command(),
-        env=environment(),
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-    ) as process:
-        ended = (line for line in process.stderr if re.match(r"\[ *\d+/\d+\]", line))
-        list(islice(ended, jobs))
-        try:
-            assert process.wait(delay) == 0
-        except subprocess.TimeoutExpired:
-            os.killpg(process.pid, signal.SIGKILL)
-            return True
-    return False
+def test_warm_runs_killed_again_and_again_end_with_the_bytes_of_a_cold_one(undisturbed, tmp_path):
+    project = small_project(tmp_path / "project")
+    for kill, delay in enumerate([0.05, 0.15, 0.3]):
+        with project.running(variables={"PYTHONHASHSEED": str(2 + kill)}) as run:
+            assert run.wait_for(times=4)
+            time.sleep(delay)
+            run.send(signal.SIGKILL)
 
+    last = project.run(variables={"PYTHONHASHSEED": "9"})
 
-def test_a_fresh_run_killed_again_and_again_ends_with_the_same_tables(undisturbed, tmp_path):
-    project, delays = small_project(tmp_path / "project"), cycle([0.05, 0.15, 0.3])
-    kills = 0
-    while not (project.results() / "tables/summary.txt").exists():
-        assert kills < 20
-        assert killed_after(project, 2, next(delays)) or (project.results() / "tables").exists()
-        kills += 1
-
-    project.run()
-
-    assert kills >= 4
+    assert not {"build_manifest", "store_weights", "extract_features"} & set(last.rules)
     assert project.contents() == undisturbed.contents()
 
 
@@ -114,12 +94,10 @@ def test_code_edited_during_a_run_stops_it_and_caches_nothing(undisturbed, tmp_p
     project = undisturbed.copy_to(tmp_path / "project")
     code = project.source("scripts/frozencal/training/objectives.py")
     project.change(probing={"methods": ["ce"], "seeds": [7]})
-    with subprocess.Popen(
-        project.command(), env=environment(), stderr=subprocess.PIPE, text=True
-    ) as process:
-        assert any("Job stats" in line for line in process.stderr)
+    with project.running() as run:
+        assert run.wait_for("Job stats")
         code.write_text(code.read_text().replace("return logits.cross", "return 9 * logits.cross"))
-        told = process.stderr.read()
+        told = run.finish().text
 
     assert "objectives.py changed after this run was planned" in told
     assert "may be from an earlier run" in told

@@ -1,5 +1,6 @@
 """A terminal with one line a job, and errors as their message. Snakemake's log file keeps all."""
 
+import atexit
 import logging
 import os
 import signal
@@ -41,6 +42,7 @@ class Console(logging.Filter):
     def install(self, logger: logging.Logger, jobs: Iterable[Job]) -> None:
         self._names = {job.log: f"{job.rule} {job.label}" for job in jobs}
         signal.signal(signal.SIGINT, self._interrupt)
+        atexit.register(self.show_errors)  # Snakemake's own faults skip the `onerror` hook
         for handler in logger.handlers:
             if handler.name == "DefaultStreamHandler" and not logger.isEnabledFor(logging.DEBUG):
                 handler.addFilter(self)
@@ -73,7 +75,8 @@ class Console(logging.Filter):
         return False
 
     def show_errors(self) -> None:
-        """At the end of a run that failed."""
+        """Once, at the end of a run."""
+        atexit.unregister(self.show_errors)
         if self.was_interrupted:
             return
         others = [] if self._errors and self._all_explained else self._other_errors

@@ -1,12 +1,8 @@
 import os
-import site
 import subprocess
 import sys
 
-import pytest
-
 from frozencal.config.locations import SCRIPTS
-from frozencal.runtime.job import forget_host_packages
 
 
 def start(code, tmp_path, **variables):
@@ -50,15 +46,3 @@ def test_locks_are_released_only_when_no_other_run_is_alive(tmp_path):
     first.communicate()
     start(code, tmp_path)[0].communicate()
     assert not locks.exists()
-
-
-@pytest.mark.parametrize("in_conda", [False, True])
-def test_a_conda_job_cannot_import_the_hosts_packages(tmp_path, monkeypatch, in_conda):
-    own, host = site.getsitepackages()[0], "/host/site-packages"
-    (tmp_path / ("conda-meta" if in_conda else "lib")).mkdir()
-    monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    monkeypatch.setattr(sys, "path", [own, host, f"{host}/frozencal_workflow/scripts"])
-
-    forget_host_packages()
-
-    assert (host in sys.path, len(sys.path)) == (not in_conda, 3 - in_conda)

@@ -1,0 +1,64 @@
+import logging
+import warnings
+
+import pytest
+
+from frozencal.errors import InputError
+from frozencal.plan.jobs import Job
+from frozencal.runtime.console import Console
+from frozencal.runtime.job import run_logged
+
+
+class Advice(UserWarning):
+    __module__ = "frozencal.somewhere"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Do each piece of work as a job, with Snakemake's events. Return what the terminal shows."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    monkeypatch.delenv("FROZENCAL_PLANNED_AT", raising=False)
+    (tmp_path / "results/cache/logs/cells").mkdir(parents=True)
+
+    def run(*works):
+        jobs = [Job("probe_cell", f"seed{seed}-key", "key", [], {}) for seed in range(len(works))]
+        logger, handler, console = logging.Logger("run", "INFO"), logging.StreamHandler(), Console()
+        handler.name = "DefaultStreamHandler"
+        logger.addHandler(handler)
+        console.install(logger, jobs)
+        for index, (job, work) in enumerate(zip(jobs, works, strict=True)):
+            fields = {"jobid": index, "job_id": index, "log": [job.log], "rule_name": job.rule}
+            logger.info("Wähle Jobs aus")
+            logger.info("", extra={"event": "job_info", **fields})
+            if work is None or run_logged(job.log, work):
+                logger.error("Befehl fehlgeschlagen", extra={"event": "error"})
+                logger.error("Fehler in Regel", extra={"event": "job_error", **fields})
+            else:
+                logger.info("", extra={"event": "job_finished", **fields})
+        console.show_errors()
+        return [line for line in capsys.readouterr().err.splitlines() if line]
+
+    return run
+
+
+def refuse():
+    raise InputError("The card is too old.")
+
+
+def test_an_error_of_many_jobs_is_one_message(run):
+    assert run(refuse, refuse) == ["Failed: probe_cell seed0", "The card is too old."]
+
+
+def test_snakemake_speaks_when_a_job_left_no_word(run):
+    assert {"Befehl fehlgeschlagen", "Fehler in Regel"} <= set(run(refuse, None))
+
+
+@pytest.mark.filterwarnings("always")
+def test_our_own_warnings_reach_the_terminal_once(run):
+    def warn():
+        warnings.warn("A library's deprecation", stacklevel=1)
+        warnings.warn("Running on the CPU.", Advice, stacklevel=1)
+
+    assert run(warn, warn) == ["Warning: Running on the CPU."]

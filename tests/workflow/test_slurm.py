@@ -1,0 +1,108 @@
+"""The real Slurm plugin, against stand-ins for Slurm's commands."""
+
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+
+from frozencal.runtime.resources import minutes_allowed
+from tests.workflow.harness import ROOT, features_project
+
+pytest.importorskip("snakemake_executor_plugin_slurm")
+pytestmark = pytest.mark.xdist_group("slurm")
+
+COMMANDS = {
+    # It notes its arguments, runs the job there and then, and notes how that ended.
+    "sbatch": """
+        echo "$*" >> submitted
+        for word; do case $word in --wrap=*) job=${word#--wrap=};; esac; done
+        [ -z "$QUEUE_IS_CLOSED" ] || exit 1
+        SLURM_JOB_ID=$$ sh -c "$job" >> jobs.log 2>&1 && state=COMPLETED || state=FAILED
+        echo "$$|$state" >> states
+        echo $$
+    """,
+    "srun": 'while [ "${1#-}" != "$1" ]; do shift; done; exec "$@"',
+    "squeue": "cat states 2> /dev/null; true",
+    "sinfo": "echo 'all*'",
+    "scontrol": "echo 'MinJobAge = 3600 sec'",
+    "sacct": "exit 1",
+    "scancel": "true",
+}
+ON_SLURM = (
+    *("--profile", ROOT / "profiles/slurm", "--slurm-no-account", "--retries", "0"),
+    *("--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "1"),
+    *("--seconds-between-status-checks", "1", "--latency-wait", "1", "--until", "probe_cell"),
+)
+FRAGILE = """
+import os
+from frozencal import objective
+
+@objective
+def fragile(logits):
+    assert not os.path.exists("break_it")
+    return logits.cross_entropy
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    """The variables under which the stand-ins are found."""
+    folder = tmp_path_factory.mktemp("slurm")
+    for name, script in COMMANDS.items():
+        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+        (folder / name).chmod(0o755)
+    return {"PATH": f"{folder}:{os.environ['PATH']}"}
+
+
+@pytest.fixture(scope="module")
+def with_features(tmp_path_factory):
+    project = features_project(tmp_path_factory.mktemp("features") / "project")
+    project.run("--until", "import_features")
+    return project
+
+
+@pytest.fixture
+def project(with_features, tmp_path):
+    return with_features.copy_to(tmp_path / "project")
+
+
+def test_a_group_of_cells_asks_for_one_gpu_and_the_time_of_all(project, slurm):
+    project.change(device="cuda", probing={"seeds": [1, 2, 3, 4, 5, 6]})
+    cells = [job for job in project.plan().jobs if job.rule == "probe_cell"]
+
+    project.run(*ON_SLURM, variables=slurm | {"QUEUE_IS_CLOSED": "1"}, check=False)
+
+    [call] = (project.folder / "submitted").read_text().splitlines()
+    options = shlex.split(call.partition("--wrap")[0])
+    assert [word for word in options if "gpu" in word and "/" not in word] == ["--gpus=1"]
+    assert int(options[options.index("-t") + 1]) == sum(minutes_allowed(c, True) for c in cells)
+    assert int(options[options.index("--mem") + 1]) < 2 * cells[0].cost.memory_mb
+
+
+def test_a_failure_in_a_group_loses_none_of_its_finished_cells(project, slurm):
+    (project.folder / "fragile.py").write_text(FRAGILE)
+    project.change(plugins=["fragile.py"], probing={"methods": ["ce", "fragile"]})
+    (project.folder / "break_it").touch()
+
+    failed = project.run(*ON_SLURM, variables=slurm, check=False)
+
+    assert re.search(r"Failed: probe_cell \S+/fragile/", failed.text)
+    (project.folder / "break_it").unlink()
+    shutil.rmtree(project.folder / "results/cache/logs/cells")
+
+    project.run(*ON_SLURM, variables=slurm)
+
+    cache = project.folder / "results/cache"
+    assert len(list(cache.glob("cells/**/*.parquet"))) == 2
+    assert [log.parent.name for log in cache.glob("logs/cells/**/*.usage.json")] == ["fragile"]
+    assert not list(cache.glob("spares/**/*.parquet"))
+
+
+def test_without_a_profile_a_gpu_takes_four_cells_at_once(project):
+    project.change(device="cuda")
+    two_cards = {"CUDA_VISIBLE_DEVICES": "0,1"}
+
+    with project.running("--until", "probe_cell", variables=two_cards) as run:
+        assert run.wait_for("Provided resources: gpu_shares=8$")
