@@ -6,6 +6,7 @@ from pathlib import Path
 
 from frozencal.plan.jobs import BENCHMARKS, CACHED_RULES, LOGS, SPARES, Job, spare_file, usage_file
 from frozencal.plan.stored import FINISHED_PLAN, LATEST_PLAN, Plan, read_plan
+from frozencal.plan.upgrade import kept_work
 from frozencal.storage.places import CACHE, RESULTS
 
 
@@ -18,9 +19,11 @@ def clean_cache(current: Iterable[Plan]) -> str:
 
     def unlisted(folder: Path) -> Iterator[Path]:
         for entry in sorted(folder.iterdir()) if folder.is_dir() else []:
+            if entry in listed:
+                continue
             if entry in on_the_way:
                 yield from unlisted(entry)
-            elif entry not in listed:
+            else:
                 yield entry
 
     folders = [Path(CACHE, folder) for folder, _ in CACHED_RULES.values()]
@@ -49,6 +52,4 @@ def _files_of(job: Job) -> set[Path]:
         spare_file(job.output),
         Path(CACHE, folder, job.name),  # packed images, or the state of a training run
     }
-    if "shards" in job.arguments:
-        files.add(Path(job.arguments["shards"]))
-    return files
+    return files | kept_work(job)

@@ -11,10 +11,9 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from frozencal.errors import InputError
-from frozencal.runtime import usage
 from frozencal.runtime.usage import measure_usage, write_usage
 from frozencal.runtime.usage import peak_megabytes as peak_megabytes
-from frozencal.storage.files import PathLike, Record
+from frozencal.storage.files import PathLike
 from frozencal.storage.freshness import require_unchanged_code, start_watching
 
 _ERROR_MARK = "Stopped: "
@@ -51,11 +50,6 @@ def run_logged(log: PathLike, work: Callable[[], object]) -> int:
 def read_error(log: PathLike) -> str:
     text = Path(log).read_text("utf-8", "replace") if Path(log).is_file() else ""
     return text.partition(_ERROR_MARK)[2].strip()
-
-
-def read_usage(log: PathLike) -> Record | None:
-    used = usage.read_usage(log)
-    return used and {key: value for key, value in vars(used).items() if key != "notices"}
 
 
 def _in_users_words(error: Exception) -> str:

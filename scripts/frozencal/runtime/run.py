@@ -12,6 +12,7 @@ from typing import Any
 from frozencal.errors import InputError
 from frozencal.plan.jobs import PUBLISHING_RULES, Job, output_of
 from frozencal.plan.stored import Plan
+from frozencal.plan.upgrade import note_first_run
 from frozencal.runtime import outdated, spares
 from frozencal.runtime.console import Console
 from frozencal.runtime.locks import release_stale_locks
@@ -137,6 +138,7 @@ class Run:
         """Prepare to make `outputs`. By now Snakemake has locked them against other runs."""
         self._console.install(logger, self.orders.jobs.values())
         with stopping_on_bad_input():
+            note_first_run()
             for name, plan in self._plans.items():
                 rules = {job.rule for job in plan.jobs if job.output in outputs}
                 if rules & PUBLISHING_RULES.keys():

@@ -11,6 +11,7 @@ from frozencal.training.devices import is_out_of_memory, pick_device
 )
 def test_auto_takes_the_best_device_present(monkeypatch, cuda, mps, expected):
     monkeypatch.setitem(devices._AVAILABLE, "cuda", lambda: cuda)
+    monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setitem(devices._AVAILABLE, "mps", lambda: mps)
     assert pick_device("auto").type == expected
     assert pick_device("cpu").type == "cpu"
