@@ -1,84 +1,164 @@
 """The probing track: cells, selection and fit for one setting."""
 
 import math
+from dataclasses import replace
 from itertools import product
 
+from frozencal.config.methods import Declarations
 from frozencal.config.schema import Config
 from frozencal.errors import InputError
 from frozencal.methods.declarations import Declaration
 from frozencal.plan import costs
 from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import FeaturePlanner, Setting
-from frozencal.plan.jobs import Job
-from frozencal.plan.studies import Study, describe, plan_study, scored_sets
+from frozencal.plan.jobs import Cost, Job
+from frozencal.plan.studies import PlannedStudy, describe, plan_study, scored_sets
 from frozencal.probing.folds import assign_folds
-from frozencal.records.recipe import Recipe
+from frozencal.records.recipe import Conditioning, FoldsOfSeeds, Recipe
 from frozencal.storage.files import Record
 
 # Under this many images a 10% validation split has fewer than 500 and is mostly noise.
 FOLDS_BELOW_ROWS = 5000
+_SOLVER_PASSES = 100  # over the rows, for a usual path of logistic regression
 
 
 def plan_probing(
-    planner: FeaturePlanner, setting: Setting, objectives: dict[str, Declaration]
-) -> Study:
-    config, probing, dataset = planner.config, planner.config.probing, setting.dataset
-    folds = assign_folds(probing.seeds, probing.folds) if _uses_folds(config, setting) else {}
-    if folds:
-        train = val = planner.features(setting, "pool", {"splits": ["train", "val"]})
-    else:
-        train, val = (planner.features(setting, s, {"splits": [s]}) for s in ("train", "val"))
-    shared = {"train": train, "val": val}
-    machine = {"device": config.device, "memory_mb": config.memory_mb}
+    planner: FeaturePlanner, setting: Setting, known: Declarations
+) -> list[PlannedStudy]:
+    """A study for each conditioning. They share their features and their converged heads."""
+    track = _Track(planner, setting, [known[name] for name in planner.config.probing.methods])
+    return [track.study(each) for each in planner.config.probing.conditioning]
 
-    def cost(variant: str, heads: int) -> costs.Cost:
-        shape = (dataset.sizes["train"], setting.width(variant), dataset.classes)
-        return costs.sweep(*shape, heads * probing.epochs, heads, config.memory_mb)
 
-    cells: list[Job] = []
-    for variant, method in product(_variants(config, setting), probing.methods):
-        objective = objectives[method]
-        grid = {"lr": probing.learning_rates}
-        grid |= {parameter: probing.grids[method][parameter] for parameter in objective.parameters}
-        cell: Record = {"variant": variant, "method": method, "grid": grid}
-        cell["recipe"] = _recipe(config, [objective])
-        cells += [
-            planner.jobs.add(
-                "probe_cell",
-                f"{setting.label}/{variant}/{method}/seed{seed}",
-                {**shared, **cell, "folds_of_seeds": {str(seed): folds.get(seed)}},
-                unkeyed={**machine, "plugin": objective.user_file},
-                depends_on=method_key(objective),
-                cost=cost(variant, math.prod(map(len, grid.values()))),
-            )
-            for seed in probing.seeds
+class _Track:
+    def __init__(
+        self, planner: FeaturePlanner, setting: Setting, methods: list[Declaration]
+    ) -> None:
+        self.planner, self.setting, self.config = planner, setting, planner.config
+        self.objectives = [each for each in methods if each.kind == "objective"]
+        self.converged = [each for each in methods if each.kind == "head"]
+        probing = self.config.probing
+        self.uses_folds = _uses_folds(self.config, setting)
+        if self.uses_folds:
+            self.folds: FoldsOfSeeds = assign_folds(probing.seeds, probing.folds)
+            self.train = self.val = planner.features(setting, "pool", {"splits": ["train", "val"]})
+        else:
+            self.folds = dict.fromkeys(probing.seeds)
+            self.train = planner.features(setting, "train", {"splits": ["train"]})
+            self.val = planner.features(setting, "val", {"splits": ["val"]})
+
+    def study(self, conditioning: Conditioning) -> PlannedStudy:
+        config, setting, probing = self.config, self.setting, self.config.probing
+        scored, variants = scored_sets(self.planner, setting), _variants(config, setting)
+        named = conditioning if len(probing.conditioning) > 1 else ""
+        study = describe(
+            config, setting, "probing", scored, folds=self.uses_folds, conditioning=named
+        )
+        swept = [
+            self._swept_cell(variant, objective, seed, conditioning)
+            for variant, objective, seed in product(variants, self.objectives, probing.seeds)
         ]
+        solved = [self._solved_cell(*each) for each in product(variants, self.converged)]
+        selection = self.planner.jobs.add(
+            "select_probes", study.id, {"cells": swept + solved, "guard": probing.guard}
+        )
+        recipe = _recipe(config, self.objectives, conditioning)
+        heads = self._add(
+            "fit_probes",
+            study.id,
+            {"recipe": recipe, "selection": selection, "converged_cells": solved},
+            probing.seeds,
+            unkeyed={"objectives": {each.name: each.user_file for each in self.objectives}},
+            depends_on=None,
+            # Heads trained apart cost more than in a stack.
+            cost=self._sweep_cost("2L", 4 * len(swept), conditioning),
+        )
 
-    selection = planner.jobs.add(
-        "select_probes", setting.label, {"cells": cells, "guard": probing.guard}
-    )
-    user_files = {method: objectives[method].user_file for method in probing.methods}
-    heads = planner.jobs.add(
-        "fit_probes",
-        setting.label,
-        {
-            **shared,
-            "recipe": _recipe(config, [objectives[method] for method in probing.methods]),
-            "selection": selection,
-            "folds_of_seeds": {str(seed): folds.get(seed) for seed in probing.seeds},
-        },
-        unkeyed={**machine, "objectives": user_files},
-        cost=cost("2L", 4 * len(cells)),  # heads trained apart cost more than in a stack
-    )
+        sets: list[Record] = [{"eval_set": "val", "features": self.val}]
+        if self.uses_folds:
+            sets = [sets[0] | {"fold": fold, "runs": {"seed": s}} for s, fold in self.folds.items()]
+        sets += [{"eval_set": name, "features": job} for name, job in scored.items()]
+        runs, training = len(swept) + len(solved) * len(probing.seeds), [{"features": self.train}]
+        return plan_study(
+            self.planner, setting, study, probing, [heads], sets, runs, selection, training
+        )
 
-    sets: list[Record] = [
-        {"eval_set": "val", "features": val, "fold": fold, "runs": {"seed": seed}}
-        for seed, fold in folds.items()
-    ] or [{"eval_set": "val", "features": val}]
-    scored = scored_sets(planner, setting)
-    sets += [{"eval_set": name, "features": job} for name, job in scored.items()]
-    description = describe(config, setting, "probing", scored, folds=bool(folds))
-    return plan_study(planner, setting, description, probing, [heads], sets, len(cells), selection)
+    def _swept_cell(
+        self, variant: str, objective: Declaration, seed: int, conditioning: Conditioning
+    ) -> Job:
+        probing, name = self.config.probing, objective.name
+        grid = {"lr": probing.learning_rates}
+        grid |= {parameter: probing.grids[name][parameter] for parameter in objective.parameters}
+        recipe = _recipe(self.config, [objective], conditioning)
+        features = variant if conditioning == "raw" else f"{variant}-{conditioning}"
+        return self._add(
+            "probe_cell",
+            f"{self.setting.label}/{features}/{name}/seed{seed}",
+            {"variant": variant, "method": name, "grid": grid, "recipe": recipe},
+            [seed],
+            unkeyed={"plugin": objective.user_file},
+            depends_on=method_key(objective),
+            cost=self._sweep_cost(variant, math.prod(map(len, grid.values())), conditioning),
+        )
+
+    def _solved_cell(self, variant: str, head: Declaration) -> Job:
+        probing = self.config.probing
+        cell = {"variant": variant, "method": head.name, "grid": probing.grids.get(head.name, {})}
+        return self._add(
+            "probe_cell",
+            f"{self.setting.label}/{variant}/{head.name}/all_seeds",
+            cell,
+            probing.seeds,
+            unkeyed={"plugin": head.user_file},
+            depends_on=method_key(head),
+            cost=self._solving_cost(variant),
+        )
+
+    def _add(
+        self,
+        rule: str,
+        label: str,
+        arguments: Record,
+        seeds: list[int],
+        *,
+        unkeyed: Record,
+        depends_on: str | None,
+        cost: Cost,
+    ) -> Job:
+        """Plan a job that trains on the setting's features."""
+        config = self.config
+        shared: Record = {"train": self.train, "val": self.val}
+        shared["folds_of_seeds"] = {str(seed): self.folds[seed] for seed in seeds}
+        shared |= {"tf32": True} if config.tf32 else {}
+        machine = {"device": config.device, "memory_mb": config.memory_mb}
+        return self.planner.jobs.add(
+            rule,
+            label,
+            shared | arguments,
+            unkeyed=machine | unkeyed,
+            depends_on=depends_on,
+            cost=cost,
+        )
+
+    def _shape(self, variant: str) -> tuple[int, int, int]:
+        dataset = self.setting.dataset
+        return dataset.sizes["train"], self.setting.width(variant), dataset.classes
+
+    def _sweep_cost(self, variant: str, heads: int, conditioning: Conditioning) -> Cost:
+        rows, width, classes = self._shape(variant)
+        head_epochs = heads * self.config.probing.epochs
+        cost = costs.sweep(rows, width, classes, head_epochs, heads, self.config.memory_mb)
+        copied = rows + self.setting.dataset.sizes["val"] if conditioning != "raw" else 0
+        return replace(cost, memory_mb=cost.memory_mb + copied * width * 4 / costs.MB)
+
+    def _solving_cost(self, variant: str) -> Cost:
+        rows, width, classes = self._shape(variant)
+        folds, budget = len(set(self.folds.values())), self.config.memory_mb
+        cost = costs.sweep(rows, width, classes, folds * _SOLVER_PASSES, 2 * folds, budget)
+        covariance = folds * (2 * rows * width**2 + 40 * min(rows, width) ** 3)
+        kept_mb = min(budget / 2, folds * rows * width * 4 / costs.MB)
+        megabytes = cost.memory_mb + kept_mb + 4 * folds * width**2 * 4 / costs.MB
+        return replace(cost, flops=cost.flops + covariance, memory_mb=megabytes)
 
 
 def _uses_folds(config: Config, setting: Setting) -> bool:
@@ -106,12 +186,13 @@ def _variants(config: Config, setting: Setting) -> list[str]:
     return variants
 
 
-def _recipe(config: Config, objectives: list[Declaration]) -> Recipe:
+def _recipe(config: Config, objectives: list[Declaration], conditioning: Conditioning) -> Recipe:
     """It holds only the options that these objectives read, so that others change no key."""
     fields = {"epochs", "batch_size", "patience", "weight_decay", "select_on", "detach_weights"}
     options = {option for each in objectives for option in each.options}
     return Recipe(
         **config.probing.model_dump(include=fields),
+        conditioning=conditioning,
         precision=config.precision,
         options=config.probing.model_dump(include=options),
     )

@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from frozencal.heads.rows import ROWS_AT_ONCE, class_sums
 from frozencal.metrics.criterion import automatic_criterion
+from frozencal.probing.conditioning import Conditioner, fit_conditioner
 from frozencal.probing.folds import split_rows
 from frozencal.records.arrays import Array
 from frozencal.records.features import FeatureSet
@@ -18,7 +20,6 @@ from frozencal.training.scores import balancing_weights
 
 LARGEST_AUTO_BATCH = 2048
 FEWEST_AUTO_STEPS = 20
-_ROWS_AT_ONCE = 2048  # for prototypes and validation, where the size changes no result
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Problem:
     batch_size: int  # this and `select_on` are the recipe's, with "auto" resolved
     select_on: str
     seed: int
+    conditioner: Conditioner | None = None  # what was done to the features
 
     def training_batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
         size = self.batch_size
@@ -58,14 +60,14 @@ class Problem:
 
     def validation_batches(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield inputs, labels and the examples' weights in balanced accuracy."""
-        batches = self.val.batches(self.val.rows, _ROWS_AT_ONCE)
-        for batch, balance in zip(batches, self._balance.split(_ROWS_AT_ONCE), strict=True):
+        batches = self.val.batches(self.val.rows, ROWS_AT_ONCE)
+        for batch, balance in zip(batches, self._balance.split(ROWS_AT_ONCE), strict=True):
             yield *batch, balance
 
     @property
     def largest_batch(self) -> int:
         training = min(self.batch_size, len(self.train))
-        return int(max(training, min(_ROWS_AT_ONCE, len(self.val))))
+        return int(max(training, min(ROWS_AT_ONCE, len(self.val))))
 
     @cached_property
     def val_labels(self) -> Tensor:
@@ -97,6 +99,12 @@ def make_problem(
 ) -> Problem:
     """With a `fold`, `train` is a pool whose rows of that fold validate, and `val` is not read."""
     train_rows, val_rows = split_rows(train, val, fold)
+    conditioner = None
+    if recipe.conditioning != "raw":
+        values, labels = train.variant(variant), train.examples.labels
+        conditioner = fit_conditioner(recipe.conditioning, values, labels, train_rows)
+        train = conditioner.apply(train, variant)
+        val = conditioner.apply(val, variant) if fold is None else train
     training = Part(*_place(train, variant, device), train_rows)
     if fold is None:
         validation = Part(*_place(val, variant, device), val_rows)
@@ -109,7 +117,7 @@ def make_problem(
         val_size = len(folds)
     start = torch.from_numpy(starting_head(train, variant, train_rows)).to(training.features.dtype)
     resolved = resolve_auto(recipe, train_size, val_size)
-    return Problem(training, validation, start.to(device), recipe, *resolved, seed)
+    return Problem(training, validation, start.to(device), recipe, *resolved, seed, conditioner)
 
 
 def resolve_auto(recipe: Recipe, train_size: int, val_size: int) -> tuple[int, str]:
@@ -128,12 +136,9 @@ def starting_head(source: FeatureSet, variant: str, rows: Array) -> Array:
     if source.head is not None:
         head[:, : source.final_width], head[:, -1] = source.head
         return head
-    sums, labels = head[:, :-1], source.examples.labels[rows]
-    for label in np.unique(labels):
-        members = rows[labels == label]
-        for start in range(0, len(members), _ROWS_AT_ONCE):
-            sums[label] += values[members[start : start + _ROWS_AT_ONCE]].sum(0, dtype=np.float64)
-    sums /= np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)  # an absent class stays at 0
+    sums = class_sums(values, rows, source.examples.labels[rows], len(head))
+    lengths = np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)  # an absent class stays at 0
+    head[:, :-1] = sums / lengths
     return head
 
 

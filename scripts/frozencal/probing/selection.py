@@ -13,7 +13,7 @@ from frozencal.records.arrays import Array
 from frozencal.records.cells import VALIDATION_SCORES, Cell
 from frozencal.records.selection import Choice, Selection, SweptConfiguration
 
-_LAST_EPOCHS = 0.1  # the share of the epochs that counts as the end of training
+_LAST_EPOCHS = 0.25  # the share of the epochs that counts as the end of training
 
 
 def select_configurations(cells: Iterable[Cell], guard: str) -> Selection:
@@ -142,6 +142,7 @@ class _MethodSweep:
             name
             for name, values in tried.items()
             if len(values) > 1 and chosen[name] in (values[0], values[-1])
+            if not (self.cells[0].heads and values == [0, 1])  # a head's switch has no edge
         )
 
 

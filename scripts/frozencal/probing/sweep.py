@@ -72,6 +72,8 @@ def _stop_at(stack: Stack, last: Array) -> list[tuple[Array, dict[str, float]]]:
             scores = stack.validate()
             for head in np.flatnonzero(done):
                 weights = stack.weights[head].cpu().numpy().copy()
+                if conditioner := stack.problem.conditioner:
+                    weights = conditioner.on_stored_features(weights)
                 trained[active[head]] = weights, _named(scores[head])
             stack.keep(~done)
             active = active[~done]

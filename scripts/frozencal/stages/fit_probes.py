@@ -23,10 +23,11 @@ def run(
     folds_of_seeds: FoldsOfSeeds,
     recipe: Recipe,
     device: str = "auto",
+    tf32: bool = False,
     memory_mb: float = 2000,
 ) -> None:
     """`objectives` gives the user's file of each objective, or None for a built-in one."""
-    place = pick_device(device)
+    place = pick_device(device, tf32)
     trained = fit_selected(
         read_features(train),
         read_features(val),

@@ -1,11 +1,14 @@
 """Train one method's whole grid, and write its validation scores."""
 
+from frozencal.heads.registry import Solver
 from frozencal.probing.cell import sweep_cell
+from frozencal.probing.converged import solve_cells
+from frozencal.probing.methods import find_method
 from frozencal.records.recipe import FoldsOfSeeds, Grid, Recipe
 from frozencal.storage.cells import write_cell
 from frozencal.storage.features import read_features
+from frozencal.storage.heads import read_heads
 from frozencal.training.devices import pick_device
-from frozencal.training.registry import load_objective
 
 
 def run(
@@ -17,25 +20,39 @@ def run(
     method: str,
     folds_of_seeds: FoldsOfSeeds,
     grid: Grid,
-    recipe: Recipe,
+    recipe: Recipe | None = None,
+    zero_shot: str | None = None,
     plugin: str | None = None,
     device: str = "auto",
+    tf32: bool = False,
     memory_mb: float = 2000,
 ) -> None:
-    place = pick_device(device)
-    ((seed, fold),) = folds_of_seeds.items()
-    cell = sweep_cell(
-        read_features(train),
-        read_features(val),
-        load_objective(method, plugin),
-        variant=variant,
-        seed=seed,
-        fold=fold,
-        grid=grid,
-        recipe=recipe,
-        device=place,
-        memory_mb=memory_mb,
-    )
+    """`recipe` is for an objective, and `zero_shot`, a file of one head, for a converged head."""
+    place, found = pick_device(device, tf32), find_method(method, plugin)
+    sets = read_features(train), read_features(val)
+    if isinstance(found, Solver):
+        (cell,) = solve_cells(
+            *sets,
+            {found: grid},
+            variant=variant,
+            folds_of_seeds=folds_of_seeds,
+            zero_shot=read_heads(zero_shot).heads[0].weight if zero_shot else None,
+            device=place,
+            memory_mb=memory_mb,
+        )
+    else:
+        ((seed, fold),) = folds_of_seeds.items()
+        cell = sweep_cell(
+            *sets,
+            found,
+            variant=variant,
+            seed=seed,
+            fold=fold,
+            grid=grid,
+            recipe=recipe or Recipe(),
+            device=place,
+            memory_mb=memory_mb,
+        )
     write_cell(output, cell)
     print(
         f"{len(cell.trials)} configurations, {sum(t.epochs_run for t in cell.trials)} epochs in "

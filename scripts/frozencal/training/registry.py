@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from frozencal.errors import InputError, did_you_mean
-from frozencal.methods.registry import failure_in, run_plugin
+from frozencal.methods.registry import Registry, failure_in, run_plugin
 from frozencal.records.methods import Role
 from frozencal.storage.files import PathLike
 from frozencal.storage.freshness import require_unchanged
@@ -36,6 +36,7 @@ class Objective:
             )
         # By config key: a key that Python reserves, such as lambda, is spelt lambda_ in code.
         self.parameters = {name.removesuffix("_"): name for name in swept[1:]}
+        OBJECTIVES.add(self.name, self)
 
     def __call__(self, *arguments: Any, **named: Any) -> Tensor:
         """Call the bare function, so that one objective can build on another."""
@@ -90,6 +91,9 @@ class Objective:
     def _error(self, problem: str) -> InputError:
         line = self.function.__code__.co_firstlineno
         return InputError(f"{self.file}, line {line}: objective {self.name} {problem}.")
+
+
+OBJECTIVES: Registry[Objective] = Registry("objective")
 
 
 @overload

@@ -95,7 +95,7 @@ def test_good_probabilities_of_a_rare_class_pass_without_one_right_answer(tmp_pa
 
 @pytest.mark.parametrize(
     ("best_rate", "epochs", "warned"),
-    [(2, [25, 23, 9], True), (2, [25, 22, 9], False), (1, [25, 25, 25], False)],
+    [(2, [25, 19, 9], True), (2, [25, 18, 9], False), (1, [25, 25, 25], False)],
 )
 def test_a_probe_that_was_still_improving_is_named(tmp_path, best_rate, epochs, warned):
     ece = [abs(best_rate - rate) for rate in (1, 2)]

@@ -13,11 +13,12 @@ from frozencal.config.fields import (
     SomeValues,
 )
 from frozencal.config.sections.training import Training
+from frozencal.records.recipe import Conditioning
 
 
 class Probing(Training):
     variants: SomeValues[Literal["1L", "2L"]]
-    conditioning: Literal["raw", "standardize", "whiten"]
+    conditioning: SomeValues[Conditioning]
     learning_rates: SomeValues[Positive]
     epochs: Count
     batch_size: CountOrAuto

@@ -1,0 +1,1 @@
+"""Heads that are solved to their optimum, and the decorator that declares one."""

@@ -1,0 +1,150 @@
+"""Trying a head's grid on every fold, and scoring it on the held-out rows of all folds as one.
+
+A head's logits are taken apart into the log of the class shares and the rest, its evidence. Only
+the evidence is scaled, so a temperature never distorts how rare a class is.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from frozencal.heads.mixing import best_amounts, mixed
+from frozencal.heads.registry import Solver
+from frozencal.heads.rows import CentredBatches, TrainingRows
+from frozencal.records.arrays import Array
+from frozencal.records.cells import VALIDATION_SCORES, Trial
+from frozencal.records.recipe import Grid
+from frozencal.training.grids import grid_points
+from frozencal.training.products import product
+from frozencal.training.scores import balancing_weights, finish_scores, score_sums
+
+_ROWS_OF_ABSENT_CLASS = 0.5
+
+
+@dataclass(frozen=True)
+class Split:
+    training: TrainingRows
+    held_out: CentredBatches  # on the training rows' mean
+    held_out_labels: Array
+
+
+@dataclass(frozen=True)
+class Solution:
+    """One configuration on every split."""
+
+    trial: Trial
+    evidence: Tensor  # [splits, classes, width + 1]: weights on centred features, then the bias
+
+
+@dataclass(frozen=True)
+class Line:
+    """The configurations that differ only in the last parameter."""
+
+    trials: Sequence[Trial]
+    best: Solution
+
+
+class Search:
+    """It remembers each line, so that a blend reuses what its members have found."""
+
+    def __init__(self, splits: Sequence[Split], classes: int, zero_shot: Array | None) -> None:
+        """`zero_shot` is a weight [classes, width] on the features as they are stored."""
+        self.splits, self.classes, self.zero_shot = splits, classes, zero_shot
+        self.labels = torch.from_numpy(np.concatenate([each.held_out_labels for each in splits]))
+        self._log_shares = torch.stack([self._log_shares_of(each.training) for each in splits])
+        sizes = torch.tensor([len(each.held_out_labels) for each in splits])
+        self._prior = self._log_shares.repeat_interleave(sizes.to(self._log_shares.device), 0).T
+        self._prior = self._prior.contiguous()
+        self._lines: dict[tuple[Solver, str], Line] = {}
+
+    def lines(self, solver: Solver, changes: Grid | None = None) -> list[Line]:
+        """Search the solver's default grid, with `changes`."""
+        grid = solver.whole_grid(changes or {})
+        if solver.mixes:
+            solution = solver(self)
+            return [Line([solution.trial], solution)]
+        lines = []
+        for others in grid_points({key: grid[key] for key in list(grid)[:-1]}):
+            points = grid_points(dict(grid) | {key: [value] for key, value in others.items()})
+            if (key := (solver, repr(points))) not in self._lines:
+                self._lines[key] = self._follow(solver, points)
+            lines.append(self._lines[key])
+        return lines
+
+    def mix(self, members: Sequence[Tensor]) -> tuple[Array, Solution]:
+        """The best amount of each member's evidence, and their sum with its scores."""
+        logits = [self._held_out_logits(each) for each in members]
+        labels = self.labels.to(self._prior.device)
+        if not all(each.sum().isfinite() for each in logits):
+            trial = Trial({}, dict.fromkeys(VALIDATION_SCORES, math.nan), diverged=True)
+            return np.zeros(len(members)), Solution(trial, torch.zeros_like(members[0]))
+        amounts = best_amounts(logits, self._prior, labels)
+        balance = balancing_weights(self.labels).to(self._prior)
+        sums = score_sums(mixed(amounts, logits, self._prior).unsqueeze(0), labels, balance)
+        scores = dict(
+            zip(VALIDATION_SCORES, finish_scores(sums, len(labels))[0].tolist(), strict=True)
+        )
+        evidence = mixed(amounts, members, torch.zeros_like(members[0]))
+        return amounts, Solution(Trial({}, scores), evidence)
+
+    def evidence_of(self, weight: Array) -> Tensor:
+        """For a weight on the stored features that knows nothing of the class shares."""
+        weight = weight - weight.mean(0)
+        heads = [np.column_stack([weight, weight @ each.training.mean]) for each in self.splits]
+        return torch.from_numpy(np.stack(heads)).to(self._prior.dtype).to(self._prior.device)
+
+    def affine_maps(self, solution: Solution) -> list[tuple[Array, Array]]:
+        """Each split's weight and bias, on the stored features."""
+        evidence, log_shares = solution.evidence.cpu().numpy(), self._log_shares.cpu().numpy()
+        maps = []
+        for split, head, prior in zip(self.splits, evidence, log_shares, strict=True):
+            bias = head[:, -1] + prior - head[:, :-1] @ split.training.mean.astype(np.float64)
+            maps.append((head[:, :-1].astype(np.float32), bias.astype(np.float32)))
+        return maps
+
+    def _follow(self, solver: Solver, points: Sequence[Mapping[str, float]]) -> Line:
+        trials: list[Trial] = []
+        kept: list[Solution] = []
+        for params in points:
+            heads = [self._evidence(solver, each.training, params) for each in self.splits]
+            solution = with_params(self.mix([torch.stack(heads)])[1], params)
+            trials.append(solution.trial)
+            kept = [best_of([*kept, solution])]
+            if solver.stop_early and kept[0] is not solution:
+                break
+        return Line(trials, kept[0])
+
+    def _evidence(self, solver: Solver, rows: TrainingRows, params: Mapping[str, float]) -> Tensor:
+        """It sums to 0 over the classes, and is 0 for a class without training rows."""
+        weight, bias = solver.solve(rows, params)
+        present = torch.column_stack([weight, bias - rows.shares.log()])
+        evidence = present.new_zeros(self.classes, present.shape[1])
+        evidence[rows.present] = present - present.mean(0)
+        return evidence
+
+    def _held_out_logits(self, evidence: Tensor) -> Tensor:
+        """[classes, rows of all splits]."""
+        pieces = [
+            product(head[:, :-1].contiguous(), features.T).add_(head[:, -1:])
+            for head, split in zip(evidence, self.splits, strict=True)
+            for features in split.held_out
+        ]
+        return torch.cat(pieces, dim=1)
+
+    def _log_shares_of(self, rows: TrainingRows) -> Tensor:
+        shares = rows.shares.new_full((self.classes,), _ROWS_OF_ABSENT_CLASS / len(rows))
+        shares[rows.present] = rows.shares
+        return shares.log()
+
+
+def best_of(solutions: Sequence[Solution]) -> Solution:
+    """By validation NLL, and the first of equals."""
+    return min(solutions, key=lambda each: (each.trial.diverged, each.trial.scores["nll"]))
+
+
+def with_params(solution: Solution, params: Mapping[str, float]) -> Solution:
+    return replace(solution, trial=replace(solution.trial, params=params))
