@@ -237,7 +237,7 @@ def features_project(folder):
         "name": "mine",
         "datasets": {"blobs": {"features": "blobs.npz"}},
         "probing": {
-            "settings": ["blobs/features"],
+            "settings": ["blobs/precomputed"],
             "variants": ["1L"],
             "methods": ["ce"],
             "seeds": [1],

@@ -21,7 +21,7 @@ def fresh(tmp_path_factory):
     first = features_project(tmp_path_factory.mktemp("first") / "project")
     second = features_project(tmp_path_factory.mktemp("second") / "project")
     second.config["datasets"] = {"renamed": first.config["datasets"]["blobs"]}
-    second.change(probing={"settings": ["renamed/features"], "learning_rates": [0.03]})
+    second.change(probing={"settings": ["renamed/precomputed"], "learning_rates": [0.03]})
     for project in (first, second):
         project.run()
     assert first.contents() != second.contents()
@@ -124,7 +124,7 @@ def test_the_docs_example_of_a_users_own_rule(project):
     docs = (ROOT / "docs/running.md").read_text()
     snakefile, script = re.findall(r"```python\n(.*?)```", docs, re.S)
     (project.folder / "my.smk").write_text(snakefile.replace("CHECKOUT", str(ROOT)))
-    (project.folder / "margins.py").write_text(script.replace("pets/cnn", "blobs/features"))
+    (project.folder / "margins.py").write_text(script.replace("pets/cnn", "blobs/precomputed"))
 
     profile = ROOT / "profiles/default"
     outcome = project.run("margins", "--workflow-profile", profile, snakefile="my.smk")
