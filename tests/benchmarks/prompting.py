@@ -18,13 +18,11 @@ from torch.nn import functional
 
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.loading import load_text_tower
-from frozencal.prompting.losses import PromptLoss
 from frozencal.prompting.prompts import context_prompts, initial_context
 from frozencal.runtime.job import peak_megabytes
 from frozencal.training.devices import pick_device
 from tests.benchmarks.timing import against, interleaved, print_table, run
-from tests.unit.prompting.plain import PlainPrompts, random_clip
+from tests.unit.prompting.plain import PlainPrompts, loss_of, random_clip, tower_in
 
 CONTEXT, SHOTS, EPOCHS, RATE = 16, 16, 200, 0.002
 MEMORY_MB = 6000  # lets CalShift hold 1,000 classes in one chunk
@@ -37,13 +35,13 @@ def spaced_names(count):
 def our_step(tower, method, classes, batch):
     """One training step, and the number of tokens that it computes."""
     context = initial_context(tower, None, CONTEXT, None, seed=1)
-    loss = PromptLoss(method, {"lambda1": 0.4, "lambda2": 0.4}, {}, seed=1)
+    loss = loss_of(method, {"lambda1": 0.4, "lambda2": 0.4})
     prompts = context_prompts(tower, spaced_names(classes), context, "end")
     encoder = PromptEncoder(tower, prompts, MEMORY_MB, loss.order)
     images = functional.normalize(torch.randn(batch, 512)).to(context)
     labels = torch.randint(classes, (batch,), device=context.device)
     step = partial(ContextTrainer(encoder, loss, context).step, images, labels, RATE)
-    return step, sum(len(tree.symbols) for tree in encoder.trees)
+    return step, sum(len(tree.symbols) for tree in encoder.chunks)
 
 
 def usual_text_step(model, classes, batch):
@@ -65,7 +63,7 @@ def usual_text_step(model, classes, batch):
 def calshift_peak_gb(weights, classes, batch):
     """Run in a process of its own: its peak resident memory, or its GPU's."""
     device = pick_device("auto")
-    our_step(load_text_tower(weights, device), "calshift", classes, batch)[0]()
+    our_step(tower_in(weights, device), "calshift", classes, batch)[0]()
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated() / 1e9
     return peak_megabytes() / 1e3
@@ -86,7 +84,7 @@ def main(quick: bool = False) -> None:
         model = random_clip(open_clip.get_model_config("ViT-B-16-quickgelu"), weights).to(device)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             peak = pool.submit(calshift_peak_gb, weights, many, batch).result()
-        tower = load_text_tower(weights, device)
+        tower = tower_in(weights, device)
         coop, tokens = our_step(tower, "coop", classes, batch)
         coop_many, tokens_many = our_step(tower, "coop", many, batch)
         pixels = torch.randn(batch, 3, 224, 224, device=device)

@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from frozencal.backbones.cnn_training import train_cnn
 from frozencal.backbones.extract import extract_features
-from frozencal.backbones.weights import store_weights
 from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.storage.features import read_features
+from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {
     "epochs": 3,
@@ -80,22 +79,29 @@ def test_a_cnn_learns_and_resumes_after_a_kill(cifar, tmp_path):
     write_manifest(manifest, Manifest(rows, classes, classes))
 
     def command(name):
-        paths = f"{str(manifest)!r}, {str(tmp_path / name)!r}, state_dir='{tmp_path / name}.state'"
-        call = f"train_cnn({paths}, model='resnet8', recipe={RECIPE}, device='cpu')"
-        return [sys.executable, "-c", f"from {train_cnn.__module__} import train_cnn; {call}"]
+        arguments = {
+            "manifest": str(manifest),
+            "model": "resnet8",
+            "recipe": RECIPE,
+            "device": "cpu",
+        }
+        call = f"run_stage('train_cnn', '{tmp_path / name}.safetensors', 1, {arguments})"
+        return [sys.executable, "-c", f"from frozencal.runtime.stage import run_stage; {call}"]
 
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run(command("whole"), env=environment, check=True)
     with subprocess.Popen(command("killed"), env=environment) as job:
-        while job.poll() is None and not list(tmp_path.glob("killed.state/*.safetensors")):
+        while job.poll() is None and not list(tmp_path.glob("killed/*.safetensors")):
             time.sleep(0.02)
         job.kill()
-    assert not (tmp_path / "killed").exists()
+    assert not (tmp_path / "killed.safetensors").exists()
     assert "resuming" in subprocess.check_output(command("killed"), env=environment, text=True)
-    assert (tmp_path / "killed").read_bytes() == (tmp_path / "whole").read_bytes()
+    assert (tmp_path / "killed.safetensors").read_bytes() == (
+        tmp_path / "whole.safetensors"
+    ).read_bytes()
 
     spec = {"library": "cifar", "model": "resnet8"}
-    store_weights(spec, tmp_path / "weights", checkpoint=tmp_path / "killed")
+    store_weights(spec, tmp_path / "weights", checkpoint=tmp_path / "killed.safetensors")
     features = features_of_test_rows(manifest, tmp_path / "weights", tmp_path, use_head=True)
     logits = features.variant("1L") @ features.head[0].T + features.head[1]
     accuracy = np.mean(logits.argmax(1) == features.examples.labels)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,63 +15,80 @@ from frozencal.backbones.checkpoints import to_arrays, to_tensors
 from frozencal.backbones.cifar_networks import PREPROCESSING, cifar_network
 from frozencal.backbones.prefetch import prefetched
 from frozencal.data.images import open_image
-from frozencal.data.manifest import Manifest, read_manifest
+from frozencal.data.manifest import Manifest
 from frozencal.data.rows import select_rows
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.records.arrays import Array
 from frozencal.storage.arrays import read_arrays, write_arrays
-from frozencal.storage.files import PathLike, Record
 from frozencal.training.devices import pick_device
 
 _MOMENTUM = 0.9
 _PADDING = 4
 
 
+@dataclass(frozen=True, kw_only=True)
+class SgdRecipe:
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    nesterov: bool
+    weight_decay: float
+    milestones: list[int]  # the epochs at which the rate is multiplied by `decay`
+    decay: float
+
+
 def train_cnn(
-    manifest: PathLike,
-    output: PathLike,
-    *,
+    manifest: Manifest,
     model: str,
-    recipe: Record,
-    state_dir: PathLike,
+    recipe: SgdRecipe,
+    *,
+    state_dir: Path,
     seed: int = 0,
     device: str = "auto",
     threads: int = 1,
-) -> None:
-    """Train on the manifest's training rows, and write a checkpoint for library cifar."""
-    train = select_rows(read_manifest(manifest), splits=["train"])
+) -> dict[str, Array]:
+    """Train on the manifest's training rows, and return a checkpoint for library cifar.
+
+    Each epoch's state is kept in `state_dir`, and a later call goes on from there.
+    """
+    train = select_rows(manifest, splits=["train"])
     where = pick_device(device)
     torch.manual_seed(seed)
     network = cifar_network(model, len(train.classes))
-    network.to(where).to(memory_format=torch.channels_last)
+    network.to(where).to(memory_format=memory_format(where))
     optimiser = torch.optim.SGD(
         network.parameters(),
-        recipe["learning_rate"],
+        recipe.learning_rate,
         _MOMENTUM,
-        weight_decay=recipe["weight_decay"],
-        nesterov=recipe["nesterov"],
+        weight_decay=recipe.weight_decay,
+        nesterov=recipe.nesterov,
     )
-    state_file = Path(state_dir) / f"{_fingerprint(train, model, recipe, seed)}.safetensors"
+    state_file = state_dir / f"{_fingerprint(train, model, recipe, seed)}.safetensors"
     done = _resume(state_file, network, optimiser)
     pixels = torch.from_numpy(_decode(train, threads)).to(where)
     labels = torch.tensor(train.rows["label"].to_numpy(np.int64), device=where)
 
-    epochs = recipe["epochs"]
+    epochs = recipe.epochs
     for epoch in tqdm(range(done, epochs), model, epochs, initial=done, unit="epoch", disable=None):
         optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch)
         random = np.random.default_rng([seed, epoch])  # so that no generator has to be saved
         with torch.backends.cudnn.flags(enabled=True, deterministic=True):
-            loss = _train_epoch(network, optimiser, pixels, labels, recipe["batch_size"], random)
+            loss = _train_epoch(network, optimiser, pixels, labels, recipe.batch_size, random)
         if not np.isfinite(loss):
             raise InputError(f"{model} diverged in epoch {epoch + 1}. Lower its `learning_rate`.")
         _save(state_file, network, optimiser, epoch + 1)
         print(f"epoch {epoch + 1} of {epochs}: loss {loss:.4f}", flush=True)
-    write_arrays(output, "checkpoint", to_arrays(network.state_dict()), {"model": model})
+    return to_arrays(network.state_dict())
 
 
-def learning_rate(recipe: Record, epoch: int) -> float:
-    passed = sum(epoch >= milestone for milestone in recipe["milestones"])
-    return recipe["learning_rate"] * recipe["decay"] ** passed
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels last is quicker, but on MPS BatchNorm's backward pass goes wrong in it."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def learning_rate(recipe: SgdRecipe, epoch: int) -> float:
+    passed = sum(epoch >= milestone for milestone in recipe.milestones)
+    return recipe.learning_rate * recipe.decay**passed
 
 
 def crop_and_flip(pixels: Tensor, draws: Tensor) -> Tensor:
@@ -100,7 +118,8 @@ def _train_epoch(
     total = torch.zeros((), device=device)
     for batch in order.split(batch_size):
         images = (crop_and_flip(pixels[batch], draws[batch]) - mean) / std
-        loss = F.cross_entropy(network(images.permute(0, 3, 1, 2)), labels[batch])
+        images = images.permute(0, 3, 1, 2).contiguous(memory_format=memory_format(device))
+        loss = F.cross_entropy(network(images), labels[batch])
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -110,16 +129,16 @@ def _train_epoch(
 
 def _decode(train: Manifest, threads: int) -> Array:
     def fitted(source: tuple[str, int]) -> Array:
-        return np.asarray(PREPROCESSING.fit(open_image(*source)))
+        return np.asarray(PREPROCESSING.fit(open_image(*source, train.rendering)))
 
     sources = zip(train.rows["image"], train.rows["row"], strict=True)
     return np.stack(list(prefetched(fitted, sources, threads)))
 
 
-def _fingerprint(train: Manifest, model: str, recipe: Record, seed: int) -> str:
+def _fingerprint(train: Manifest, model: str, recipe: SgdRecipe, seed: int) -> str:
     """Keep a run from resuming the state of one with other data or settings."""
     examples = [train.rows["hash"].tolist(), train.rows["label"].tolist(), train.classes]
-    text = json.dumps([examples, model, recipe, seed], sort_keys=True)
+    text = json.dumps([examples, model, asdict(recipe), seed], sort_keys=True)
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 

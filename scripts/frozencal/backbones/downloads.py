@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from frozencal.backbones.stored import TOKENIZER_FILES, VOCABULARY_FILES
 from frozencal.errors import InputError, did_you_mean
 
 # One repository may hold the same weights in several formats, and for several libraries.
@@ -25,16 +26,23 @@ def downloading(name: str) -> Iterator[None]:
 
 
 def hub_folder(repository: str, revision: str | None, names: Iterable[str] = HUB_NAMES) -> Path:
-    """Download a Hugging Face model's configuration, and the first of `names` that it has."""
+    """Download a Hugging Face model's settings and tokenizer, and the first of `names` in it."""
     from huggingface_hub import snapshot_download
 
     with downloading(repository):
         for name in names:
-            wanted = ["*config.json", name]
+            wanted = ["*config.json", *TOKENIZER_FILES, name]
             folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
             if any(folder.glob(name)):
                 break
     return folder
+
+
+def tokenizer_in(folder: Path) -> dict[str, bytes]:
+    """The files of the tokenizer that was saved in a folder, if there is one."""
+    files = {name: folder / name for name in TOKENIZER_FILES if (folder / name).is_file()}
+    has_vocabulary = any(name in files for name in VOCABULARY_FILES)
+    return {name: file.read_bytes() for name, file in files.items()} if has_vocabulary else {}
 
 
 def require_known(what: str, name: str, known: Iterable[str]) -> None:

@@ -39,6 +39,12 @@ def block_taps(blocks: Iterable[nn.Module], norm: Pool, *, class_token_only: boo
     return Taps(layers, max(len(layers) // 2, 1), lambda out: norm(out[:, 0]), class_token_only)
 
 
+def mean_token_taps(blocks: Iterable[nn.Module], norm: Pool) -> Taps:
+    """For a transformer without a class token: the mean of its tokens, through the final norm."""
+    layers = list(blocks)
+    return Taps(layers, max(len(layers) // 2, 1), lambda out: norm(out.mean(1)))
+
+
 @dataclass(frozen=True)
 class Tower:
     network: nn.Module

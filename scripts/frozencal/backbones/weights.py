@@ -1,26 +1,28 @@
-"""Turn a published model or a user's checkpoint into one weights file."""
+"""Turn a published model or a user's checkpoint into weights that work offline."""
 
 from pathlib import Path
 
 import numpy as np
 
 from frozencal.backbones.libraries.lookup import load_library
-from frozencal.backbones.stored import write_weights
+from frozencal.backbones.stored import Weights, WeightsSpec, write_weights
 from frozencal.errors import InputError
 from frozencal.storage.files import PathLike, Record
-from frozencal.storage.freshness import require_unchanged
 
 
-def store_weights(spec: Record, output: PathLike, *, checkpoint: PathLike | None = None) -> None:
-    """`spec` has `library` and `model`, and perhaps `pretrained` and `revision`."""
-    local = None if checkpoint is None else Path(checkpoint)
-    weights = load_library(spec["library"]).fetch(spec, local)
-    if local:
-        require_unchanged(*(local.rglob("[!.]*") if local.is_dir() else [local]))
+def fetch_weights(spec: WeightsSpec, checkpoint: Path | None = None) -> Weights:
+    """Download the weights, or read them from `checkpoint`."""
+    weights: Weights = load_library(spec.library).fetch(spec, checkpoint)
     for name, array in weights.state.items():
         if np.isnan(array).any():
             raise InputError(
-                f"{local or spec['model']} has NaN in {name}, so its training diverged. "
+                f"{checkpoint or spec.model} has NaN in {name}, so its training diverged. "
                 "Use an earlier checkpoint."
             )
-    write_weights(output, weights)
+    return weights
+
+
+def store_weights(spec: Record, output: PathLike, *, checkpoint: PathLike | None = None) -> None:
+    write_weights(
+        output, fetch_weights(WeightsSpec(**spec), Path(checkpoint) if checkpoint else None)
+    )

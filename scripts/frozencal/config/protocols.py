@@ -3,17 +3,10 @@
 from dataclasses import dataclass
 
 from frozencal.config.sections.prompting import Prompting
+from frozencal.methods.declarations import Declaration, built_in
 from frozencal.storage.files import Record
 
-_SWEPT = [0.2, 0.4, 0.6, 0.8, 1.0]  # 0 is coop
-_IMPLIED: dict[str, Record] = {
-    "base_to_new": {"classes": "base"},
-    "lambda_sweep": {
-        "methods": ["coop", "coop_cmp", "coop_fim"],
-        "lambda1": _SWEPT,
-        "lambda2": _SWEPT,
-    },
-}
+_SWEPT = [0.2, 0.4, 0.6, 0.8, 1.0]  # 0 is the baseline
 
 
 @dataclass(frozen=True)
@@ -33,5 +26,20 @@ def resolve_protocols(prompting: Prompting) -> list[ResolvedProtocol]:
     for name, protocol in sorted(prompting.protocols.items()):
         inherited = prompting.model_dump(include=set(type(protocol).model_fields))
         own = protocol.model_dump(exclude_none=True)
-        resolved.append(ResolvedProtocol(name, **inherited | _IMPLIED.get(name, {}) | own))
+        resolved.append(ResolvedProtocol(name, **inherited | _implied(name) | own))
     return resolved
+
+
+def needs_no_shots(method: Declaration) -> bool:
+    return method.kind == "prompt_method" and method.method.role == "untrained"
+
+
+def _implied(protocol: str) -> Record:
+    if protocol == "lambda_sweep":  # the baseline, and each penalty alone
+        methods = [
+            name
+            for name, each in sorted(built_in("prompt_method").items())
+            if len(each.parameters) <= 1 and not needs_no_shots(each)
+        ]
+        return {"methods": methods, "lambda1": _SWEPT, "lambda2": _SWEPT}
+    return {"classes": "base"} if protocol == "base_to_new" else {}

@@ -1,9 +1,9 @@
 """CoOp's training loop: its optimiser, schedule and batches."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from frozencal.prompting.encoder import PromptEncoder
 from frozencal.prompting.losses import PromptLoss
+from frozencal.records.prompts import PromptRecipe
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 5e-4
@@ -27,14 +28,14 @@ class ContextTrainer:
         self.steps = 0
 
     def epochs(
-        self, views: Tensor, labels: Tensor, recipe: Mapping[str, Any], seed: int
+        self, views: Tensor, labels: Tensor, recipe: PromptRecipe, seed: int
     ) -> Iterator[dict[str, float]]:
         """Train on [views, shots, embedding] features; yield each epoch's mean loss terms."""
         random = np.random.default_rng(seed)
-        batch_size = min(recipe["batch_size"], len(labels))
+        batch_size = min(recipe.batch_size, len(labels))
         kept = len(labels) - len(labels) % batch_size
-        for epoch in range(recipe["epochs"]):
-            rate = learning_rate(epoch, recipe["epochs"], recipe["learning_rate"])
+        for epoch in range(recipe.epochs):
+            rate = learning_rate(epoch, recipe.epochs, recipe.learning_rate)
             images = functional.normalize(views[epoch % len(views)].to(self.context), dim=1)
             order = torch.from_numpy(random.permutation(len(labels))[:kept]).to(labels.device)
             steps = [
@@ -44,7 +45,8 @@ class ContextTrainer:
             yield dict(zip(steps[0], table.mean(0).tolist(), strict=True))  # the only read-back
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> dict[str, Tensor]:
-        terms, gradient = self.encoder.shrinking(partial(self._differentiate, images, labels))
+        with repeatable_gradients(self.context.device):
+            terms, gradient = self.encoder.shrinking(partial(self._differentiate, images, labels))
         self.velocity = MOMENTUM * self.velocity + gradient + WEIGHT_DECAY * self.context
         self.context = self.context - rate * self.velocity
         self.steps += 1
@@ -55,6 +57,19 @@ class ContextTrainer:
         terms = self.loss.terms(images @ self.encoder(context).T, labels, context, self.steps)
         (gradient,) = torch.autograd.grad(terms["loss"], context)
         return {name: term.detach() for name, term in terms.items()}, gradient
+
+
+@contextmanager
+def repeatable_gradients(device: torch.device) -> Iterator[None]:
+    """Unless told otherwise, CUDA sums the gradient of `embedding` in no fixed order."""
+    if device.type != "cuda" or torch.are_deterministic_algorithms_enabled():
+        yield
+        return
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 def learning_rate(epoch: int, epochs: int, peak: float) -> float:

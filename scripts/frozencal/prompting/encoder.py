@@ -1,59 +1,87 @@
 """The text features of every class as a function of the context, within a memory budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from frozencal.prompting.tower import TextTower
-from frozencal.prompting.tree import Prompt, PromptTree, grow_tree, split_prompts
+from frozencal.prompting.text.tower import Prompt, PromptBatch, TextTower
+from frozencal.records.arrays import Array
+from frozencal.records.heads import Head, Run
 from frozencal.training.devices import is_out_of_memory
 
-# What a step was measured to hold for each node, layer and unit of width, by derivative order.
+# What a step was measured to hold for each token, layer and unit of width, by derivative order.
 FLOATS_HELD = {1: 16, 2: 42}
 
 Tensors = tuple[Tensor, ...]
+Result = TypeVar("Result")
+
+
+class DivergedError(ArithmeticError):
+    """A prompt left the finite numbers. That is a result to report, not a failed job."""
 
 
 class PromptEncoder:
     """Encodes all classes at once if they fit, else in chunks that are recomputed for gradients."""
 
     def __init__(
-        self, tower: TextTower, prompts: Sequence[Prompt], memory_mb: float, order: int = 1
+        self, tower: TextTower[Any], prompts: Sequence[Prompt], memory_mb: float, order: int = 1
     ) -> None:
         self.tower, self.prompts = tower, prompts
-        node_bytes = 4 * FLOATS_HELD[order] * tower.layers * tower.words.shape[1]
-        self.trees = self._grow(int(memory_mb * 2**20 / node_bytes))
+        token_bytes = 4 * FLOATS_HELD[order] * tower.layers * tower.words.shape[1]
+        self.chunks = tower.lay_out(prompts, int(memory_mb * 2**20 / token_bytes))
 
     def __call__(self, context: Tensor) -> Tensor:
-        """Features times CLIP's logit scale over their length: [classes, embedding]."""
-        if len(self.trees) == 1:
-            features = self.tower.encode(self.trees[0], context)
-        else:
-            chunks = (partial(self._encode_chunk, tree) for tree in self.trees)
-            features = torch.cat([_Recomputed.apply(chunk, context)[0] for chunk in chunks])
-        return self.tower.logit_scale * functional.normalize(features, dim=1)
+        """The rows that turn a unit-length image feature into logits: [classes, embedding]."""
+        return _class_rows(self.tower, self._vectors(context))
 
-    def shrinking(self, work: Callable[[], Any]) -> Any:
+    @torch.no_grad()
+    def frozen_vectors(self, context: Tensor | None = None) -> Tensor:
+        """The text vectors as the tower gives them, without a gradient."""
+        given = self.tower.words[:0] if context is None else context
+        return self.shrinking(lambda: self._vectors(given))
+
+    def shrinking(self, work: Callable[[], Result]) -> Result:
         """Return `work()`, halving the chunks for as long as it runs out of memory."""
         while True:
             try:
                 return work()
             except RuntimeError as error:
-                if not is_out_of_memory(error) or len(self.trees) == len(self.prompts):
+                if not is_out_of_memory(error) or len(self.chunks) == len(self.prompts):
                     raise
-            self.trees = self._grow(max(len(tree.symbols) for tree in self.trees) // 2)
-            print(f"out of memory: going on with the classes in {len(self.trees)} chunks")
+            largest = max(chunk.symbols.numel() for chunk in self.chunks)
+            self.chunks = self.tower.lay_out(self.prompts, largest // 2)
+            print(f"out of memory: going on with the classes in {len(self.chunks)} chunks")
 
-    def _grow(self, max_nodes: int) -> list[PromptTree]:
-        device = self.tower.words.device
-        return [grow_tree(chunk, device) for chunk in split_prompts(self.prompts, max_nodes)]
+    def _vectors(self, context: Tensor) -> Tensor:
+        if len(self.chunks) == 1:
+            return self.tower.encode(self.chunks[0], context)
+        passes = (partial(self._encode_chunk, chunk) for chunk in self.chunks)
+        return torch.cat([_Recomputed.apply(each, context)[0] for each in passes])
 
-    def _encode_chunk(self, tree: PromptTree, context: Tensor) -> Tensors:
-        return (self.tower.encode(tree, context),)
+    def _encode_chunk(self, chunk: PromptBatch, context: Tensor) -> Tensors:
+        return (self.tower.encode(chunk, context),)
+
+
+def text_head(
+    run: Run, tower: TextTower[Any], vectors: Tensor, extras: Mapping[str, Array]
+) -> Head:
+    """The head that the classes' text vectors amount to.
+
+    SigLIP's logit bias is left out: it is the same for every class, so a softmax cancels it.
+    """
+    weight = _class_rows(tower, vectors).cpu().numpy()
+    if not np.isfinite(weight).all():
+        raise DivergedError("its text features are not finite")
+    return Head(run, weight, np.zeros(len(weight), np.float32), unit_length=True, extras=extras)
+
+
+def _class_rows(tower: TextTower[Any], vectors: Tensor) -> Tensor:
+    return tower.logit_scale * functional.normalize(vectors, dim=1)
 
 
 class _Recomputed(torch.autograd.Function):

@@ -1,45 +1,28 @@
 """What a prompt minimises: CoOp's loss with CalShift's penalties, or a probing objective."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from frozencal.storage.files import PathLike
+from frozencal.prompting.methods import Penalties, penalties_of
+from frozencal.records.heads import Run
+from frozencal.records.prompts import PromptRecipe
+from frozencal.training.devices import send
 from frozencal.training.logits import Batch, Logits
 from frozencal.training.objectives import misalignment
-from frozencal.training.registry import load_objective
-
-LAMBDAS = {
-    "coop": [],
-    "coop_fim": ["lambda1"],
-    "coop_cmp": ["lambda2"],
-    "calshift": ["lambda1", "lambda2"],
-}
+from frozencal.training.registry import Objective
 
 
 class PromptLoss:
-    def __init__(
-        self,
-        method: str,
-        params: Mapping[str, float],
-        recipe: Mapping[str, Any],
-        seed: int,
-        objective_file: PathLike | None = None,
-    ) -> None:
-        self.params, self.recipe, self.seed = params, recipe, seed
-        in_family = method in LAMBDAS and objective_file is None
-        self.objective = None if in_family else load_objective(method, objective_file)
-        lambdas = {name: params[name] for name in LAMBDAS[method]} if in_family else {}
-        self.lambda1, self.lambda2 = lambdas.get("lambda1", 0), lambdas.get("lambda2", 0)
+    def __init__(self, run: Run, recipe: PromptRecipe, objective: Objective | None = None) -> None:
+        self.run, self.recipe, self.objective = run, recipe, objective
+        self.penalties = Penalties() if objective else penalties_of(run)
 
     @property
     def order(self) -> int:
         """How often a step differentiates the text tower."""
-        return 2 if self.lambda1 else 1
+        return 2 if self.penalties.fisher else 1
 
     def terms(
         self, logits: Tensor, labels: Tensor, context: Tensor, step: int
@@ -47,29 +30,28 @@ class PromptLoss:
         """The "loss" of [batch, classes] logits and, where it is a sum, its unweighted terms."""
         if self.objective:
             loss = self.objective.mean_loss(
-                logits, labels, self.params, self.recipe, seed=self.seed, step=step
+                logits, labels, self.run.params, vars(self.recipe), seed=self.run.seed, step=step
             )
             return {"loss": loss}
-        kind = self.recipe.get("loss", "cross_entropy")
+        kind = self.recipe.loss
         loss = (symmetric_loss if kind == "symmetric" else functional.cross_entropy)(logits, labels)
         terms = {kind: loss}
-        if self.lambda1:
+        if self.penalties.fisher:
             trace = fisher_estimate(logits, context, self._signs(logits, step))
-            undivided = self.recipe.get("fisher_scale") == "sum"
+            undivided = self.recipe.fisher_scale == "sum"
             terms["fisher"] = trace if undivided else trace / context.numel()
-            loss = loss + self.lambda1 * terms["fisher"]
-        if self.lambda2:
+            loss = loss + self.penalties.fisher * terms["fisher"]
+        if self.penalties.misalignment:
             stack_of_one = Logits(logits.T.unsqueeze(0), Batch(labels))
-            form = self.recipe.get("cmp_form", "published")
-            terms["cmp"] = misalignment(stack_of_one, form).mean()
-            loss = loss + self.lambda2 * terms["cmp"]
+            terms["cmp"] = misalignment(stack_of_one, self.recipe.cmp_form).mean()
+            loss = loss + self.penalties.misalignment * terms["cmp"]
         return {"loss": loss, **terms}
 
     def _signs(self, logits: Tensor, step: int) -> Tensor:
         """Drawn from the seed and step alone: the same on every device, and on a second try."""
-        random = np.random.default_rng([self.seed, step, 2])
+        random = np.random.default_rng([self.run.seed, step, 2])
         signs = random.choice(np.array([-1, 1], np.float32), tuple(logits.shape))
-        return torch.from_numpy(signs).to(logits.device, non_blocking=True)
+        return send(torch.from_numpy(signs), logits.device)
 
 
 def symmetric_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from frozencal.methods.registry import Registry
+from frozencal.records.heads import Run
 from frozencal.records.methods import Role
 
 
 @dataclass(frozen=True)
 class Penalties:
+    """The weight of each penalty in the loss."""
+
     fisher: float = 0
     misalignment: float = 0
 
@@ -24,6 +27,10 @@ def prompt_method(*, title: str, role: Role) -> Callable[[PromptMethod], PromptM
         return function
 
     return register
+
+
+def penalties_of(run: Run) -> Penalties:
+    return PROMPT_METHODS[run.method](Penalties(), **run.params)
 
 
 @prompt_method(title="Zero-shot", role="untrained")

@@ -1,10 +1,23 @@
 """Train a same-domain CNN, resuming from the state kept beside its output."""
 
-from typing import Any
+from pathlib import Path
 
-from frozencal.backbones.cnn_training import train_cnn
+from frozencal.backbones.cnn_training import SgdRecipe, train_cnn
+from frozencal.data.manifest import read_manifest
+from frozencal.storage.arrays import write_arrays
 
 
-def run(output: str, *, threads: int, **arguments: Any) -> None:
-    state_dir = output.removesuffix(".safetensors")
-    train_cnn(output=output, state_dir=state_dir, threads=threads, **arguments)
+def run(
+    output: str,
+    *,
+    manifest: str,
+    model: str,
+    recipe: SgdRecipe,
+    device: str = "auto",
+    threads: int = 1,
+) -> None:
+    state_dir = Path(output).with_suffix("")
+    checkpoint = train_cnn(
+        read_manifest(manifest), model, recipe, state_dir=state_dir, device=device, threads=threads
+    )
+    write_arrays(output, "checkpoint", checkpoint, {"model": model})

@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from frozencal.backbones.weights import store_weights
 from frozencal.data.manifest import Manifest, write_manifest
-from tests.unit.backbones.tiny import write_tiny_checkpoint
+from tests.unit.backbones.tiny import store_weights, write_tiny_checkpoint
 
 
 @pytest.fixture(scope="session")

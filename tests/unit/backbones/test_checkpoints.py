@@ -1,5 +1,6 @@
 import argparse
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,19 +9,21 @@ from safetensors.torch import save_file
 
 from frozencal.backbones.cifar_networks import cifar_network
 from frozencal.backbones.stored import read_weights
-from frozencal.backbones.weights import store_weights
 from frozencal.errors import InputError
+from tests.unit.backbones.tiny import store_weights
 
 STATE = cifar_network("resnet8", classes=3).state_dict()
+OTHER = cifar_network("resnet8", classes=3).state_dict()
 
 
-def stored(checkpoint, tmp_path):
-    store_weights({"library": "cifar", "model": "resnet8"}, tmp_path / "w", checkpoint=checkpoint)
+def stored(checkpoint, tmp_path, prefix=None):
+    spec = {"library": "cifar", "model": "resnet8", "prefix": prefix}
+    store_weights(spec, tmp_path / "w", checkpoint=checkpoint)
     return read_weights(tmp_path / "w")
 
 
-def prefixed(prefix):
-    return {prefix + name: tensor for name, tensor in STATE.items()}
+def prefixed(prefix, state=STATE):
+    return {prefix + name: tensor for name, tensor in state.items()}
 
 
 @pytest.mark.parametrize(
@@ -48,6 +51,64 @@ def test_ways_of_saving(tmp_path, saved, zipped):
         weights.state["layer3.0.conv2.weight"], STATE["layer3.0.conv2.weight"]
     )
     np.testing.assert_array_equal(weights.head[1], STATE["linear.bias"])
+
+
+MOCO = {"state_dict": prefixed("module.encoder_q.") | prefixed("module.encoder_k.", OTHER)}
+
+
+@pytest.mark.parametrize(
+    ("saved", "listed", "prefix"),
+    [
+        (MOCO, "encoder_k, encoder_q", "module.encoder_q"),
+        (MOCO, "encoder_k, encoder_q", "encoder_q."),
+        ({"target": OTHER, "online": STATE, "epoch": 3}, "online, target", "online"),
+        (prefixed("a.body.") | prefixed("b.body.", OTHER), "a.body, b.body", "a"),
+    ],
+)
+def test_two_networks_need_a_prefix(tmp_path, saved, listed, prefix):
+    torch.save(saved, tmp_path / "two.pt")
+    with pytest.raises(InputError, match=rf"two\.pt holds several networks: {listed}\. .*`prefix`"):
+        stored(tmp_path / "two.pt", tmp_path)
+    found = stored(tmp_path / "two.pt", tmp_path, prefix).state
+    np.testing.assert_array_equal(found["conv1.weight"], STATE["conv1.weight"])
+
+
+@pytest.mark.parametrize(
+    ("saved", "prefix"),
+    [
+        (prefixed("backbone.") | prefixed("online.backbone."), None),  # one network under two names
+        (STATE | prefixed("ema.", OTHER), None),
+        ({"model": STATE, "model_ema": OTHER}, None),
+        ({"model": OTHER, "model_ema": STATE}, "model_ema"),
+        ({"teacher": prefixed("backbone.", OTHER), "student": prefixed("backbone.")}, "student"),
+    ],
+)
+def test_the_plain_network_is_taken_unless_a_prefix_names_another(tmp_path, saved, prefix):
+    torch.save(saved, tmp_path / "two.pt")
+    found = stored(tmp_path / "two.pt", tmp_path, prefix).state
+    np.testing.assert_array_equal(found["conv1.weight"], STATE["conv1.weight"])
+
+
+@pytest.mark.parametrize(
+    ("prefix", "message"),
+    [("encoder", "nothing under.*begin with a.body, b.body"), ("body", "networks: a.body, b.body")],
+)
+def test_a_prefix_must_name_one_network(tmp_path, prefix, message):
+    torch.save(prefixed("a.body.") | prefixed("b.body.", OTHER), tmp_path / "two.pt")
+    with pytest.raises(InputError, match=message):
+        stored(tmp_path / "two.pt", tmp_path, prefix)
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"), [(Path("data"), "PosixPath"), (torch.nn.MSELoss(), "MSELoss")]
+)
+def test_objects_in_a_lightning_checkpoint_are_named_and_the_advice_works(tmp_path, value, kind):
+    path = tmp_path / "last.ckpt"
+    torch.save({"state_dict": prefixed("model."), "hyper_parameters": {"given": value}}, path)
+    with pytest.raises(InputError, match=rf'last\.ckpt .*{kind}.*\["state_dict"\], "weights\.pt"'):
+        stored(path, tmp_path)
+    torch.save(torch.load(path, weights_only=False)["state_dict"], tmp_path / "weights.pt")
+    assert len(stored(tmp_path / "weights.pt", tmp_path).head[1]) == 3
 
 
 def test_sharded_bfloat16_folder(tmp_path):

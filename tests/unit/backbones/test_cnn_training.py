@@ -4,10 +4,11 @@ from torch.nn import functional as F
 
 from frozencal.backbones import cnn_training
 from frozencal.backbones.cifar_networks import cifar_network
-from frozencal.backbones.cnn_training import crop_and_flip, learning_rate, train_cnn
+from frozencal.backbones.cnn_training import SgdRecipe, crop_and_flip, learning_rate
 from frozencal.backbones.stored import read_weights
-from frozencal.backbones.weights import store_weights
 from frozencal.errors import InputError
+from frozencal.runtime.stage import run_stage
+from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {
     "epochs": 3,
@@ -23,9 +24,9 @@ RECIPE = {
 @pytest.fixture
 def train(manifest_of, tmp_path):
     def run(state, numbers=range(12), split="train", model="resnet8", **recipe):
-        manifest, output = manifest_of(numbers, 3, split), tmp_path / "out.safetensors"
+        manifest, output = manifest_of(numbers, 3, split), tmp_path / f"{state}.safetensors"
         settings = {"model": model, "recipe": RECIPE | recipe, "device": "cpu"}
-        train_cnn(manifest, output, state_dir=tmp_path / state, **settings)
+        run_stage("train_cnn", str(output), 1, {"manifest": str(manifest), **settings})
         return output.read_bytes()
 
     return run
@@ -38,7 +39,7 @@ def test_published_parameter_counts(model, count):
 
 
 def test_learning_rate_steps_at_the_milestones():
-    recipe = {"learning_rate": 0.1, "milestones": [80, 150], "decay": 0.1}
+    recipe = SgdRecipe(**RECIPE | {"learning_rate": 0.1, "milestones": [80, 150]})
     rates = [learning_rate(recipe, epoch) for epoch in (0, 79, 80, 149, 150)]
     assert rates == pytest.approx([0.1, 0.1, 0.01, 0.01, 0.001])
 
@@ -64,7 +65,7 @@ def test_resumes_to_the_same_checkpoint(train, monkeypatch, capsys, tmp_path, mo
     assert "resuming after epoch 1" in capsys.readouterr().out
 
     spec = {"library": "cifar", "model": model}
-    store_weights(spec, tmp_path / "weights", checkpoint=tmp_path / "out.safetensors")
+    store_weights(spec, tmp_path / "weights", checkpoint=tmp_path / "b.safetensors")
     assert len(read_weights(tmp_path / "weights").head[1]) == 3
 
 
@@ -80,6 +81,20 @@ def test_a_damaged_or_foreign_state_is_not_resumed(train, tmp_path, capsys):
 
 def test_held_out_rows_are_not_trained_on(train):
     assert train("a", range(14), ["train"] * 12 + ["val", "test"]) == train("b")
+
+
+@pytest.mark.parametrize(("device", "is_plain"), [("mps", True), ("cpu", False)])
+def test_batch_norm_gets_the_plain_layout_on_mps_alone(train, monkeypatch, device, is_plain):
+    layout, batch_norm, seen = cnn_training.memory_format(torch.device(device)), F.batch_norm, set()
+
+    def watched(inputs, *rest):
+        seen.add(inputs.is_contiguous())
+        return batch_norm(inputs, *rest)
+
+    monkeypatch.setattr(cnn_training, "memory_format", lambda _: layout)
+    monkeypatch.setattr(F, "batch_norm", watched)
+    train("state", epochs=1)
+    assert seen == {is_plain}
 
 
 def test_divergence_is_an_error(train):

@@ -9,15 +9,16 @@ import timm
 import torch
 import torchvision
 import transformers
+import yaml
 from safetensors.torch import save_file
 from torchvision import transforms
 
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.stored import read_weights
-from frozencal.backbones.weights import store_weights
+from frozencal.config.sections.backbones import Backbone
 from frozencal.errors import InputError
-from frozencal.prompting.loading import load_text_tower
-from tests.unit.backbones.tiny import TINY_CLIP, write_tiny_clip
+from tests.unit.backbones.tiny import TINY_CLIP, store_weights, write_tiny_clip
+from tests.unit.prompting.plain import tower_in
 
 SMALL = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "patch_size": 8}
 
@@ -87,6 +88,23 @@ def test_timm_vit(store, pictures, trained_at, run_at):
 
     transform = None if run_at else timm_transform(network)
     check(weights, pictures, transform, reference, image_size=run_at)
+
+
+def test_timm_takes_constructor_arguments(store, pictures):
+    network = timm.create_model("test_vit", init_values=0.5, depth=2, num_classes=0).eval()
+    with pytest.raises(InputError, match="`arguments`"):
+        store("timm", "test_vit", network)
+    as_yaml_reads_it = yaml.safe_load("{init_values: 1e-5, depth: 2}")
+    given = Backbone(library="timm", model="test_vit", arguments=as_yaml_reads_it).arguments
+    assert given == {"init_values": 1e-5, "depth": 2}
+
+    def reference(batch):
+        tokens = network.get_intermediate_layers(batch, [0], return_prefix_tokens=True, norm=True)
+        return network(batch), tokens[0][1][:, 0]
+
+    check(store("timm", "test_vit", network, arguments=given), pictures, None, reference)
+    with pytest.raises(InputError, match=r"init_value.*Correct the backbone's `arguments`"):
+        store("timm", "test_vit", network, arguments={"init_value": 1})
 
 
 @pytest.mark.parametrize("size", [8, 100])
@@ -194,6 +212,22 @@ def test_transformers_clip(store, pictures, tmp_path):
     check(store("transformers", "mine", tmp_path / "saved"), pictures, transform, reference)
 
 
+@pytest.mark.parametrize("size", [None, 48])
+def test_transformers_siglip(store, pictures, tmp_path, size):
+    vision = SMALL | {"image_size": 32, "intermediate_size": 64}
+    network = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**vision))
+    processor = transformers.SiglipImageProcessor(size={"height": 32, "width": 32})
+    transform = save_transformer(tmp_path / "saved", network, processor)
+
+    def reference(batch):
+        output = network(batch, output_hidden_states=True, interpolate_pos_encoding=True)
+        norm = getattr(network, "vision_model", network).post_layernorm
+        return output.pooler_output, norm(output.hidden_states[2].mean(1))
+
+    weights = store("transformers", "mine", tmp_path / "saved")
+    check(weights, pictures, None if size else transform, reference, image_size=size)
+
+
 def test_transformers_weights_must_fill_the_network(store, tmp_path):
     network = transformers.Dinov2Model(transformers.Dinov2Config(**SMALL))
     save_transformer(tmp_path / "saved", network, transformers.BitImageProcessor())
@@ -246,7 +280,7 @@ def test_a_foreign_text_tower_serves_probes_but_not_prompts(store, pictures, tmp
     weights = store("open_clip", "mine", folder)
     assert load_encoder(weights, {}, "cpu").encode(pictures).shape == (3, 64)
     with pytest.raises(InputError, match="text tower"):
-        load_text_tower(weights, torch.device("cpu"))
+        tower_in(weights)
 
 
 def test_openai_file_is_recognised_without_a_tag(store, tmp_path):

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from frozencal.backbones.cifar_networks import cifar_network
+from frozencal.runtime.stage import run_stage
 
 TINY_CLIP = {
     "embed_dim": 32,
@@ -14,6 +15,10 @@ TINY_CLIP = {
     "vision_cfg": {"image_size": 32, "patch_size": 8, "width": 32, "head_width": 16, "layers": 2},
     "text_cfg": {"context_length": 77, "vocab_size": 49408, "width": 32, "heads": 2, "layers": 2},
 }
+
+
+def store_weights(spec, output, checkpoint=None):
+    run_stage("store_weights", str(output), 1, {"spec": spec, "checkpoint": checkpoint})
 
 
 def write_tiny_clip(folder) -> Path:

@@ -12,7 +12,7 @@ from frozencal.config.locations import SCRIPTS
 from frozencal.errors import InputError
 from frozencal.plan.experiment import plan_experiment
 from frozencal.plan.probing import assign_folds
-from frozencal.plan.prompting import coop_epochs
+from frozencal.plan.prompt_cells import coop_epochs
 from frozencal.runtime.provenance import is_whole
 from frozencal.storage import keys
 from frozencal.storage.fingerprints import Fingerprints

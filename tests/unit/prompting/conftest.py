@@ -1,10 +1,8 @@
 from types import SimpleNamespace
 
 import pytest
-import torch
 
-from frozencal.prompting.loading import load_text_tower
-from tests.unit.prompting.plain import TINY, random_clip
+from tests.unit.prompting.plain import TINY, random_clip, tower_in
 
 
 @pytest.fixture(scope="session")
@@ -12,4 +10,4 @@ def tiny(tmp_path_factory):
     """A small random CLIP as open_clip's model, as a weights file and as our tower."""
     path = tmp_path_factory.mktemp("tiny_clip") / "weights.safetensors"
     model = random_clip(TINY, path)
-    return SimpleNamespace(model=model, path=path, tower=load_text_tower(path, torch.device("cpu")))
+    return SimpleNamespace(model=model, path=path, tower=tower_in(path))

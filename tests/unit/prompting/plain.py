@@ -5,7 +5,11 @@ import torch
 from torch.nn import functional
 
 from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights, write_weights
+from frozencal.backbones.stored import Weights, read_weights, write_weights
+from frozencal.prompting.losses import PromptLoss
+from frozencal.prompting.text.loading import load_text_tower
+from frozencal.records.heads import Run
+from frozencal.records.prompts import PromptRecipe
 
 TINY_VISION = {"image_size": 16, "patch_size": 8, "width": 64, "layers": 1}
 TINY = {
@@ -14,6 +18,17 @@ TINY = {
     "vision_cfg": TINY_VISION,
     "text_cfg": {"width": 16, "heads": 2, "layers": 2},
 }
+
+
+def tower_in(path, device="cpu"):
+    return load_text_tower(read_weights(path), torch.device(device))
+
+
+def loss_of(method, params, objective=None, **recipe):
+    """`params` may hold more than the method takes."""
+    taken = {"coop": [], "coop_cmp": ["lambda2"]}.get(method, params)
+    run = Run(method=method, seed=1, params={name: params[name] for name in taken})
+    return PromptLoss(run, PromptRecipe(epochs=1, **recipe), objective)
 
 
 def random_clip(config, path):

@@ -2,6 +2,7 @@ import math
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import open_clip
@@ -10,21 +11,23 @@ import torch
 from torch.nn import functional
 
 import frozencal
+from frozencal.config.load import defaults
+from frozencal.config.sections.prompting import Prompting
 from frozencal.errors import InputError
-from frozencal.prompting.cell import run_prompt_cell
+from frozencal.prompting import coop, losses
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.loading import load_text_tower
-from frozencal.prompting.losses import PromptLoss
 from frozencal.prompting.prompts import context_prompts, initial_context
-from frozencal.prompting.tower import TextTower
+from frozencal.prompting.text.causal import CausalTower
 from frozencal.records.features import Examples
 from frozencal.records.heads import Run
+from frozencal.records.prompts import PromptRecipe
+from frozencal.runtime.stage import run_stage
 from frozencal.storage.features import write_features
 from frozencal.storage.heads import read_heads
 from frozencal.training import objectives
 from frozencal.training.registry import Objective
-from tests.unit.prompting.plain import PlainPrompts
+from tests.unit.prompting.plain import PlainPrompts, loss_of, tower_in
 
 NAMES = ["cat", "great white shark", "pickup truck", "owl", "annual crop land"]
 RECIPE = {
@@ -49,14 +52,19 @@ def cell(tiny, tmp_path):
             tmp_path / "train", with_middle, 12, examples,
             class_names=names, warnings=["owl has one image"],
         )  # fmt: skip
-        arguments = {"seed": 1, "shots": 2, "base_classes": False, "device": "cpu"} | dict(job)
-        run_prompt_cell(
-            tmp_path / "train", tiny.path, tmp_path / "heads",
-            method=method, params=params or {}, recipe=RECIPE | recipe, **arguments,
-        )  # fmt: skip
+        arguments = {
+            "train": str(tmp_path / "train"), "weights": str(tiny.path), "device": "cpu",
+            "method": method, "params": params or {}, "seed": 1, "shots": 2,
+            "recipe": RECIPE | recipe,
+        }  # fmt: skip
+        run_stage("prompt_cell", str(tmp_path / "heads"), 1, arguments | dict(job))
         return read_heads(tmp_path / "heads")
 
     return run
+
+
+def written(*templates):
+    return {"shots": 0, "recipe": None, "templates": templates}
 
 
 def context_of(trained):
@@ -65,7 +73,7 @@ def context_of(trained):
 
 def test_zero_shot_gives_clips_logits_and_keeps_classes_of_one_name_apart(cell, tiny):
     names = ["missile", "cat", "missile"]
-    trained = cell("zero_shot", names=names, job={"shots": 0}, template="a {} texture.")
+    trained = cell("zero_shot", names=names, job=written("a {} texture."))
     texts = tiny.model.encode_text(open_clip.tokenize([f"a {n} texture." for n in names]), True)
     images = functional.normalize(torch.from_numpy(VIEWS[0]))
     (head,) = trained.heads
@@ -73,6 +81,27 @@ def test_zero_shot_gives_clips_logits_and_keeps_classes_of_one_name_apart(cell, 
     np.testing.assert_allclose(head.logits(VIEWS[0]), expected, atol=1e-4)
     assert head.run == Run(method="zero_shot", seed=1, shots=0)
     assert (trained.classes, trained.warnings) == (["n0", "n1", "n2"], ["owl has one image"])
+
+
+def test_several_templates_average_as_open_clip_does(cell, tiny):
+    templates = ["a photo of a {}.", "{} texture.", "art of the {}"]
+    (head,) = cell("zero_shot", job=written(*templates)).heads
+    expected = open_clip.build_zero_shot_classifier(
+        tiny.model, open_clip.tokenize, NAMES, templates
+    )
+    np.testing.assert_allclose(head.weight, tiny.model.logit_scale.exp() * expected.T, atol=1e-4)
+
+
+def test_an_optional_head_that_cannot_be_made_is_left_out(cell):
+    names, job = ["cat", "dog " * 80], written("{}")
+    assert cell("zero_shot", names=names, job=job | {"optional": True}).heads == []
+    with pytest.raises(InputError, match='class "dog dog'):
+        cell("zero_shot", names=names, job=job)
+
+
+def test_the_recipes_defaults_are_the_configs():
+    configured = Prompting.model_validate(defaults()["prompting"]).model_dump() | {"epochs": 1}
+    assert vars(PromptRecipe(epochs=1)).items() <= configured.items()
 
 
 @pytest.mark.parametrize("class_specific", [False, True])
@@ -83,7 +112,7 @@ def test_coop_equals_a_plain_loop_with_torchs_optimiser(cell, tiny, class_specif
     context, plain = start.clone().requires_grad_(), PlainPrompts(tiny.model, NAMES, 4)
     optimiser = torch.optim.SGD([context], momentum=0.9, weight_decay=5e-4)
     views, labels, random = torch.tensor(VIEWS), torch.tensor(LABELS), np.random.default_rng(1)
-    losses = []
+    steps = []
     for epoch, rate in enumerate([1e-5, 0.01, 0.005 * (1 + math.sqrt(0.5)), 0.005]):
         optimiser.param_groups[0]["lr"] = rate
         for rows in random.permutation(10)[:8].reshape(2, 4):
@@ -92,20 +121,20 @@ def test_coop_equals_a_plain_loop_with_torchs_optimiser(cell, tiny, class_specif
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
-            losses.append(loss.item())
+            steps.append(loss.item())
     context = context.detach()
     assert (context - start).abs().max() > 0.01
     np.testing.assert_allclose(head.extras["context"], context, atol=1e-5)
-    np.testing.assert_allclose(head.extras["loss"], np.reshape(losses, (4, 2)).mean(1), rtol=1e-4)
+    np.testing.assert_allclose(head.extras["loss"], np.reshape(steps, (4, 2)).mean(1), rtol=1e-4)
     np.testing.assert_allclose(head.logits(VIEWS[0]), plain.logits(views[0], context), atol=1e-3)
 
 
 def test_calshift_without_penalties_is_coop_exactly(cell):
-    coop = context_of(cell())
-    assert np.array_equal(context_of(cell("calshift", {"lambda1": 0, "lambda2": 0})), coop)
+    plain = context_of(cell())
+    assert np.array_equal(context_of(cell("calshift", {"lambda1": 0, "lambda2": 0})), plain)
     for method, params in [("coop_fim", {"lambda1": 0.4}), ("coop_cmp", {"lambda2": 0.4})]:
-        assert not np.allclose(context_of(cell(method, params)), coop)
-    assert not np.allclose(context_of(cell(loss="symmetric")), coop)
+        assert not np.allclose(context_of(cell(method, params)), plain)
+    assert not np.allclose(context_of(cell(loss="symmetric")), plain)
 
 
 def test_the_fisher_term_lowers_the_exact_trace(cell, tiny):
@@ -154,15 +183,15 @@ def test_a_users_objective_trains_a_prompt(cell, tmp_path):
         "def scaled(logits, factor):\n"
         "    return factor * logits.cross_entropy\n"
     )
-    mine = context_of(cell("scaled", {"factor": 1}, job={"objective_file": file}))
+    mine = context_of(cell("scaled", {"factor": 1}, job={"plugin": str(file)}))
     np.testing.assert_allclose(mine, context_of(cell()), atol=1e-5)
 
 
 def test_one_shot_of_ten_classes_trains_with_batch_32(cell):
     names = open_clip.IMAGENET_CLASSNAMES[:10]
     trained = cell(names=names, labels=np.arange(10), views=VIEWS[:1], batch_size=32, epochs=20)
-    losses = trained.heads[0].extras["loss"]
-    assert losses[-1] < 0.9 * losses[0]
+    by_epoch = trained.heads[0].extras["loss"]
+    assert by_epoch[-1] < 0.9 * by_epoch[0]
 
 
 def test_new_classes_play_no_part_in_training_but_get_a_row(cell):
@@ -197,14 +226,14 @@ def test_running_out_of_memory_shrinks_the_chunks(cell, monkeypatch, room):
     def run():
         return context_of(cell("calshift", {"lambda1": 0.4, "lambda2": 0.4}, epochs=2))
 
-    expected, encode = run(), TextTower.encode
+    expected, encode = run(), CausalTower.encode
 
     def cramped(tower, tree, context):
         if len(tree.symbols) > room:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return encode(tower, tree, context)
 
-    monkeypatch.setattr(TextTower, "encode", cramped)
+    monkeypatch.setattr(CausalTower, "encode", cramped)
     if room:
         np.testing.assert_allclose(run(), expected, atol=1e-3)
     else:
@@ -217,12 +246,36 @@ def test_running_out_of_memory_shrinks_the_chunks(cell, monkeypatch, room):
 )
 def test_a_step_stays_on_its_device_and_reads_nothing_back(tiny, method, params):
     nowhere = torch.device("meta")  # its tensors have no values, so reading one is an error
-    tower = load_text_tower(tiny.path, nowhere)
+    tower = tower_in(tiny.path, nowhere)
     context = initial_context(tower, None, 4, None, seed=1)
     encoder = PromptEncoder(tower, context_prompts(tower, NAMES, context, "end"), 100)
-    trainer = ContextTrainer(encoder, PromptLoss(method, params, {"loss": "symmetric"}, 1), context)
+    objective = objectives.mixup if method == "mixup" else None
+    trainer = ContextTrainer(encoder, loss_of(method, params, objective, loss="symmetric"), context)
     trainer.step(torch.tensor(VIEWS[0]).to(nowhere), torch.tensor(LABELS).to(nowhere), 0.002)
     assert trainer.context.device == nowhere
+
+
+def test_fishers_signs_reach_mps_before_they_are_freed(monkeypatch):
+    copies = []
+    monkeypatch.setattr(torch.Tensor, "to", lambda _, *given, **named: copies.append(named))
+    logits = SimpleNamespace(shape=(2, 3), device=torch.device("mps"))
+    loss_of("coop_fim", {"lambda1": 1})._signs(logits, step=0)
+    assert copies == [{"non_blocking": False}]
+
+
+@pytest.mark.parametrize(("device", "expected"), [("cuda", True), ("cpu", False)])
+def test_cuda_differentiates_with_deterministic_kernels(cell, monkeypatch, device, expected):
+    switch, terms, seen = coop.repeatable_gradients, losses.PromptLoss.terms, set()
+
+    def watched(*given):
+        seen.add(torch.are_deterministic_algorithms_enabled())
+        return terms(*given)
+
+    monkeypatch.setattr(coop, "repeatable_gradients", lambda _: switch(torch.device(device)))
+    monkeypatch.setattr(losses.PromptLoss, "terms", watched)
+    cell(epochs=1)
+    assert seen == {expected}
+    assert not torch.are_deterministic_algorithms_enabled()
 
 
 def test_a_cell_imports_nothing_slow(cell, tiny, tmp_path):
@@ -230,9 +283,10 @@ def test_a_cell_imports_nothing_slow(cell, tiny, tmp_path):
     script = f"""
 import sys
 sys.path.insert(0, {str(Path(frozencal.__file__).parents[1])!r})
-from frozencal.prompting.cell import run_prompt_cell
-run_prompt_cell("train", {str(tiny.path)!r}, "again", method="calshift", seed=1, shots=2,
-                params=dict(lambda1=1, lambda2=1), recipe={RECIPE!r}, base_classes=False)
+from frozencal.runtime.stage import run_stage
+run_stage("prompt_cell", "again", 1, dict(
+    train="train", weights={str(tiny.path)!r}, method="calshift", seed=1, shots=2,
+    params=dict(lambda1=1, lambda2=1), recipe={RECIPE!r}))
 slow = {{"open_clip", "timm", "torchvision", "transformers", "pandas", "torch._dynamo", "sympy"}}
 sys.exit(", ".join(slow & set(sys.modules)) or 0)
 """

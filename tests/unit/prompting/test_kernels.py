@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from frozencal.prompting.kernels import frozen_linear, silu
+from frozencal.prompting.text.kernels import frozen_linear, silu
 
 
 @pytest.mark.parametrize("rows", [3, 300])

@@ -6,9 +6,9 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.losses import PromptLoss, fisher_estimate, symmetric_loss
+from frozencal.prompting.losses import fisher_estimate, symmetric_loss
 from frozencal.prompting.prompts import context_prompts, initial_context
-from tests.unit.prompting.plain import PlainPrompts
+from tests.unit.prompting.plain import PlainPrompts, loss_of
 
 NAMES = ["cat", "great white shark", "pickup truck"]
 LAMBDAS = {"lambda1": 0.4, "lambda2": 0.7}
@@ -67,9 +67,9 @@ def test_chunks_change_neither_loss_nor_gradient(tiny, method, classes):
     context = initial_context(tiny.tower, classes, 4, None, seed=1).requires_grad_()
     prompts = context_prompts(tiny.tower, NAMES, context, "middle")
     images, labels = functional.normalize(random_values(5, 12)), torch.tensor([0, 1, 2, 0, 1])
-    loss = PromptLoss(method, LAMBDAS, {}, seed=1)
+    loss = loss_of(method, LAMBDAS)
     chunked, whole = (PromptEncoder(tiny.tower, prompts, memory_mb) for memory_mb in (0, 100))
-    assert (len(chunked.trees), len(whole.trees)) == (3, 1)
+    assert (len(chunked.chunks), len(whole.chunks)) == (3, 1)
     ours, exact = (
         loss.terms(images @ encoder(context).T, labels, context, step=0)["loss"]
         for encoder in (chunked, whole)
@@ -95,7 +95,7 @@ def test_chunks_hold_no_activations_even_for_the_second_derivative(tiny):
 )
 def test_cmp_on_the_worked_example(form, value, sign):
     logits = torch.tensor([[0.0, 1, -1], [2, 1, 0]], requires_grad=True)
-    loss = PromptLoss("coop_cmp", LAMBDAS, {"cmp_form": form}, seed=1)
+    loss = loss_of("coop_cmp", LAMBDAS, cmp_form=form)
     total = 2 * loss.terms(logits, torch.tensor([0, 0]), logits, step=0)["cmp"]
     assert total.item() == pytest.approx(value, abs=1e-3)
     expected = sign * torch.tensor([[0.368, -0.368, 0], [0, 0, 0]])
@@ -106,7 +106,7 @@ def test_calshift_weighs_its_terms_and_can_leave_the_trace_undivided():
     head, labels = random_values(3, 5).requires_grad_(), torch.tensor([0, 1, 2, 0])
     logits = random_values(4, 5, seed=1) @ head.T
     mean, undivided = (
-        PromptLoss("calshift", LAMBDAS, {"fisher_scale": scale}, 1).terms(logits, labels, head, 0)
+        loss_of("calshift", LAMBDAS, fisher_scale=scale).terms(logits, labels, head, 0)
         for scale in ("mean", "sum")
     )
     assert mean["fisher"] > 0
@@ -118,7 +118,7 @@ def test_calshift_weighs_its_terms_and_can_leave_the_trace_undivided():
 
 def test_calshift_is_finite_at_extreme_logits():
     logits = torch.tensor([[100.0, -100, 0], [-100, 100, 100]], requires_grad=True)
-    loss = PromptLoss("calshift", LAMBDAS, {}, 1).terms(logits, torch.tensor([0, 0]), logits, 0)
+    loss = loss_of("calshift", LAMBDAS).terms(logits, torch.tensor([0, 0]), logits, 0)
     assert loss["loss"].isfinite()
     assert torch.autograd.grad(loss["loss"], logits)[0].isfinite().all()
 

@@ -8,15 +8,16 @@ from safetensors.torch import save_file
 
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.stored import read_weights
-from frozencal.backbones.weights import store_weights
+from frozencal.config.sections.backbones import Miniature
 from frozencal.data.catalogue.digit_styles import restyle
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.errors import InputError
-from frozencal.prompting.cell import run_prompt_cell
-from frozencal.prompting.miniature import train_miniature
-from frozencal.storage.features import write_features
-from frozencal.storage.heads import read_heads
+from frozencal.prompting.zero_shot import zero_shot_head
+from frozencal.records.heads import Run
+from frozencal.runtime.stage import run_stage
+from tests.unit.backbones.tiny import store_weights
+from tests.unit.prompting.plain import tower_in
 
 TEMPLATE = "a photo of a {}."
 RECIPE = {"image_size": 32, "steps": 25}
@@ -38,14 +39,10 @@ def test_a_miniature_learns_its_captions_and_loads_like_any_checkpoint(tmp_path)
     spec = {"library": "timm", "model": "test_resnet"}
     store_weights(spec, tmp_path / "tower", checkpoint=tmp_path / "cnn.safetensors")
 
-    for folder in ("clip", "again"):
-        train_miniature(
-            tmp_path / "manifest",
-            tmp_path / "tower",
-            tmp_path / folder,
-            template=TEMPLATE,
-            recipe=RECIPE,
-        )
+    inputs = {"manifest": str(tmp_path / "manifest"), "tower_weights": str(tmp_path / "tower")}
+    for folder, template in {"clip": TEMPLATE, "again": [TEMPLATE]}.items():
+        arguments = inputs | {"template": template, "recipe": RECIPE}
+        run_stage("train_miniature", str(tmp_path / folder), 1, arguments)
     for file in (tmp_path / "clip").iterdir():
         assert file.read_bytes() == (tmp_path / "again" / file.name).read_bytes()
     assert open_clip.create_model(f"local-dir:{tmp_path / 'clip'}").context_length == 32
@@ -57,19 +54,13 @@ def test_a_miniature_learns_its_captions_and_loads_like_any_checkpoint(tmp_path)
         assert np.array_equal(state[f"visual.trunk.{name}"], array)
     encoder = load_encoder(weights, {})
     features = encoder.encode([open_image(store, row) for row in range(30)])
-    write_features(tmp_path / "features", features, encoder.final_width, manifest.examples())
-    run_prompt_cell(
-        tmp_path / "features", weights, tmp_path / "heads",
-        method="zero_shot", seed=1, shots=0, params={}, recipe={"template": TEMPLATE},
-        base_classes=False,
-    )  # fmt: skip
-    (head,) = read_heads(tmp_path / "heads").heads
+    head = zero_shot_head(tower_in(weights), names, [TEMPLATE], Run(method="zero_shot", seed=0))
     assert np.array_equal(head.logits(features[21:]).argmax(1), labels[21:])
 
 
-def test_a_misspelt_recipe_key_is_refused(tmp_path):
-    with pytest.raises(InputError, match='did you mean "steps"'):
-        train_miniature("manifest", "tower", tmp_path, template=TEMPLATE, recipe={"step": 3})
+def test_a_misspelt_recipe_key_is_refused():
+    with pytest.raises(ValueError, match='did you mean "steps"'):
+        Miniature(captions="digits", image_tower="resnet18", recipe={"step": 3})
 
 
 def test_digits_turn_sideways_and_no_other_way():

@@ -9,11 +9,16 @@ from torch.nn import functional
 from frozencal.backbones.stored import read_weights, write_weights
 from frozencal.errors import InputError
 from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.loading import load_text_tower
 from frozencal.prompting.prompts import context_prompts, initial_context, written_prompts
-from frozencal.prompting.tree import grow_tree, split_prompts
+from frozencal.prompting.text.tree import grow_tree, split_prompts
 from frozencal.training.devices import pick_device
-from tests.unit.prompting.plain import TINY, TINY_VISION, PlainPrompts, random_clip
+from tests.unit.prompting.plain import (
+    TINY,
+    TINY_VISION,
+    PlainPrompts,
+    random_clip,
+    tower_in,
+)
 
 CPU = torch.device("cpu")
 NAMES = ["great white shark", "cat", "great grey owl (juvenile)"]
@@ -26,7 +31,7 @@ def real(request, tmp_path_factory):
     config = open_clip.get_model_config(request.param) | {"vision_cfg": TINY_VISION}
     path = tmp_path_factory.mktemp("real_clip") / "weights.safetensors"
     device = pick_device("auto")
-    yield random_clip(config, path).to(device), load_text_tower(path, device)
+    yield random_clip(config, path).to(device), tower_in(path, device)
     path.unlink()
 
 
@@ -121,25 +126,24 @@ def test_attention_grows_with_the_nodes_and_not_their_square(tiny):
 @pytest.mark.parametrize("change", [{"quick_gelu": False}, {"custom_text": True}])
 def test_other_towers_of_clips_kind(change, tmp_path):
     model = random_clip(TINY | change, tmp_path / "weights")
-    tower = load_text_tower(tmp_path / "weights", CPU)
+    tower = tower_in(tmp_path / "weights", CPU)
     assert_near(encode_written(tower, NAMES), encode_text(model, NAMES))
 
 
 @pytest.mark.parametrize(
     ("library", "model", "cause"),
     [
-        ("open_clip", "ViT-B-16-SigLIP", "vocab_size=32000"),
+        ("open_clip", "ViT-B-16-SigLIP", "hold no text tower"),
         ("open_clip", "roberta-ViT-B-32", "hf_model_name"),
-        ("open_clip", "MobileCLIP-S1", "no_causal_mask"),
-        ("open_clip", "coca_ViT-B-32", "no text tower"),
+        ("open_clip", "coca_ViT-B-32", "multimodal_cfg"),
         ("timm", "RN50", "loaded by timm"),
     ],
 )
 def test_a_tower_that_we_cannot_drive_is_refused(tiny, library, model, cause, tmp_path):
     other = {"library": library, "model": model, "architecture": open_clip.get_model_config(model)}
     write_weights(tmp_path / "weights", replace(read_weights(tiny.path), state={}, **other))
-    with pytest.raises(InputError, match=f"{model}: .*{cause}.*ViT-B-16-quickgelu"):
-        load_text_tower(tmp_path / "weights", CPU)
+    with pytest.raises(InputError, match=f"{model}: .*{cause}.*siglip_b16"):
+        tower_in(tmp_path / "weights", CPU)
 
 
 def test_a_name_is_never_cut(tiny):

@@ -2,26 +2,25 @@
 
 from pathlib import Path
 
+from frozencal.backbones.checkpoint_files import read_checkpoint
 from frozencal.backbones.checkpoints import (
     checked_state,
     pop_head,
-    read_checkpoint,
     strip_prefix,
     to_tensors,
 )
 from frozencal.backbones.cifar_networks import PREPROCESSING, cifar_network
-from frozencal.backbones.stored import Weights
+from frozencal.backbones.stored import Weights, WeightsSpec
 from frozencal.backbones.tower import Tower, stage_taps
 from frozencal.errors import InputError
-from frozencal.storage.files import Record
 
 
-def fetch(spec: Record, checkpoint: Path | None) -> Weights:
-    model = spec["model"]
+def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
+    model = spec.model
     network = cifar_network(model)
     if checkpoint is None:
         raise InputError(f"{model} has no published weights. Give it `train` or `checkpoint`.")
-    state = strip_prefix(read_checkpoint(checkpoint), network)
+    state = strip_prefix(read_checkpoint(checkpoint, spec.prefix), network, checkpoint)
     head = pop_head(state, "linear") or pop_head(state, "fc")
     arrays = checked_state(network, state, checkpoint, model)
     return Weights("cifar", model, {}, PREPROCESSING, arrays, head)

@@ -9,32 +9,37 @@ from open_clip.model import convert_to_custom_text_state_dict, resize_pos_embed
 from open_clip.transform import PreprocessCfg
 from torch import nn
 
+from frozencal.backbones.checkpoint_files import read_checkpoint, read_config
 from frozencal.backbones.checkpoints import (
     checked_state,
     misfit,
-    read_checkpoint,
-    read_config,
     strip_prefix,
     to_tensors,
 )
-from frozencal.backbones.downloads import OPEN_CLIP_NAMES, downloading, hub_folder, require_known
+from frozencal.backbones.downloads import (
+    OPEN_CLIP_NAMES,
+    downloading,
+    hub_folder,
+    require_known,
+    tokenizer_in,
+)
 from frozencal.backbones.libraries import timm_models
 from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights
+from frozencal.backbones.stored import Weights, WeightsSpec
 from frozencal.backbones.tower import Tower, block_taps, stage_taps
 from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
 _CONFIG = "open_clip_config.json"
 _NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 1, "heads": 1, "layers": 1}
+_FOREIGN_TEXT = ("hf_model_name", "tokenizer_type", "tokenizer_mode", "variable_text")
 
 
-def fetch(spec: Record, checkpoint: Path | None) -> Weights:
-    model, tag = spec["model"], spec.get("pretrained") or ""
-    if checkpoint is None and model.startswith("hf-hub:"):
-        checkpoint = hub_folder(
-            model.removeprefix("hf-hub:"), spec.get("revision"), OPEN_CLIP_NAMES
-        )
+def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
+    model, tag = spec.model, spec.pretrained or ""
+    is_published = checkpoint is None
+    if is_published and model.startswith("hf-hub:"):
+        checkpoint = hub_folder(model.removeprefix("hf-hub:"), spec.revision, OPEN_CLIP_NAMES)
     if checkpoint is not None and (checkpoint / _CONFIG).is_file():
         saved = read_config(checkpoint / _CONFIG)
         if "model_cfg" not in saved:
@@ -43,16 +48,19 @@ def fetch(spec: Record, checkpoint: Path | None) -> Weights:
     else:
         config, published = _built_in(model.replace("/", "-"), tag, checkpoint)
     if checkpoint is None:
-        checkpoint = _download(f"{model} ({tag})", published, spec.get("revision"))
+        checkpoint = _download(f"{model} ({tag})", published, spec.revision)
 
-    state = read_checkpoint(checkpoint, OPEN_CLIP_NAMES)
+    state = read_checkpoint(checkpoint, spec.prefix, OPEN_CLIP_NAMES)
     if tag == "openai" or "input_resolution" in state:  # only OpenAI's files have this entry
         _require_activation(model, config, "OpenAI's", quick_gelu=True)
-    network = whole_model(config) if has_clip_text(config) else _image_only(config)
+    has_text = not foreign_text_setting(config) and any("token_embedding" in name for name in state)
+    network = whole_model(config) if has_text else _image_only(config)
     if hasattr(network, "text"):
         state = convert_to_custom_text_state_dict(state)
-    arrays = checked_state(network, strip_prefix(state, network), checkpoint, model)
-    return Weights("open_clip", model, config, _preprocessing(config, published), arrays)
+    arrays = checked_state(network, strip_prefix(state, network, checkpoint), checkpoint, model)
+    tokenizer = _tokenizer(config, checkpoint, may_download=is_published) if has_text else {}
+    preprocessing = _preprocessing(config, published)
+    return Weights("open_clip", model, config, preprocessing, arrays, tokenizer=tokenizer)
 
 
 def build(weights: Weights, size: int) -> Tower:
@@ -82,11 +90,14 @@ def build(weights: Weights, size: int) -> Tower:
     return Tower(visual, visual, taps)
 
 
-def has_clip_text(config: Record) -> bool:
-    """Whether the text tower and its tokenizer can be built from open_clip alone."""
-    text = config.get("text_cfg")
-    foreign = ("hf_model_name", "hf_tokenizer_name", "tokenizer_type")
-    return text is not None and "multimodal_cfg" not in config and not any(map(text.get, foreign))
+def foreign_text_setting(config: Record) -> str:
+    """The setting that makes the text tower anything but open_clip's plain transformer, or ""."""
+    if "text_cfg" not in config or "multimodal_cfg" in config:
+        return "multimodal_cfg" if "multimodal_cfg" in config else "no text_cfg"
+    text = config["text_cfg"]
+    if text.get("text_arch", "clip") != "clip":
+        return "text_arch"
+    return next(filter(text.get, _FOREIGN_TEXT), "")
 
 
 def whole_model(config: Record) -> Any:
@@ -101,6 +112,17 @@ def _image_only(config: Record) -> nn.Module:
         name: config[name] for name in ("embed_dim", "vision_cfg", "quick_gelu") if name in config
     }
     return nn.ModuleDict({"visual": whole_model(kept | {"text_cfg": _NO_TEXT}).visual})
+
+
+def _tokenizer(config: Record, checkpoint: Path, *, may_download: bool) -> dict[str, bytes]:
+    """The files of a Hugging Face tokenizer. CLIP's own comes with open_clip, and needs none."""
+    repository = config["text_cfg"].get("hf_tokenizer_name")
+    if not repository:
+        return {}
+    beside = tokenizer_in(checkpoint if checkpoint.is_dir() else checkpoint.parent)
+    if beside or not may_download:
+        return beside
+    return tokenizer_in(hub_folder(repository, None, ["tokenizer_config.json"]))
 
 
 def _built_in(model: str, tag: str, checkpoint: Path | None) -> tuple[Record, Record]:

@@ -8,31 +8,30 @@ from typing import Any
 
 import timm
 
+from frozencal.backbones.checkpoint_files import read_checkpoint, read_config
 from frozencal.backbones.checkpoints import (
     State,
     checked_state,
     misfit,
     pop_head,
-    read_checkpoint,
-    read_config,
     strip_prefix,
     to_tensors,
 )
 from frozencal.backbones.downloads import downloading, hub_folder, require_known
 from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights
-from frozencal.backbones.tower import Taps, Tower, block_taps, stage_taps
+from frozencal.backbones.stored import Weights, WeightsSpec
+from frozencal.backbones.tower import Taps, Tower, block_taps, mean_token_taps, stage_taps
 from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
 
-def fetch(spec: Record, checkpoint: Path | None) -> Weights:
-    model = spec["model"]
+def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
+    model = spec.model
     name = model.removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
-    if spec.get("pretrained"):
-        name = f"{name}.{spec['pretrained']}"
+    if spec.pretrained:
+        name = f"{name}.{spec.pretrained}"
     if checkpoint is None and "/" in name:
-        checkpoint = hub_folder(name, spec.get("revision"))
+        checkpoint = hub_folder(name, spec.revision)
     saved: Record = {}
     if checkpoint is not None and (checkpoint / "config.json").is_file():
         saved = read_config(checkpoint / "config.json")
@@ -40,13 +39,20 @@ def fetch(spec: Record, checkpoint: Path | None) -> Weights:
     tagged = "." in name
     require_known("timm model", name, timm.list_pretrained() if tagged else timm.list_models())
 
-    state = read_checkpoint(checkpoint) if checkpoint else _download(name, spec.get("revision"))
-    arguments = {"model_name": name, **saved.get("model_args", {}), "num_classes": 0}
-    network: Any = timm.create_model(**arguments)
-    state = strip_prefix(state, network)
+    state = (
+        read_checkpoint(checkpoint, spec.prefix) if checkpoint else _download(name, spec.revision)
+    )
+    arguments = {
+        "model_name": name,
+        **saved.get("model_args", {}),
+        **spec.arguments,
+        "num_classes": 0,
+    }
+    network = _create(arguments)
+    state = strip_prefix(state, network, checkpoint or name)
     if trained_size := _other_trained_size(network, state):
         arguments["img_size"] = trained_size
-        network = timm.create_model(**arguments)
+        network = _create(arguments)
     published = network.pretrained_cfg | saved.get("pretrained_cfg", {})
     classifiers = published["classifier"] or "head"
     names = [classifiers] if isinstance(classifiers, str) else classifiers
@@ -78,7 +84,7 @@ def taps(network: Any) -> Taps:
         norms = [getattr(network, name, None) for name in ("norm", "fc_norm")]
         norm: Any = next((n for n in norms if hasattr(n, "weight")), lambda tokens: tokens)
         if getattr(network, "cls_token", None) is None:
-            return Taps(list(network.blocks), len(network.blocks) // 2, lambda x: norm(x.mean(1)))
+            return mean_token_taps(network.blocks, norm)
         plain = type(network) is timm.models.VisionTransformer and network.global_pool == "token"
         return block_taps(network.blocks, norm, class_token_only=plain)
     # What is reduced less than four times is the stem.
@@ -93,6 +99,16 @@ def taps(network: Any) -> Taps:
             "Choose another model, or give its features as a dataset."
         )
     return stage_taps(stages, channels_last=getattr(network, "output_fmt", "") == "NHWC")
+
+
+def _create(arguments: Record) -> Any:
+    try:
+        return timm.create_model(**arguments)
+    except (TypeError, ValueError, AssertionError) as error:  # how timm refuses an argument
+        raise InputError(
+            f"timm cannot build {arguments['model_name']} ({type(error).__name__}: {error}). "
+            "Correct the backbone's `arguments`."
+        ) from error
 
 
 def _download(name: str, revision: str | None) -> State:

@@ -8,31 +8,30 @@ from torch import nn
 from torchvision import models
 from torchvision.models.vision_transformer import interpolate_embeddings
 
+from frozencal.backbones.checkpoint_files import read_checkpoint
 from frozencal.backbones.checkpoints import (
     checked_state,
     pop_head,
-    read_checkpoint,
     strip_prefix,
     to_tensors,
 )
 from frozencal.backbones.downloads import downloading, require_known
 from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights
+from frozencal.backbones.stored import Weights, WeightsSpec
 from frozencal.backbones.tower import Tower, block_taps, stage_taps
 from frozencal.errors import InputError
-from frozencal.storage.files import Record
 
 # These have auxiliary heads, a convolution for a classifier, or no plain sequence of stages.
 _LEFT_TO_TIMM = ("googlenet", "inception", "squeezenet", "maxvit", "mnasnet")
 
 
-def fetch(spec: Record, checkpoint: Path | None) -> Weights:
-    model = spec["model"]
+def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
+    model = spec.model
     require_known("torchvision model", model, models.list_models(module=models))
     if model.startswith(_LEFT_TO_TIMM):
         raise InputError(f"torchvision's {model} is not supported. Choose one from library timm.")
     choices = models.get_model_weights(model).__members__
-    tag = (spec.get("pretrained") or "DEFAULT").upper()
+    tag = (spec.pretrained or "DEFAULT").upper()
     require_known(f"`pretrained` tag of {model} called", tag, choices)
     published = choices[tag].transforms()
     preprocessing = Preprocessing(
@@ -47,7 +46,7 @@ def fetch(spec: Record, checkpoint: Path | None) -> Weights:
         with downloading(f"{model} ({tag})"):
             state = models.get_model(model, weights=choices[tag]).state_dict()
     else:
-        state = strip_prefix(read_checkpoint(checkpoint), network)
+        state = strip_prefix(read_checkpoint(checkpoint, spec.prefix), network, checkpoint)
     head = pop_head(state, classifier)
     arrays = checked_state(network, state, checkpoint or tag, model)
     return Weights("torchvision", model, {}, preprocessing, arrays, head)

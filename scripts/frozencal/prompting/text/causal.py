@@ -1,57 +1,39 @@
-"""CLIP's text tower, run on a tree of prompts."""
+"""The fast text path: CLIP's causal text tower, run on a tree of prompts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 from torch.nn import functional
 
-from frozencal.prompting.kernels import frozen_linear, silu
-from frozencal.prompting.tree import Attention, PromptTree
+from frozencal.prompting.text.kernels import frozen_linear, silu
+from frozencal.prompting.text.tokenizers import Tokenizer
+from frozencal.prompting.text.tower import Prompt, TextTower, with_context
+from frozencal.prompting.text.tree import Attention, PromptTree, grow_tree, split_prompts
 
 QUICK_GELU_SLOPE = 1.702
 
 
-@dataclass(frozen=True)
-class TextTower:
+@dataclass(frozen=True, kw_only=True)
+class CausalTower(TextTower[PromptTree]):
     weights: Mapping[str, Tensor]  # under open_clip's names, all on one device
-    layers: int
     heads: int
     quick_gelu: bool
 
-    @property
-    def words(self) -> Tensor:
-        """[vocabulary, width]"""
-        return self.weights["token_embedding.weight"]
+    def lay_out(self, prompts: Sequence[Prompt], token_budget: int) -> list[PromptTree]:
+        chunks = split_prompts(prompts, token_budget)
+        return [grow_tree(chunk, self.words.device) for chunk in chunks]
 
-    @property
-    def max_tokens(self) -> int:
-        return len(self.weights["positional_embedding"])
-
-    @property
-    def logit_scale(self) -> Tensor:
-        return self.weights["logit_scale"].exp()
-
-    def encode(self, tree: PromptTree, context: Tensor) -> Tensor:
-        """What `encode_text` gives for the tree's prompts: [prompts, embedding].
-
-        `context` is [..., width]; the prompts number its vectors in C order.
-        """
-        # Rows are picked by `embedding` throughout: unlike indexing, its gradient is summed in a
-        # fixed order on every device.
-        states = self.words[tree.symbols.clamp(min=0)]
-        if context.numel():
-            learned = functional.embedding((~tree.symbols).clamp(min=0), context.flatten(0, -2))
-            states = torch.where(tree.symbols[:, None] < 0, learned, states)
-        states = states + self.weights["positional_embedding"][tree.positions]
+    def encode(self, batch: PromptTree, context: Tensor) -> Tensor:
+        states = with_context(self.words[batch.symbols.clamp(min=0)], batch.symbols, context)
+        states = states + self.weights["positional_embedding"][batch.positions]
         for layer in range(self.layers):
             block = f"transformer.resblocks.{layer}"
             asking = answering = self._norm(f"{block}.ln_1", states)
-            attention = tree.from_nodes
+            attention = batch.from_nodes
             if layer == self.layers - 1:  # only the end tokens are read from here on
-                states, asking = (functional.embedding(tree.ends, x) for x in (states, asking))
-                attention = tree.from_ends
+                states, asking = (functional.embedding(batch.ends, x) for x in (states, asking))
+                attention = batch.from_ends
             states = states + self._attend(f"{block}.attn", asking, answering, attention)
             states = states + self._mlp(f"{block}.mlp", self._norm(f"{block}.ln_2", states))
         return self._norm("ln_final", states) @ self.weights["text_projection"]
@@ -91,3 +73,23 @@ class TextTower:
 
     def _pair(self, name: str) -> tuple[Tensor, Tensor]:
         return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+
+
+def causal_tower(
+    weights: Mapping[str, Tensor],
+    tokenizer: Tokenizer,
+    layers: int,
+    heads: int,
+    *,
+    quick_gelu: bool,
+) -> CausalTower:
+    return CausalTower(
+        tokenizer=tokenizer,
+        words=weights["token_embedding.weight"],
+        max_tokens=len(weights["positional_embedding"]),
+        layers=layers,
+        logit_scale=weights["logit_scale"].exp(),
+        weights=weights,
+        heads=heads,
+        quick_gelu=quick_gelu,
+    )

@@ -1,6 +1,6 @@
 """Prompts merged into a tree of their beginnings.
 
-The text tower is causal, so a token's state depends only on the tokens before it. Prompts that
+In a causal text tower, a token's state depends only on the tokens before it. Prompts that
 begin alike share those states, and padding needs none. Each node of the tree is computed once, and
 attends to the nodes on its path from the root.
 """
@@ -13,9 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from frozencal.prompting.text.tower import Prompt, PromptBatch
 from frozencal.records.arrays import Array
-
-Prompt = tuple[int, ...]  # a token's id, or `~index` for one of the context vectors
 
 # Nodes that attend together. More repeat the shared keys less often, but mask more pairs.
 QUERIES_PER_GROUP = 48
@@ -30,8 +29,9 @@ class Attention:
 
 
 @dataclass(frozen=True)
-class PromptTree:
-    symbols: Tensor  # [nodes] as in `Prompt`
+class PromptTree(PromptBatch):
+    """Its `symbols` are its nodes."""
+
     positions: Tensor  # [nodes]
     ends: Tensor  # [prompts] each prompt's last node
     from_nodes: Attention

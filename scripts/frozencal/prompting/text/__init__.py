@@ -1,0 +1,1 @@
+"""Text towers: from a weights file to the features of prompts that hold learned vectors."""
