@@ -30,7 +30,7 @@ def jobs_of(project, rule):
 
 def test_a_run_ends_with_a_summary_and_the_promised_columns(finished):
     assert "results/mine/report.html" in finished.first_run.text
-    assert "pets/cnn" in finished.first_run.text.rpartition("] done")[2]
+    assert "models/pets" in finished.first_run.text.rpartition("] done")[2]
     scores = {"seed", "eval_set", "accuracy", "ece", "nll", "brier", "dataset", "backbone"}
     probing, prompting = finished.table("probing"), finished.table("prompting")
     assert scores | {"variant", "method", "params", "epoch", "val_ece"} <= set(probing)
