@@ -11,6 +11,7 @@ import numpy as np
 from frozencal.analysis.bootstrap import pool
 from frozencal.analysis.losses import is_clearly_lower, mean_by_example, on_shared_examples
 from frozencal.records.arrays import Array
+from frozencal.records.methods import Method
 from frozencal.records.predictions import Block
 from frozencal.records.recommendations import HeldOutLosses
 from frozencal.records.results import Candidate, Results
@@ -19,9 +20,6 @@ from frozencal.records.studies import Study
 # A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
 _MOST_CALIBRATOR_WEIGHTS = 1000
 _VALIDATION_GROUPS_A_WEIGHT = 10
-# Swept methods pick their rate and epoch on validation, which flatters them. So the best of the
-# first of these roles that is present stands unless another beats it by more than noise.
-_PREFERRED_ROLES = ({"converged", "few_shot"}, {"baseline"})
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ def choose_candidate(
     ranking = np.argsort(nll, kind="stable").tolist()
     plain = [index for index in ranking if _is_plainly_calibrated(study, field[index])] or ranking
     roles = [study.method(each.objective).role for each in field]
-    preferred = next((i for tier in _PREFERRED_ROLES for i in plain if roles[i] in tier), plain[0])
+    preferred = min(plain, key=lambda index: _precedence(study.method(field[index].objective)))
 
     def named(index: int) -> str:
         return f"{_title(study, field[index])} ({nll[index]:.3f})"
@@ -55,9 +53,11 @@ def choose_candidate(
     reason = f"Of {len(field)} candidates, {named(ranking[0])} has the lowest NLL on {rows}."
     if chosen != preferred:
         subject = "It" if chosen == ranking[0] else named(chosen)
-        reason += f" {subject} beats the simpler {named(preferred)} by more than noise."
+        reason += f" {subject} beats the default choice, {named(preferred)}, by more than noise."
     elif chosen != ranking[0]:
-        reason += f" The simpler {named(chosen)} cannot be told apart from it, so it is preferred."
+        reason += (
+            f" The default choice, {named(chosen)}, cannot be told apart from it, so it stands."
+        )
     if caveat := study.method(field[chosen].objective).caveat:
         reason += f" This {caveat}."
 
@@ -70,6 +70,17 @@ def choose_candidate(
     ]
     warnings = [_behind_converged(behind, named(converged[0]))] if behind else []
     return Winner(field[chosen], held_out[field[chosen].candidate], reason, warnings)
+
+
+def _precedence(method: Method) -> int:
+    """The best method of the lowest number stands, unless another beats it by more than noise.
+
+    A mix holds its members already, so picking one of those adds only noise. A swept method picks
+    its rate and epoch on these same rows, which flatters it.
+    """
+    if method.mixes:
+        return 0
+    return {"converged": 1, "few_shot": 1, "baseline": 2}.get(method.role, 3)
 
 
 def _held_out_losses(results: Results, blocks: Sequence[Block[Array]]) -> dict[str, HeldOutLosses]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from frozencal.calibrators.dac import text_drift
 from frozencal.errors import InputError
 from frozencal.records.arrays import Array, Streamed
 from frozencal.records.features import Examples, FeatureSet, base_class_count
@@ -38,8 +39,13 @@ def join_heads(parts: Sequence[Heads], seeds: Sequence[int]) -> Heads:
     return Heads(heads, parts[0].classes, [warning for part in parts for warning in part.warnings])
 
 
-def predict(trained: Heads, features: FeatureSet, use: SetUse) -> Block[Streamed]:
-    """The logits of the heads on one set, made as they are read."""
+def predict(
+    trained: Heads, features: FeatureSet, use: SetUse, zero_shot: Head | None = None
+) -> Block[Streamed]:
+    """The logits of the heads on one set, made as they are read.
+
+    With `zero_shot`, the block also says how far each prompt has drifted from it.
+    """
     columns = _competing(trained.classes, use.subset, features.examples.classes)
     rows, examples = relabel(features.examples, [trained.classes[c] for c in columns], use)
     chosen = [head for head in trained.heads if use.is_for(head.run)]
@@ -50,12 +56,14 @@ def predict(trained: Heads, features: FeatureSet, use: SetUse) -> Block[Streamed
         )
     shape = (len(chosen), len(rows), len(columns))
     logits = Streamed(shape, np.float32, _logits(chosen, columns, features.values, rows))
-    return Block(use.eval_set, use.subset, examples, [head.run for head in chosen], logits)
+    drifts = [text_drift(zero_shot, head) for head in chosen] if zero_shot else []
+    drift = {run: each[columns] for run, each in enumerate(drifts) if each is not None}
+    return Block(use.eval_set, use.subset, examples, [head.run for head in chosen], logits, drift)
 
 
 def in_memory(block: Block[Streamed]) -> Block[Array]:
     logits = np.concatenate([*block.logits.pieces]).reshape(block.logits.shape)
-    return Block(block.eval_set, block.subset, block.examples, block.runs, logits)
+    return Block(block.eval_set, block.subset, block.examples, block.runs, logits, block.drift)
 
 
 def set_warnings(trained: Heads, features: FeatureSet, use: SetUse) -> Iterator[str]:

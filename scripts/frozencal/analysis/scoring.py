@@ -6,6 +6,7 @@ import numpy as np
 
 from frozencal.analysis.candidates import label_of, make_candidate, mark_selected
 from frozencal.analysis.validation import CalibrationGroup, PredictedRun, calibration_groups
+from frozencal.calibrators.dac import DistanceAware
 from frozencal.calibrators.registry import CALIBRATORS, Calibrator
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.criterion import automatic_criterion
@@ -45,14 +46,17 @@ class _Scorer:
         self.study, self.blocks, self.settings = study, blocks, settings
         self.calibrators: dict[str, tuple[str, int]] = {}  # by candidate: its kind and size
         self.evaluations: list[Evaluation] = []
-        self.warned: dict[str, list[str]] = {}  # message -> the candidates it concerns
+        self.warned: dict[
+            str, list[str]
+        ] = {}  # message -> the titles of the methods that it concerns
 
     def add(self, group: CalibrationGroup) -> None:
         for kind, fit in group.calibrate(list(self._calibrators_for(group))).items():
             label = label_of(group.members[0].run, kind)
             self.calibrators[label] = kind, fit.calibrator.size if fit.calibrator else 0
             if fit.warning:
-                self.warned.setdefault(fit.warning, []).append(label)
+                title = self.study.title_of(group.members[0].run.method, kind)
+                self.warned.setdefault(fit.warning, []).append(title)
             for member, held_out in zip(group.members, group.by_member(fit.held_out), strict=True):
                 self.evaluations += self._evaluate(label, member, fit.calibrator, held_out)
 
@@ -62,8 +66,8 @@ class _Scorer:
             make_candidate(*calibrator, [each for each in validation if each.candidate == label])
             for label, calibrator in self.calibrators.items()
         ]
-        for message, labels in self.warned.items():
-            first, *others = dict.fromkeys(labels)
+        for message, titles in self.warned.items():
+            first, *others = dict.fromkeys(titles)
             more = f" and {len(others)} more" if others else ""
             warnings.append(f"{first}{more}: {message}")
         select_on = self._criterion()
@@ -72,15 +76,20 @@ class _Scorer:
         return Results(by_label, self.evaluations, classes, select_on, warnings)
 
     def _calibrators_for(self, group: CalibrationGroup) -> Iterator[str]:
-        run, classes = group.members[0].run, len(group.examples.classes)
+        first, classes = group.members[0], len(group.examples.classes)
         listed = [self.study.method(kind) for kind in self.settings.calibrators]
-        for each in calibrators_for(self.study.method(run.method), listed, self.settings.ts_on_all):
+        for_drift = [each for each in listed if CALIBRATORS[each.name].needs_new_classes]
+        if first.drift:
+            yield from (each.name for each in for_drift)
+        fitted = [each for each in listed if each not in for_drift]
+        method = self.study.method(first.run.method)
+        for each in calibrators_for(method, fitted, self.settings.ts_on_all):
             most = CALIBRATORS[each.name].most_classes
             if most is None or classes <= most:
                 yield each.name
             else:
                 message = f"{each.title} is left out above {most} classes: it has too many weights."
-                self.warned.setdefault(message, []).append(label_of(run))
+                self.warned.setdefault(message, []).append(method.title)
 
     def _evaluate(
         self, label: str, member: PredictedRun, calibrator: Calibrator | None, held_out: Array
@@ -90,6 +99,8 @@ class _Scorer:
             examples, is_validation = block.examples, index == member.val_block
             if is_validation:
                 logits = held_out
+            elif calibrator and calibrator.needs_new_classes and index in member.drift:
+                logits = DistanceAware(member.drift[index]).apply(logits)
             elif calibrator:
                 matched = calibrator.for_classes(member.val_examples.classes, examples.classes)
                 if matched is None:

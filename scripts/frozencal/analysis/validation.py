@@ -1,5 +1,6 @@
 """The runs of a study that share a calibrator, and their validation rows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ class PredictedRun:
 
     run: Run
     logits: dict[int, Array]  # by block
+    drift: dict[int, Array]  # by block, for those of new classes
     val_block: int
     val_examples: Examples
 
@@ -54,13 +56,16 @@ class CalibrationGroup:
 def calibration_groups(blocks: Sequence[Block[Array]], *, folds: bool) -> list[CalibrationGroup]:
     """In the order of their configurations, and then of their seeds."""
     logits: dict[str, dict[int, dict[int, Array]]] = {}
+    drifts: dict[tuple[str, int], dict[int, Array]] = defaultdict(dict)
     validated: dict[tuple[str, int], tuple[Run, int]] = {}
     for index, block in enumerate(blocks):
         if not len(block.examples.labels):
             continue
-        for run, values in zip(block.runs, block.logits, strict=True):
+        for position, (run, values) in enumerate(zip(block.runs, block.logits, strict=True)):
             label = label_of(run)
             logits.setdefault(label, {}).setdefault(run.seed, {})[index] = values
+            if position in block.drift:
+                drifts[label, run.seed][index] = block.drift[position]
             if block.eval_set == "val":
                 validated[label, run.seed] = run, index
 
@@ -69,6 +74,7 @@ def calibration_groups(blocks: Sequence[Block[Array]], *, folds: bool) -> list[C
         members = []
         for seed in sorted(by_seed):
             run, index = validated[label, seed]
-            members.append(PredictedRun(run, by_seed[seed], index, blocks[index].examples))
+            examples = blocks[index].examples
+            members.append(PredictedRun(run, by_seed[seed], drifts[label, seed], index, examples))
         groups += [members] if folds else [[member] for member in members]
     return [CalibrationGroup(members) for members in groups]

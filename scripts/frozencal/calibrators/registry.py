@@ -48,6 +48,8 @@ class Calibrator(ABC):
     # Keyword arguments for `fit`, most cautious first. They are tried while held-out NLL falls.
     tuning: ClassVar[Sequence[Mapping[str, float]]] = ({},)
     most_classes: ClassVar[int | None] = None
+    # It is made from a prompt's drift on the new classes, and not from validation rows.
+    needs_new_classes: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod

@@ -17,6 +17,7 @@ from frozencal.decisions.classifier import Classifier
 from frozencal.errors import InputError, did_you_mean
 from frozencal.methods.declarations import built_in_methods
 from frozencal.probing.folds import USUAL_SEEDS
+from frozencal.probing.methods import find_method
 from frozencal.probing.train import train_probes
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import Policy
@@ -24,6 +25,7 @@ from frozencal.records.features import FeatureSet
 from frozencal.records.recipe import Conditioning, Grid, Recipe
 from frozencal.records.results import Candidate
 from frozencal.records.studies import AnalysisSettings, Study
+from frozencal.training.registry import Objective
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ def train_on_folds(
         pool,
         methods=methods,
         folds_of_seeds=folds,
-        grids=_with_default_grids(grids, [name for name in methods if _is_swept(study, name)]),
+        grids=_with_default_grids(
+            grids, [name for name in methods if isinstance(find_method(name), Objective)]
+        ),
         recipe=recipe,
         zero_shot=zero_shot,
         device=device,
@@ -95,10 +99,6 @@ def _folds_of_seeds(folds: Sequence[int]) -> dict[int, int]:
     """The workflow's default seeds take the first folds."""
     seeds = [*USUAL_SEEDS, *range(len(USUAL_SEEDS), len(folds))]
     return dict(zip(seeds, folds, strict=False))
-
-
-def _is_swept(study: Study, name: str) -> bool:
-    return study.method(name).role != "converged"
 
 
 def _with_default_grids(grids: Mapping[str, Grid], swept: Sequence[str]) -> dict[str, Grid]:

@@ -82,18 +82,18 @@ def _declarations(file: Path, node: Definition) -> Iterator[Declaration]:
             # A name that Python reserves, such as lambda, is spelt lambda_ in code.
             parameters = tuple(arg.arg.removesuffix("_") for arg in node.args.args[1:])
             options = tuple(arg.arg for arg in node.args.kwonlyargs)
-        yield Declaration(kind, _method(file, node, call), parameters, options, file, node)
+        yield Declaration(kind, _method(file, node, kind, call), parameters, options, file, node)
 
 
-def _method(file: Path, node: Definition, call: ast.Call) -> Method:
+def _method(file: Path, node: Definition, kind: str, call: ast.Call) -> Method:
     place = f"{file}, line {node.lineno}"
-    given: dict[str, Any] = {}
+    given: dict[str, Any] = {"role": "converged" if kind == "head" else "other"}
     for keyword in call.keywords:
-        if keyword.arg in {"name", "title", "role", "caveat"}:
+        if keyword.arg in {"name", "title", "role", "caveat", "mixes"}:
             if not isinstance(keyword.value, ast.Constant):
                 raise InputError(f"{place}: write {keyword.arg} as plain text in quotes.")
             given[keyword.arg] = keyword.value.value
-    if given.get("role", "other") not in get_args(Role):
+    if given["role"] not in get_args(Role):
         raise InputError(f"{place}: unknown role. Choose from: {', '.join(get_args(Role))}.")
     name = given.pop("name", node.name)
     summary = (ast.get_docstring(node) or "").partition("\n")[0]

@@ -88,8 +88,7 @@ def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
         elif setting.dataset.holds_predictions:
             studies.append(plan_given(planner, setting))
         else:
-            probed = plan_probing(planner, setting, known.probing)
-            studies += probed if isinstance(probed, list) else [probed]
+            studies += plan_probing(planner, setting, known.probing)
         told = {earlier.dataset for earlier in not_run}
         not_run += [
             left_out(dataset=target, reason=planner.unavailable[target])

@@ -18,11 +18,10 @@ from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.deviations import deviations
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job, Jobs
-from frozencal.records import studies
 from frozencal.records.decisions import Policy
 from frozencal.records.experiment import StudyEntry
 from frozencal.records.methods import Method
-from frozencal.records.studies import AnalysisSettings, Track
+from frozencal.records.studies import AnalysisSettings, Study, Track
 from frozencal.storage.files import Record
 
 
@@ -32,9 +31,6 @@ class PlannedStudy:
     files: dict[str, Job]  # what the tables are made from, by kind
     export: Record = field(default_factory=dict)  # what serving its model takes
     predictions: Job | None = None
-
-
-Study = PlannedStudy
 
 
 def describe(
@@ -182,7 +178,7 @@ def analysis_settings(config: Config, section: Training) -> AnalysisSettings:
 
 def _for_analysis(entry: StudyEntry) -> Record:
     """A study and its settings, less what only readers and the model need, to keep keys narrow."""
-    study = {each.name: getattr(entry, each.name) for each in fields(studies.Study)}
+    study = {each.name: getattr(entry, each.name) for each in fields(Study)}
     study["methods"] = {name: replace(each, summary="") for name, each in entry.methods.items()}
     settings = {
         name: value for name, value in vars(entry.settings).items() if name != "target_error"

@@ -23,6 +23,7 @@ class Method:
     title: str
     summary: str = ""  # one sentence for the report
     role: Role = "other"
+    mixes: bool = False  # it is a mix of other heads
     caveat: str = ""  # goes beside any verdict that rests on this method
 
 

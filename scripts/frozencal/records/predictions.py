@@ -1,7 +1,7 @@
 """Logits of every run of a study on every set: the one way out of training."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from frozencal.records.arrays import Array, Streamed
@@ -20,3 +20,5 @@ class Block(Generic[Values]):
     examples: Examples  # its `classes` are the logits' columns
     runs: Sequence[Run]
     logits: Values  # [runs, rows, classes] float32
+    # On new classes, by the position of a trained prompt's run: how tuning moved each class.
+    drift: Mapping[int, Array] = field(default_factory=dict)

@@ -14,6 +14,7 @@ from frozencal.storage.heads import read_heads
 @dataclass(frozen=True, kw_only=True)
 class StoredSet(SetUse):
     features: str  # the file
+    zero_shot: str | None = None  # a heads file, for a set of new classes
 
 
 def read_study_heads(files: Sequence[str], seeds: Sequence[int], val: StoredSet) -> Heads:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from frozencal.analysis.predict import predict, set_warnings
 from frozencal.stages.inputs import StoredSet, read_study_heads
 from frozencal.storage.features import read_features
+from frozencal.storage.heads import read_heads
 from frozencal.storage.predictions import write_predictions
 
 
@@ -16,5 +17,6 @@ def run(
     for each in sets:
         features = read_features(each.features)
         warnings += set_warnings(trained, features, each)
-        blocks.append(predict(trained, features, each))
+        zero_shot = read_heads(each.zero_shot).heads[0] if each.zero_shot else None
+        blocks.append(predict(trained, features, each, zero_shot))
     write_predictions(output, blocks, list(dict.fromkeys(warnings)))

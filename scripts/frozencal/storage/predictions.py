@@ -21,8 +21,16 @@ def write_predictions(
     for index in range(len(blocks)):
         block = blocks[index]
         arrays |= {f"{index}/logits": block.logits, **pack_examples(block.examples, f"{index}/")}
+        arrays |= {f"{index}/drift/{run}": drift for run, drift in block.drift.items()}
         runs = [to_plain(run) for run in block.runs]
-        entries.append({"eval_set": block.eval_set, "subset": block.subset, "runs": runs})
+        entries.append(
+            {
+                "eval_set": block.eval_set,
+                "subset": block.subset,
+                "runs": runs,
+                "drift": list(block.drift),
+            }
+        )
     write_arrays(path, "predictions", arrays, {"blocks": entries, "warnings": list(warnings)})
 
 
@@ -36,6 +44,7 @@ def read_predictions(path: PathLike) -> tuple[list[Block[Array]], list[str]]:
             unpack_examples(arrays, f"{index}/"),
             from_plain(list[Run], entry["runs"], path),
             arrays[f"{index}/logits"],
+            {run: arrays[f"{index}/drift/{run}"] for run in entry.get("drift", [])},
         )
         for index, entry in enumerate(metadata["blocks"])
     ]

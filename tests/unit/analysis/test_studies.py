@@ -140,6 +140,28 @@ def test_calibrators_follow_class_ids_and_only_ts_reaches_new_classes(tmp_path):
     assert accuracy["coop_vector"] > accuracy["coop"] + 0.05
 
 
+def test_dac_scales_only_the_new_classes_of_a_trained_prompt(tmp_path):
+    runs, drift = (
+        [prompt("zero_shot", shots=0), prompt("coop_cmp", lambda2=1)],
+        np.log([0.5, 0.5, 0.25, 1]),
+    )
+    new = block("test", LABELS, runs, [TEST] * 2, subset="new", classes=list("wxyz"))
+    blocks = [
+        block("val", VAL_LABELS, runs, [VAL] * 2, subset="base"),
+        block("test", LABELS, runs, [TEST] * 2, subset="base"),
+        replace(new, drift={1: drift}),
+    ]
+    settings = replace(QUICK, calibrators=["dac"])
+    rows = tables_of(tmp_path, blocks, protocol="base_to_new", trained_on="base", settings=settings)
+    ece = rows["prompting"].set_index(["method", "classes"])["ece"]
+    assert set(rows["prompting"]["method"]) == {"zero_shot", "coop_cmp", "coop_cmp_dac"}
+    assert ece["coop_cmp_dac", "base"] == ece["coop_cmp", "base"]
+    scaled_logits = TEST * np.exp(drift)[TEST.argmax(axis=1), None]
+    assert ece["coop_cmp_dac", "new"] == pytest.approx(
+        frozencal.ece(softmax(scaled_logits, axis=1), LABELS), abs=1e-6
+    )
+
+
 def test_folds_share_a_calibrator_fitted_on_all_out_of_fold_rows(tmp_path):
     runs = [probe("ce", fold, fold=fold) for fold in range(3)]
     folds = np.split(np.arange(600), 3)
