@@ -19,7 +19,7 @@ from torch.nn import functional
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.encoder import PromptEncoder
 from frozencal.prompting.prompts import context_prompts, initial_context
-from frozencal.runtime.job import peak_megabytes
+from frozencal.runtime.usage import peak_megabytes
 from frozencal.training.devices import pick_device
 from tests.benchmarks.timing import against, interleaved, print_table, run
 from tests.unit.prompting.plain import PlainPrompts, loss_of, random_clip, tower_in

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import zlib
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from frozencal.data.rows import select_rows
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.records.arrays import Array
 from frozencal.storage.arrays import read_arrays, write_arrays
+from frozencal.storage.resuming import state_file
 from frozencal.training.devices import pick_device
 
 _MOMENTUM = 0.9
@@ -42,14 +45,15 @@ def train_cnn(
     model: str,
     recipe: SgdRecipe,
     *,
-    state_dir: Path,
+    state_dirs: Sequence[Path],
     seed: int = 0,
     device: str = "auto",
     threads: int = 1,
 ) -> dict[str, Array]:
     """Train on the manifest's training rows, and return a checkpoint for library cifar.
 
-    Each epoch's state is kept in `state_dir`, and a later call goes on from there.
+    Each epoch's state is kept in the first of `state_dirs`. Training goes on from the furthest
+    state that any of them holds for these images and this recipe.
     """
     train = select_rows(manifest, splits=["train"])
     where = pick_device(device)
@@ -63,9 +67,11 @@ def train_cnn(
         weight_decay=recipe.weight_decay,
         nesterov=recipe.nesterov,
     )
-    state_file = state_dir / f"{_fingerprint(train, model, recipe, seed)}.safetensors"
-    done = _resume(state_file, network, optimiser)
-    pixels = torch.from_numpy(_decode(train, threads)).to(where)
+    decoded = _decode(train, threads)
+    checksum = zlib.crc32(decoded.data)
+    saved = state_file(state_dirs, f"{_fingerprint(train, model, recipe, seed)}.safetensors")
+    done = _resume(saved, network, optimiser, checksum)
+    pixels = torch.from_numpy(decoded).to(where)
     labels = torch.tensor(train.rows["label"].to_numpy(np.int64), device=where)
 
     epochs = recipe.epochs
@@ -76,7 +82,7 @@ def train_cnn(
             loss = _train_epoch(network, optimiser, pixels, labels, recipe.batch_size, random)
         if not np.isfinite(loss):
             raise InputError(f"{model} diverged in epoch {epoch + 1}. Lower its `learning_rate`.")
-        _save(state_file, network, optimiser, epoch + 1)
+        _save(saved, network, optimiser, {"done": epoch + 1, "pixels": checksum})
         print(f"epoch {epoch + 1} of {epochs}: loss {loss:.4f}", flush=True)
     return to_arrays(network.state_dict())
 
@@ -142,17 +148,17 @@ def _fingerprint(train: Manifest, model: str, recipe: SgdRecipe, seed: int) -> s
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
 
 
-def _save(path: Path, network: nn.Module, optimiser: torch.optim.SGD, epochs: int) -> None:
+def _save(
+    path: Path, network: nn.Module, optimiser: torch.optim.SGD, progress: dict[str, int]
+) -> None:
     momenta = {
         f"momentum/{name}": optimiser.state[parameter]["momentum_buffer"]
         for name, parameter in network.named_parameters()
     }
-    write_arrays(
-        path, "training state", to_arrays(network.state_dict() | momenta), {"done": epochs}
-    )
+    write_arrays(path, "training state", to_arrays(network.state_dict() | momenta), progress)
 
 
-def _resume(path: Path, network: nn.Module, optimiser: torch.optim.SGD) -> int:
+def _resume(path: Path, network: nn.Module, optimiser: torch.optim.SGD, checksum: int) -> int:
     """Restore the saved state, if there is one, and return the number of finished epochs."""
     try:
         arrays, metadata = read_arrays(path, "training state")
@@ -160,6 +166,9 @@ def _resume(path: Path, network: nn.Module, optimiser: torch.optim.SGD) -> int:
         return 0
     except DamagedFileError:
         print(f"{path} is damaged; training starts again")
+        return 0
+    if metadata.get("pixels", checksum) != checksum:  # the first release did not record it
+        print("the same files now give other pixels; training starts again")
         return 0
     state = to_tensors(arrays)
     for name, parameter in network.named_parameters():

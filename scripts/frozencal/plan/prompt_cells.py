@@ -39,7 +39,8 @@ class PromptCells:
         return self.planner.jobs.add(
             "prompt_cell",
             self._label(run),
-            {**inputs, **_run_arguments(run), "templates": templates, "optional": optional},
+            {**inputs, **_run_arguments(run), "templates": templates, "optional": optional}
+            | self._precision,
             unkeyed={"device": config.device, "memory_mb": config.memory_mb},
             cost=costs.prompt_cell(
                 self.setting.backbone, dataset.classes, len(templates), False, config.memory_mb
@@ -75,16 +76,12 @@ class PromptCells:
         rows = self._rows("train", shots, run.seed)
         train = self._features(f"{shots}shot-seed{run.seed}", rows, view)
         steps = recipe.epochs * max(1, self._class_count * shots // recipe.batch_size)
+        inputs = {"train": train, "weights": self.setting.weights}
         has_fisher = "lambda1" in run.params
         return self.planner.jobs.add(
             "prompt_cell",
             self._label(run),
-            {
-                "train": train,
-                "weights": self.setting.weights,
-                "recipe": recipe,
-                **self._common(run),
-            },
+            inputs | {"recipe": recipe} | self._common(run) | self._precision,
             unkeyed={
                 "plugin": method.user_file,
                 "device": config.device,
@@ -120,6 +117,10 @@ class PromptCells:
     def _class_count(self) -> int:
         count = self.setting.dataset.classes
         return base_class_count(count) if self.classes == "base" else count
+
+    @property
+    def _precision(self) -> Record:
+        return {"tf32": True} if self.planner.config.tf32 else {}
 
     def _common(self, run: Run) -> Record:
         return _run_arguments(run) | {"base_classes": self.classes == "base"}

@@ -31,6 +31,7 @@ def run(
     optional: bool = False,
     plugin: str | None = None,
     device: str = "auto",
+    tf32: bool = False,
     memory_mb: float = 2000,
 ) -> None:
     """With a `recipe`, train on `train`. With `templates`, read only its class names.
@@ -41,7 +42,7 @@ def run(
     this_run = Run(method=method, seed=seed, shots=shots, params=params)
 
     def make_head() -> Head:
-        tower = load_text_tower(read_weights(weights), pick_device(device))
+        tower = load_text_tower(read_weights(weights), pick_device(device, tf32))
         if recipe is None:
             return zero_shot_head(tower, features.class_names, templates, this_run, memory_mb)
         load_plugins(filter(None, [plugin]))

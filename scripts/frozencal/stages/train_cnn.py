@@ -13,11 +13,12 @@ def run(
     manifest: str,
     model: str,
     recipe: SgdRecipe,
+    state_dirs: tuple[Path, ...] = (),
     device: str = "auto",
     threads: int = 1,
 ) -> None:
-    state_dir = Path(output).with_suffix("")
+    folders = state_dirs or [Path(output).with_suffix("")]
     checkpoint = train_cnn(
-        read_manifest(manifest), model, recipe, state_dir=state_dir, device=device, threads=threads
+        read_manifest(manifest), model, recipe, state_dirs=folders, device=device, threads=threads
     )
     write_arrays(output, "checkpoint", checkpoint, {"model": model})

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -23,10 +24,19 @@ RECIPE = {
 
 @pytest.fixture
 def train(manifest_of, tmp_path):
-    def run(state, numbers=range(12), split="train", model="resnet8", **recipe):
+    def run(state, numbers=range(12), split="train", model="resnet8", folders=(), **recipe):
         manifest, output = manifest_of(numbers, 3, split), tmp_path / f"{state}.safetensors"
         settings = {"model": model, "recipe": RECIPE | recipe, "device": "cpu"}
-        run_stage("train_cnn", str(output), 1, {"manifest": str(manifest), **settings})
+        run_stage(
+            "train_cnn",
+            str(output),
+            1,
+            {
+                "manifest": str(manifest),
+                "state_dirs": [tmp_path / each for each in folders],
+                **settings,
+            },
+        )
         return output.read_bytes()
 
     return run
@@ -77,6 +87,17 @@ def test_a_damaged_or_foreign_state_is_not_resumed(train, tmp_path, capsys):
     assert train("state", learning_rate=0.01) != first
     assert train("state", numbers=range(1, 13)) != first
     assert "resuming" not in capsys.readouterr().out
+
+
+def test_a_finished_state_in_any_folder_serves_until_the_pixels_change(train, capsys, tmp_path):
+    first = train("old")
+    capsys.readouterr()
+    assert train("new", folders=["new", "old"]) == first
+    assert capsys.readouterr().out == "resuming after epoch 3\n"
+
+    np.save(tmp_path / "store.npy", 255 - np.load(tmp_path / "store.npy"))
+    assert train("new", folders=["new", "old"]) != first
+    assert "other pixels" in capsys.readouterr().out
 
 
 def test_held_out_rows_are_not_trained_on(train):

@@ -24,7 +24,10 @@ def padded_open_clip_tower(weights: Weights, state: State, device: torch.device)
     if setting := foreign_text_setting(config):
         raise NoTextTowerError(f"its text tower is of another kind ({setting})")
     if "token_embedding.weight" not in state:
-        raise NoTextTowerError("its weights hold no text tower")
+        raise NoTextTowerError(
+            "its weights hold no text tower. If frozencal 0.1 stored them without it, delete "
+            "their file from results/cache/weights"
+        )
     tokenizer = _tokenizer(weights)
     text_config = config["text_cfg"] | {"output_tokens": False}
     model = whole_model(config | {"vision_cfg": _NO_VISION, "text_cfg": text_config})
