@@ -1,7 +1,7 @@
 """A head, its calibrator and its rules: everything between features and decisions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,12 +9,14 @@ from frozencal.calibrators.registry import Calibrator
 from frozencal.decisions.familiarity import reference_rows, unfamiliarity, unit_length
 from frozencal.decisions.rules import decide, fit_rules
 from frozencal.records.arrays import Array
-from frozencal.records.decisions import Decisions, HeldOut, Policy, Promise, Rules, ShareShift
+from frozencal.records.decisions import Decisions, HeldOut, Policy, Rules, ShareShift
 from frozencal.records.features import FeatureSet
 from frozencal.records.heads import Head
+from frozencal.records.promises import Promise
 
 # How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
 _KEPT_LOGITS, _KEPT_ROWS = 2_000_000, (2_000, 20_000)
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -34,11 +36,16 @@ class Classifier:
         return self.rules.promise
 
     def logits(self, features: Array) -> Array:
-        """Calibrated, in float64."""
-        return self.calibrated(self.head.logits(features))
+        """Calibrated."""
+        return self.calibrated(self.head_logits(features))
 
-    def calibrated(self, head_logits: Array) -> Array:
-        logits = head_logits.astype(np.float64)
+    def head_logits(self, features: Array) -> Array:
+        """Summed in float64, so that a row's logits do not depend on the rows beside it."""
+        precise = replace(self.head, weight=self.head.weight.astype(np.float64))
+        pieces = np.array_split(features, 1 + len(features) // _ROWS_AT_ONCE)
+        return np.concatenate([precise.logits(piece) for piece in pieces])
+
+    def calibrated(self, logits: Array) -> Array:
         for step in (self.calibrator, self.shift):
             logits = logits if step is None else step.apply(logits)
         return logits

@@ -65,8 +65,8 @@ def _texts(name: str, values: Any, rows: int) -> list[str]:
 
 
 def _plain(text: str) -> str | float:
-    """`Cat` is `cat`, and `3.0` is `3`."""
+    """`Cat` is `cat`, `3.0` is `3`, and `True` is `1`."""
     try:
-        return float(text)
+        return float({"False": "0", "True": "1"}.get(text, text))
     except ValueError:
         return unicodedata.normalize("NFKC", text).casefold().strip()

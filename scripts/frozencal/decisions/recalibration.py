@@ -10,8 +10,9 @@ from frozencal.decisions.familiarity import copies, reference_rows, unfamiliarit
 from frozencal.decisions.rules import fit_rules
 from frozencal.methods.declarations import built_in
 from frozencal.records.arrays import Array
-from frozencal.records.decisions import Evidence, HeldOut, Policy
+from frozencal.records.decisions import HeldOut, Policy
 from frozencal.records.features import FeatureSet
+from frozencal.records.promises import Evidence
 
 _MOST_OLD_REFERENCE_ROWS = 8192  # so that repeated recalibration does not grow a model for good
 
@@ -30,7 +31,7 @@ def recalibrate(
     Also returns the calibrator's warning, or "".
     """
     labels, groups = new.examples.labels, new.examples.groups
-    logits = classifier.head.logits(new.values).astype(np.float64)
+    logits = classifier.head_logits(new.values)
     fit = fit_calibrators([calibrator_kind], logits, labels, groups)[calibrator_kind]
     reference = scores = None
     if policy.unfamiliar_rate is not None:

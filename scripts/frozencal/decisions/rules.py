@@ -10,7 +10,8 @@ from frozencal.decisions.familiarity import fit_limit
 from frozencal.decisions.label_sets import fit_set_floors
 from frozencal.decisions.threshold import Curve, find_threshold, shortfall
 from frozencal.records.arrays import Array
-from frozencal.records.decisions import Decisions, Evidence, Policy, Promise, Rules, WeakClass
+from frozencal.records.decisions import Decisions, Policy, Rules
+from frozencal.records.promises import Evidence, Promise, WeakClass
 from frozencal.records.results import Outcomes
 
 _CAVEATS: dict[Evidence, str] = {

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from frozencal.calibrators.registry import Calibrator
-from frozencal.decisions.wording import describe_assessment, describe_promise
+from frozencal.decisions.wording import describe_assessment
 from frozencal.metrics.registry import Scores
-from frozencal.records.decisions import Assessment, Promise
+from frozencal.records.decisions import Assessment
+from frozencal.records.promises import Promise
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,7 @@ class Scorecard:
         if self.calibrator:
             kind = self.calibrator.kind
             lines.append(f'With the calibrator "{kind}": {_summary(self.calibrated[kind])}')
-        return "\n".join([*lines, describe_promise(self.promise)])
+        return "\n".join([*lines, str(self.promise)])
 
 
 def _summary(scores: Scores) -> str:

@@ -8,7 +8,7 @@ from scipy.special import betainc
 
 from frozencal.decisions.units import running_units
 from frozencal.records.arrays import Array
-from frozencal.records.decisions import Shortfall
+from frozencal.records.promises import Shortfall
 
 _STARTS_APART = 3  # the walk gets another starting point each time that the rows triple
 _LOOSER_TARGETS = np.arange(1, 50) / 100

@@ -1,8 +1,9 @@
-"""A promise, and how it turned out, in plain words."""
+"""How a promise turned out, in plain words."""
 
 from typing import Literal
 
-from frozencal.records.decisions import Assessment, Promise, Shortfall
+from frozencal.records.decisions import Assessment
+from frozencal.records.promises import Promise, in_percent
 
 Verdict = Literal["met", "probably_met", "probably_missed", "missed", "no_answers"]
 
@@ -15,26 +16,7 @@ _VERDICTS: dict[Verdict, str] = {
 
 
 def describe_promise(promise: Promise) -> str:
-    """What the model promises, on what grounds, and what it would take if it promises nothing."""
-    if promise.threshold is None:
-        return _no_promise(promise)
-    target, caveats = _percent(promise.target_error), "; ".join(promise.caveats)
-    words = f"The model answers from a confidence of {promise.threshold:.3f}. "
-    if promise.assurance is None:
-        words += f"At most {target} of its answers wrong is an aim, not a promise: {caveats}."
-    else:
-        grade = "a guarantee" if promise.guaranteed else f"an approximation, because {caveats}"
-        words += (
-            f"With {_percent(promise.assurance)} assurance, at most {target} of its answers are "
-            f"wrong on images like the {_evidence(promise)} that this was tested on. "
-            f"That is {grade}."
-        )
-    if weak := promise.weak_class:
-        words += (
-            f" The target is for all answers together: of {weak.answered:,} answered images of "
-            f'class "{weak.name}", {weak.wrong:,} were wrong.'
-        )
-    return words
+    return str(promise)
 
 
 def verdict(assessment: Assessment, target_error: float) -> Verdict:
@@ -56,7 +38,7 @@ def describe_assessment(assessment: Assessment, target_error: float) -> str:
             f" The model answered {assessment.answered:,} ({assessment.share_answered:.1%}) and "
             f"got {assessment.wrong:,} of those wrong ({assessment.error:.1%}; 95% interval "
             f"{assessment.error_low:.1%} to {assessment.error_high:.1%}). "
-        ) + _VERDICTS[outcome].format(target=_percent(target_error))
+        ) + _VERDICTS[outcome].format(target=in_percent(target_error))
     if assessment.share_flagged is not None:
         words += f" It flagged {assessment.share_flagged:.1%} as unfamiliar."
     if assessment.set_coverage is not None:
@@ -65,38 +47,3 @@ def describe_assessment(assessment: Assessment, target_error: float) -> str:
             f"{assessment.set_size:.2f} classes on average."
         )
     return words
-
-
-def _no_promise(promise: Promise) -> str:
-    target = _percent(promise.target_error)
-    if promise.assurance is None or promise.shortfall is None:
-        return f"The model abstains on every image: no threshold kept the error within {target}."
-    return (
-        f"The model abstains on every image: {_evidence(promise)} cannot show with "
-        f"{_percent(promise.assurance)} assurance that at most {target} of its answers are wrong. "
-        + _way_forward(promise.shortfall, target)
-    )
-
-
-def _way_forward(shortfall: Shortfall, target: str) -> str:
-    words = "They support no target under 50%."
-    if shortfall.supported_error is not None:
-        words = (
-            f"They support a target_error of {shortfall.supported_error:g}, at which it would "
-            f"answer {shortfall.supported_share:.0%} of images."
-        )
-    if shortfall.more_images is None:
-        return f"{words} For {target}, more images like these are not enough: it errs too often."
-    return (
-        f"{words} For {target} it would take about {shortfall.more_images:,} more held-out "
-        "labelled images, if the model does as well on them."
-    )
-
-
-def _evidence(promise: Promise) -> str:
-    groups = f" in {promise.groups:,} groups" if promise.groups < promise.images else ""
-    return f"{promise.images:,} labelled images{groups}"
-
-
-def _percent(share: float) -> str:
-    return f"{100 * share:.4g}%"

@@ -1,21 +1,11 @@
-"""When a model answers, what it promises about those answers, and how they turned out."""
+"""When a model answers, what it decided, and how that turned out."""
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal
 
 from frozencal.errors import InputError
 from frozencal.records.arrays import Array
-
-# The labelled rows that a threshold was tested on.
-Evidence = Literal[
-    "fresh",  # took no part in training, choosing or calibrating
-    "calibration",  # also fitted the calibrator
-    "validation",  # also chose the model and fitted its calibrator
-    "out_of_fold",  # were each scored by the head of another fold, not by the exported one
-    "reweighted",  # were drawn from earlier ones to match new class shares
-    "reused",  # include images that the model had already been fitted on
-]
+from frozencal.records.promises import Promise
 
 
 @dataclass(frozen=True)
@@ -41,43 +31,6 @@ class Policy:
                     f"{name} must be a share above 0 and below 1, or None to turn it off, "
                     f"not {value!r}."
                 )
-
-
-@dataclass(frozen=True)
-class Shortfall:
-    """What labelled images can do, where they cannot support the target."""
-
-    supported_error: float | None  # the lowest target that they do support, if any under 50%
-    supported_share: float | None  # the share answered at that target
-    more_images: int | None  # about how many more it would take; None if more would not help
-
-
-@dataclass(frozen=True)
-class WeakClass:
-    """A true class whose answered images were wrong clearly more often than the target."""
-
-    name: str
-    answered: int
-    wrong: int
-
-
-@dataclass(frozen=True, kw_only=True)
-class Promise:
-    """With probability `assurance`, at most `target_error` of the answered images are wrong."""
-
-    threshold: float | None  # the lowest confidence that is answered; None answers nothing
-    target_error: float
-    assurance: float | None = None
-    guaranteed: bool = False  # otherwise an approximation, for the reasons in `caveats`
-    caveats: tuple[str, ...] = ()
-    # The labelled rows that it rests on, and how the rules did on them.
-    evidence: Evidence = "validation"
-    images: int = 0
-    groups: int = 0
-    answered: int = 0
-    wrong: int = 0
-    shortfall: Shortfall | None = None
-    weak_class: WeakClass | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from frozencal.backbones.preprocessing import Preprocessing
+from frozencal.records.arrays import Array
 from frozencal.records.decisions import Rules, ShareShift
+from frozencal.records.features import unit_parts
 from frozencal.records.heads import Run
 from frozencal.records.images import Rendering
 
@@ -28,6 +30,10 @@ class FeatureLayout:
     final_width: int
     middle_width: int = 0
     normalize: bool = False  # the final and the middle features are each scaled to length 1
+
+    def prepare(self, features: Array) -> Array:
+        """A backbone's features as the head was trained on them."""
+        return unit_parts(features, self.final_width) if self.normalize else features
 
 
 @dataclass(frozen=True, kw_only=True)

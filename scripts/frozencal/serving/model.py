@@ -16,11 +16,12 @@ from frozencal.errors import InputError
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.registry import score
 from frozencal.records.arrays import Array
-from frozencal.records.decisions import Decisions, Promise
+from frozencal.records.promises import Promise
 from frozencal.serving import refitting
 from frozencal.serving.folder import find_model, read_model, stored_card, write_model
 from frozencal.serving.pictures import Picture, Pictures, listed
 from frozencal.serving.reader import FeatureReader
+from frozencal.serving.tables import decision_table
 from frozencal.storage.files import PathLike
 from frozencal.storage.records import to_plain
 
@@ -74,14 +75,16 @@ class Model:
         They follow the path if files were given.
         """
         pictures = None if images is None else listed(images)
-        table = self._table(self.classifier.decide(self._reader.read(pictures, features)))
+        decisions = self.classifier.decide(self._reader.read(pictures, features))
+        table = decision_table(decisions, self.classes)
         if pictures and not any(isinstance(picture, Image.Image) for picture in pictures):
             table.insert(0, "path", [str(picture) for picture in pictures])
         return table
 
     def decide(self, probabilities: Array) -> pd.DataFrame:
         """As `predict`, but probabilities alone cannot show that an image is unfamiliar."""
-        return self._table(decide_on_probabilities(self.classifier.rules, probabilities))
+        decisions = decide_on_probabilities(self.classifier.rules, probabilities)
+        return decision_table(decisions, self.classes)
 
     def evaluate(
         self,
@@ -169,17 +172,3 @@ class Model:
 
     def encode_fitted(self, pixels: list[Array]) -> Array:
         return self._reader.encoder.encode_pixels(np.stack(pixels))
-
-    def _table(self, decisions: Decisions) -> pd.DataFrame:
-        names, sets = np.array(self.classes, object), decisions.label_sets
-        causes = [decisions.unfamiliar, decisions.unsure]
-        return pd.DataFrame(
-            {
-                "label": names[decisions.predicted].tolist(),
-                "confidence": decisions.confidence,
-                "abstain": decisions.abstain,
-                "unfamiliar": decisions.unfamiliar,
-                "reason": np.select(causes, ["unfamiliar", "low confidence"], "").tolist(),
-                "label_set": None if sets is None else [names[row].tolist() for row in sets],
-            }
-        )

@@ -12,7 +12,7 @@ from frozencal.data.images import open_image, upright_rgb
 from frozencal.decisions.given import class_indices, group_indices
 from frozencal.errors import InputError
 from frozencal.records.arrays import Array
-from frozencal.records.features import Examples, FeatureSet, unit_parts
+from frozencal.records.features import Examples, FeatureSet
 from frozencal.serving.card import Card
 from frozencal.serving.folder import BACKBONE_FILE, require
 from frozencal.serving.pictures import Picture, Pictures, listed, with_own_labels
@@ -68,8 +68,7 @@ class FeatureReader:
         if (images is None) == (features is None):
             raise InputError("Give either images or features=.")
         values = self._checked(features) if images is None else self.encode(images)
-        layout = self._card.features
-        return unit_parts(values, layout.final_width) if layout.normalize else values
+        return self._card.features.prepare(values)
 
     def read_labelled(
         self,

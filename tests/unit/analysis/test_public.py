@@ -33,7 +33,8 @@ def test_logits_between_0_and_1_are_not_taken_for_probabilities():
 def test_probabilities_given_as_logits_are_taken_as_logits():
     logits, labels = sample()
     probs = softmax(logits, axis=1)
-    as_given = frozencal.fit_temperature(probs, labels)
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        as_given = frozencal.fit_temperature(probs, labels)
     assert as_given == pytest.approx(frozencal.fit_temperature(probs + 7, labels), rel=1e-4)
     assert as_given < 0.5
 
@@ -101,16 +102,17 @@ def test_worse_than_chance_gives_a_bounded_temperature_and_a_warning():
 @pytest.mark.parametrize("scale", [0.01, 1, 100])
 def test_no_error_gives_a_bounded_temperature_and_a_warning(scale):
     labels = np.arange(98) % 2
-    logits = scale * np.eye(2)[labels]
+    logits = scale * np.eye(2)[labels] - 1
     with pytest.warns(UserWarning, match="no error"):
         temperature = frozencal.fit_temperature(logits, labels)
     assert temperature > LOWEST
     assert temperature == pytest.approx(min(1, scale / np.log(99)), rel=1e-5)
 
 
-def test_masked_classes_change_nothing():
+@pytest.mark.parametrize("mask", [-np.inf, -1e15, -1e30, np.finfo(np.float32).min, -1e308])
+def test_masked_classes_change_nothing(mask):
     logits, labels = sample()
-    masked = np.column_stack([logits, np.full(len(labels), -np.inf)])
+    masked = np.column_stack([logits, np.full(len(labels), mask)])
     expected = frozencal.fit_temperature(logits, labels)
     assert frozencal.fit_temperature(masked, labels) == pytest.approx(expected)
     with pytest.raises(frozencal.InputError, match="true class"):

@@ -1,0 +1,110 @@
+"""What a model promises about its answers, and the words for it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# The labelled rows that a threshold was tested on.
+Evidence = Literal[
+    "fresh",  # took no part in training, choosing or calibrating
+    "calibration",  # also fitted the calibrator
+    "validation",  # also chose the model and fitted its calibrator
+    "out_of_fold",  # were each scored by the head of another fold, not by the exported one
+    "reweighted",  # were drawn from earlier ones to match new class shares
+    "reused",  # include images that the model had already been fitted on
+]
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """What labelled images can do, where they cannot support the target."""
+
+    supported_error: float | None  # the lowest target that they do support, if any under 50%
+    supported_share: float | None  # the share answered at that target
+    more_images: int | None  # about how many more it would take; None if more would not help
+
+
+@dataclass(frozen=True)
+class WeakClass:
+    """A true class whose answered images were wrong clearly more often than the target."""
+
+    name: str
+    answered: int
+    wrong: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Promise:
+    """With probability `assurance`, at most `target_error` of the answered images are wrong."""
+
+    threshold: float | None  # the lowest confidence that is answered; None answers nothing
+    target_error: float
+    assurance: float | None = None
+    guaranteed: bool = False  # otherwise an approximation, for the reasons in `caveats`
+    caveats: tuple[str, ...] = ()
+    # The labelled rows that it rests on, and how the rules did on them.
+    evidence: Evidence = "validation"
+    images: int = 0
+    groups: int = 0
+    answered: int = 0
+    wrong: int = 0
+    shortfall: Shortfall | None = None
+    weak_class: WeakClass | None = None
+
+    def __str__(self) -> str:
+        """The promise and its grounds, or what it would take to make one."""
+        return _no_promise(self) if self.threshold is None else _described(self)
+
+
+def _described(promise: Promise) -> str:
+    target, caveats = in_percent(promise.target_error), "; ".join(promise.caveats)
+    words = f"The model answers from a confidence of {promise.threshold:.3f}. "
+    if promise.assurance is None:
+        words += f"At most {target} of its answers wrong is an aim, not a promise: {caveats}."
+    else:
+        grade = "a guarantee" if promise.guaranteed else f"an approximation, because {caveats}"
+        words += (
+            f"With {in_percent(promise.assurance)} assurance, at most {target} of its answers are "
+            f"wrong on images like the {_evidence(promise)} that this was tested on. "
+            f"That is {grade}."
+        )
+    if weak := promise.weak_class:
+        words += (
+            f" The target is for all answers together: of {weak.answered:,} answered images of "
+            f'class "{weak.name}", {weak.wrong:,} were wrong.'
+        )
+    return words
+
+
+def _no_promise(promise: Promise) -> str:
+    target = in_percent(promise.target_error)
+    if promise.assurance is None or promise.shortfall is None:
+        return f"The model abstains on every image: no threshold kept the error within {target}."
+    return (
+        f"The model abstains on every image: {_evidence(promise)} cannot show with "
+        f"{in_percent(promise.assurance)} assurance that at most {target} of its answers are "
+        f"wrong. {_way_forward(promise.shortfall, target)}"
+    )
+
+
+def _way_forward(shortfall: Shortfall, target: str) -> str:
+    words = "They support no target under 50%."
+    if shortfall.supported_error is not None:
+        words = (
+            f"They support a target_error of {shortfall.supported_error:g}, at which it would "
+            f"answer {shortfall.supported_share:.0%} of images."
+        )
+    if shortfall.more_images is None:
+        return f"{words} For {target}, more images like these are not enough: it errs too often."
+    return (
+        f"{words} For {target} it would take about {shortfall.more_images:,} more held-out "
+        "labelled images, if the model does as well on them."
+    )
+
+
+def _evidence(promise: Promise) -> str:
+    groups = f" in {promise.groups:,} groups" if promise.groups < promise.images else ""
+    return f"{promise.images:,} labelled images{groups}"
+
+
+def in_percent(share: float) -> str:
+    return f"{100 * share:.4g}%"
