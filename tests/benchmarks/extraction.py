@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -15,24 +16,26 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from frozencal.backbones import encoder
-from frozencal.backbones.extract import extract_features
 from frozencal.backbones.libraries.lookup import load_library
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights, read_weights, write_weights
 from frozencal.backbones.tower import Tower, stage_taps
-from frozencal.backbones.weights import store_weights
+from frozencal.backbones.views import View
 from frozencal.data.manifest import Manifest, write_manifest
-from frozencal.runtime.job import peak_megabytes
+from frozencal.records.extraction import Shards
+from frozencal.stages import extract_features
 from frozencal.storage.features import read_features
 from frozencal.training.devices import pick_device
+from frozencal.training.products import product
 from tests.benchmarks.timing import against, interleaved, print_table, run
 
-# Name: (spec, images on a CPU).
+# Name: (spec, images on a CPU, GFLOP an image). DINOv2's leave out the last MLP, which we skip.
 BACKBONES = {
-    "ResNet-50": ({"library": "timm", "model": "resnet50.a1_in1k"}, 72),
-    "DINOv2-B": ({"library": "transformers", "model": "facebook/dinov2-base"}, 48),
+    "ResNet-50": ({"library": "timm", "model": "resnet50.a1_in1k"}, 72, 8.2),
+    "DINOv2-B": ({"library": "transformers", "model": "facebook/dinov2-base"}, 48, 43.9),
 }
 GPU_IMAGES = 2048
+MATMUL, MATMULS = (2048, 768, 3072), 16  # rows, inputs and outputs; and how many are timed
 FLAT = 1.1  # the growth in memory that still counts as none
 TRIVIAL_WIDTH = 512  # final and middle each, so 500,000 rows are 2 GB of features
 
@@ -58,30 +61,35 @@ def extract(folder: Path, loaded: encoder.Encoder) -> None:
     """A whole job on an empty cache, but for loading the model, which no side is timed on."""
     with (
         mock.patch.object(encoder, "load_encoder", return_value=loaded),
+        mock.patch.object(extract_features, "_content_of", return_value=""),
         tempfile.TemporaryDirectory(dir=folder) as shards,
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        extract_features(
-            *(folder / name for name in ("manifest", "weights", "features")),
-            shards=shards,
+        extract_features.run(
+            folder / "features",
+            manifest=folder / "manifest",
+            weights=folder / "weights",
+            shards=Shards(shards, "", ""),
             selection={"splits": ["train"]},
-            view={"kind": "plain"},
+            view=View(),
             options={},
             threads=torch.get_num_threads(),
         )
 
 
-def speed(folder: Path, spec: dict, count: int, repeats: int) -> dict[str, float]:
+def speed(folder: Path, count: int, repeats: int) -> dict[str, float]:
+    """Seconds for `count` photos with the network in `folder / "weights"`."""
     from torchvision import datasets, transforms
 
     write_manifest_of(folder, write_photos(folder, count), -1, count)
-    store_weights(spec, folder / "weights")
     ours, weights = encoder.load_encoder(folder / "weights", {}), read_weights(folder / "weights")
     device, published = ours.device, weights.preprocessing
     untuned = load_library(weights.library).build(weights, published.size)
     untuned.network.eval().to(device)
-    shape = (ours.batch_size, 3, published.size, published.size)
-    pixels = torch.randn(shape, device=device).contiguous(memory_format=torch.channels_last)
+    tokens, layer = (
+        torch.randn(MATMUL[:2], device=device),
+        torch.randn(MATMUL[:0:-1], device=device),
+    )
     transform = transforms.Compose(
         [
             transforms.Resize(published.scale_to, transforms.InterpolationMode.BICUBIC),
@@ -92,10 +100,9 @@ def speed(folder: Path, spec: dict, count: int, repeats: int) -> dict[str, float
     )
 
     @torch.inference_mode()
-    def bare() -> None:
-        # With all of our tuning: layout, batch size, the class token alone in the last MLP.
-        for _ in range(count // ours.batch_size):
-            ours.tower.features(pixels)
+    def matmul() -> None:
+        for _ in range(MATMULS):
+            product(tokens, layer.T)
 
     loader = DataLoader(
         datasets.ImageFolder(folder / "photos", transform),
@@ -113,7 +120,7 @@ def speed(folder: Path, spec: dict, count: int, repeats: int) -> dict[str, float
         np.save(folder / "plain.npy", torch.cat(features).numpy())
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # float32 on every side
-        tasks = {"ours": lambda: extract(folder, ours), "bare": bare, "script": script}
+        tasks = {"ours": lambda: extract(folder, ours), "matmul": matmul, "script": script}
         seconds = interleaved(tasks, repeats)
     plain = np.load(folder / "plain.npy")
     found = read_features(folder / "features").variant("1L")
@@ -123,6 +130,8 @@ def speed(folder: Path, spec: dict, count: int, repeats: int) -> dict[str, float
 
 def extraction_peak(folder: Path) -> float:
     """Run in a fresh process: extract with a one-layer network, and report the peak."""
+    from frozencal.runtime.usage import peak_megabytes
+
     network = torch.nn.Conv2d(3, TRIVIAL_WIDTH, 2)
     tower = Tower(network, lambda pixels: network(pixels).flatten(1), stage_taps([network]))
     preprocessing = read_weights(folder / "weights").preprocessing
@@ -140,15 +149,18 @@ def memory(folder: Path, count: int) -> float:
 
 
 def main(quick: bool = False) -> None:
+    from tests.unit.backbones.tiny import store_weights
+
     device, rows = pick_device("auto"), []
-    for name, (spec, count) in BACKBONES.items():
+    for name, (spec, count, gigaflops) in BACKBONES.items():
         count = GPU_IMAGES if device.type != "cpu" else count // (3 if quick else 1)
         with tempfile.TemporaryDirectory() as folder:
-            took = speed(Path(folder), spec, count, repeats=1 if quick else 7)
-        share, lead = took["bare"] / took["ours"], took["script"] / took["ours"]
-        rate = f"{count / took['ours']:.1f}"
-        rows.append([name, count, rate, against(share, "{:.0%}", 0.9), against(lead, "{:.2f}x", 1)])
-    header = ["Backbone", "Images", "Images/s", "Share of the bare forward pass"]
+            store_weights(spec, Path(folder, "weights"))
+            took = speed(Path(folder), count, repeats=1 if quick else 7)
+        rate, peak = count / took["ours"], 2 * MATMULS * math.prod(MATMUL) / took["matmul"] / 1e9
+        lead = against(took["script"] / took["ours"], "{:.2f}x", 1.25)
+        rows.append([name, count, f"{rate:.1f}", f"{rate * gigaflops / peak:.0%}", lead])
+    header = ["Backbone", "Images", "Images/s", "Share of the matmul peak"]
     title = f"Extraction from JPEG files to disk ({device.type}, {torch.get_num_threads()} threads)"
     print_table(title, [*header, "Against a DataLoader script"], rows)
 

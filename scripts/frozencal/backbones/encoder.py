@@ -1,12 +1,14 @@
 """A frozen backbone on a device, from images to features."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 
 import numpy as np
 import torch
 from PIL import Image
 
+from frozencal.backbones.cpu_kernels import CpuKernels, has_cpu_kernels
 from frozencal.backbones.libraries.lookup import load_library
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import read_weights
@@ -14,6 +16,7 @@ from frozencal.backbones.tower import Tower
 from frozencal.errors import InputError
 from frozencal.records.arrays import Array
 from frozencal.storage.files import PathLike, Record
+from frozencal.training.cpu import tuned_cpu
 from frozencal.training.devices import is_out_of_memory, pick_device
 
 # Pixels in a batch. A CPU is quickest while activations fit its cache; a GPU needs filling.
@@ -42,6 +45,9 @@ class Encoder:
         )
         tower.network.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
         blank = np.zeros((1, preprocessing.size, preprocessing.size, 3), np.uint8)
+        self._kernels: AbstractContextManager[object] = nullcontext()
+        if device.type == "cpu" and precision == "float32" and has_cpu_kernels():
+            self._kernels = CpuKernels(tower.network, lambda: self._forward(blank))
         self.final_width = self._forward(blank)[0].shape[1]
 
     def encode(self, images: Sequence[Image.Image]) -> Array:
@@ -86,6 +92,8 @@ class Encoder:
         with (
             torch.autocast(self.device.type, self._dtype if mixed else None, enabled=mixed),
             torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=self._tf32),
+            tuned_cpu(),
+            self._kernels,
         ):
             final, middle = self.tower.features(batch, self._middle)
         return final.float(), middle.float()
