@@ -1,19 +1,15 @@
 """Jobs that lead from a dataset and a backbone to features."""
 
-import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from frozencal.backbones.versions import installed_versions, pinned_versions
-from frozencal.config.locations import SCRIPTS, STAGES
 from frozencal.config.schema import Config
 from frozencal.config.sections.backbones import Backbone
 from frozencal.plan import costs, upgrade
-from frozencal.plan.code_keys import code_key, part_key
 from frozencal.plan.datasets import PlannedDataset, UnavailableError, plan_dataset
+from frozencal.plan.extraction import IMAGES_PER_JOB, ExtractionPlanner
 from frozencal.plan.jobs import KEY_LENGTH, Cost, Job, Jobs, UserFile
-from frozencal.records.extraction import Shards
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.places import CACHE
@@ -21,8 +17,6 @@ from frozencal.storage.places import CACHE
 PLAIN: Record = {"kind": "plain"}
 _PREPROCESSING = {"image_size", "resize", "mean", "std", "middle"}
 _WEIGHTS = {"library", "model", "pretrained", "revision", "prefix", "arguments"}
-
-IMAGES_PER_JOB = 100_000  # a larger set is spread over several jobs
 
 
 @dataclass(frozen=True)
@@ -124,46 +118,25 @@ class FeaturePlanner:
         arguments |= {"weights": setting.weights, "options": setting.options, "view": view}
         if of:
             arguments["trained_on"] = setting.dataset.manifest
-        return self._extraction(setting, dataset, label, arguments, rows * view.get("views", 1))
+        extraction = ExtractionPlanner(
+            self.jobs, setting.backbone_name, setting.backbone, setting.options, self.config.device
+        )
+        images = rows * view.get("views", 1)
+        is_whole_split = view == PLAIN and [*selection] == ["splits"] and not of
+        if is_whole_split and self._probes_every_image(setting):
+            # One job encodes them all, so that the network is loaded once.
+            everything = arguments | {"selection": {"splits": ["train", "val", "test"]}}
+            parts = extraction.parts(setting.label, everything, dataset.rows, dataset.rows)
+        elif images > IMAGES_PER_JOB:
+            parts = extraction.parts(label, arguments, images, dataset.rows)
+        else:
+            parts = []
+        use_head = setting.family == "same_domain_cnn" and not of
+        arguments |= {"normalize": setting.normalize, "use_head": use_head}
+        return extraction.features(label, arguments, images, dataset.rows, parts)
 
-    def _extraction(
-        self, setting: Setting, dataset: PlannedDataset, label: str, arguments: Record, images: int
-    ) -> Job:
-        assert setting.backbone
-        shards = Shards(
-            folder=f"{CACHE}/shards/{setting.backbone_name}",
-            code=code_key(STAGES / "extract_features.py"),
-            rendering_code=part_key("backbones/views.py", "ShownImages"),
-            released=upgrade.released_shards(setting.backbone_name, setting.options),
-        )
-        unkeyed = {"shards": shards, "device": self.config.device}
-        # Another library version may change the features, and so all that is trained on them.
-        library = setting.backbone.library
-        versions = [installed_versions(library), pinned_versions(library, SCRIPTS.parent / "envs")]
-        count = math.ceil(images / IMAGES_PER_JOB)
-        cost = costs.extraction(setting.backbone, images // max(count, 1), dataset.rows)
-        parts = [
-            self.jobs.add(
-                "encode_part",
-                f"{label}/part{part + 1}of{count}",
-                arguments | {"part": part, "parts": count},
-                unkeyed=unkeyed,
-                depends_on=[shards.code, versions],
-                cost=cost,
-            )
-            for part in range(count if count > 1 else 0)
-        ]
-        if parts:  # all that is left is to gather
-            cost = replace(cost, flops=0)
-        use_head = setting.family == "same_domain_cnn" and "trained_on" not in arguments
-        return self.jobs.add(
-            "extract_features",
-            label,
-            arguments | {"normalize": setting.normalize, "use_head": use_head},
-            unkeyed=unkeyed | {"parts": parts},
-            depends_on=versions,
-            cost=cost,
-        )
+    def _probes_every_image(self, setting: Setting) -> bool:
+        return setting.label in self.config.probing.settings and not setting.dataset.train_domains
 
     def _weights(self, name: str, dataset: PlannedDataset) -> Job:
         backbone = self.config.backbones[name]

@@ -1,4 +1,4 @@
-"""Encode one share of a very large set into the shards, where extract_features gathers it."""
+"""Encode images, or one share of them, into the shards that extract_features gathers from."""
 
 from frozencal.backbones.views import View
 from frozencal.records.extraction import Shards

@@ -1,9 +1,8 @@
 """Write the features of one set of images, encoding those that no shard holds."""
 
 import hashlib
-import json
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -96,20 +95,19 @@ def extraction_of(
         if file == weights or _holds(file, content)
     ]
     renderer = digest([shards.rendering_code, versions["pillow"]])[:_NAME_LENGTH]
+
+    @cache
+    def encoder() -> "Encoder":
+        from frozencal.backbones.encoder import load_encoder
+
+        return load_encoder(weights, options, device)
+
     return Extraction(
         ShownImages(selected, view, stored.preprocessing.with_options(options)),
         Folders(own, renderer, earlier, released),
-        lambda: _last_encoder(weights, content, json.dumps(options), device),
+        encoder,
         threads,
     )
-
-
-@lru_cache(maxsize=1)
-def _last_encoder(weights: str, _content: str, options: str, device: str) -> "Encoder":
-    """Sets that are extracted in one process share their network."""
-    from frozencal.backbones.encoder import load_encoder
-
-    return load_encoder(weights, json.loads(options), device)
 
 
 def _content_of(weights: Weights) -> str:

@@ -37,9 +37,9 @@ def require_unchanged(*paths: str | Path) -> None:
 def require_unchanged_code() -> None:
     if _planned_at is None:
         return
-    for name, module in [*sys.modules.items()]:
-        file = module.__file__ if name.startswith("frozencal.") else None
-        if file and _was_written(Path(file), _planned_at):
+    for name in [name for name in [*sys.modules] if name.startswith("frozencal.")]:
+        file = sys.modules[name].__file__
+        if file and _was_written(file, _planned_at):
             raise changed_since_planning(file)
 
 
@@ -50,8 +50,11 @@ def changed_since_planning(path: str | Path) -> InputError:
     )
 
 
-def _was_written(path: Path, since: int) -> bool:
-    return path.exists() and path.stat().st_ctime_ns > since
+def _was_written(path: str | Path, since: int) -> bool:
+    try:
+        return os.stat(path).st_ctime_ns > since
+    except OSError:  # whoever reads the file reports it
+        return False
 
 
 def _was_rerouted(path: Path, since: int, here: Path) -> bool:

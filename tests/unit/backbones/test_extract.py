@@ -13,13 +13,12 @@ from frozencal.backbones import encoder, shards, views
 from frozencal.backbones.prefetch import prefetched
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.tower import Tower
-from frozencal.backbones.weights import store_weights
 from frozencal.data.images import open_image
 from frozencal.errors import InputError
 from frozencal.records.extraction import Shards
 from frozencal.stages import encode_part, extract_features
 from frozencal.storage.features import read_features
-from tests.unit.backbones.tiny import write_tiny_clip
+from tests.unit.backbones.tiny import store_weights, write_tiny_clip
 
 ARGUMENTS = {"selection": {"splits": ["train"]}, "options": {}, "device": "cpu"}
 NOISE = {"kind": "corrupted", "corruption": "noise", "strength": 3}
@@ -33,7 +32,6 @@ def augmented(views, seed=1):
 def _small_batches_and_shards(monkeypatch):
     monkeypatch.setitem(encoder._BATCH_PIXELS, "cpu", 4 * 32**2)
     monkeypatch.setattr(shards, "SHARD_ROWS", 8)
-    extract_features._last_encoder.cache_clear()
 
 
 @pytest.fixture
@@ -125,12 +123,9 @@ def test_a_damaged_shard_is_remade(extract, tmp_path, spoil):
     np.testing.assert_array_equal(after.values, before.values)
 
 
-def test_concurrent_jobs_share_a_cache(extract, manifest_of, tiny_weights, tmp_path, monkeypatch):
+def test_concurrent_jobs_share_a_cache(extract, manifest_of, tiny_weights, tmp_path):
     expected, _ = extract(range(60), "other")
     manifest = manifest_of(range(60))
-    monkeypatch.setattr(
-        extract_features, "_last_encoder", extract_features._last_encoder.__wrapped__
-    )
 
     def job(shots):
         selection = {"splits": ["train"], "shots": shots, "seed": 0}
@@ -237,13 +232,6 @@ def test_a_change_in_the_rendering_of_one_image_is_noticed(extract, monkeypatch)
 def test_the_same_weights_under_another_key_keep_their_shards(extract, tiny_weights, tmp_path):
     extract(range(8))
     assert extract(range(8), weights=shutil.copy(tiny_weights, tmp_path / "copy"))[1] == 0
-
-
-def test_sets_share_one_network(extract, monkeypatch):
-    loads, load = [], encoder.load_encoder
-    monkeypatch.setattr(encoder, "load_encoder", lambda *a: loads.append(a) or load(*a))
-    assert [extract(range(start, start + 5))[1] for start in (0, 10)] == [5, 5]
-    assert len(loads) == 1
 
 
 def test_parts_share_a_set_out(extract, manifest_of, tiny_weights, tmp_path, forward_passes):
