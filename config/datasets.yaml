@@ -17,6 +17,20 @@ cifar10:
     needs: [test_batch, batches.meta]
     batches: {train: "data_batch_?", test: test_batch}
     meta: batches.meta
+    fallback_reader: split_folders
+    fallback:
+      - name: cifar10-train.parquet
+        urls:
+          - https://huggingface.co/datasets/uoft-cs/cifar10/resolve/main/plain_text/train-00000-of-00001.parquet
+        checksum: null
+        bytes: 120000000
+        into: train
+      - name: cifar10-test.parquet
+        urls:
+          - https://huggingface.co/datasets/uoft-cs/cifar10/resolve/main/plain_text/test-00000-of-00001.parquet
+        checksum: null
+        bytes: 24000000
+        into: test
   files:
     - name: cifar-10-python.tar.gz
       urls: ["https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz"]
@@ -36,6 +50,21 @@ cifar100:
     needs: [cifar-100-python/test, cifar-100-python/meta]
     batches: {train: train, test: test}
     meta: meta
+    rename: {cra: crab} # as the second source may spell it
+    fallback_reader: split_folders
+    fallback:
+      - name: cifar100-train.parquet
+        urls:
+          - https://huggingface.co/datasets/uoft-cs/cifar100/resolve/aadb3af77e9048adbea6b47c21a81e47dd092ae5/cifar100/train-00000-of-00001.parquet
+        checksum: null
+        bytes: 120000000
+        into: train
+      - name: cifar100-test.parquet
+        urls:
+          - https://huggingface.co/datasets/uoft-cs/cifar100/resolve/aadb3af77e9048adbea6b47c21a81e47dd092ae5/cifar100/test-00000-of-00001.parquet
+        checksum: null
+        bytes: 24000000
+        into: test
   files:
     - name: cifar-100-python.tar.gz
       urls: ["https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"]
@@ -107,9 +136,7 @@ ham10000:
       checksum: md5:da43d6cc50f6613013be07e8986b384b
       bytes: 1400000000
     - name: HAM10000_metadata.csv
-      urls:
-        - https://dataverse.harvard.edu/api/access/datafile/4338392?format=original
-        - https://dataverse.harvard.edu/api/access/datafile/3172582?format=original
+      urls: ["https://dataverse.harvard.edu/api/access/datafile/4338392?format=original"]
       checksum: md5:8f85fb1aa29d80a2797247e434deb79d
       bytes: 700000
 
@@ -521,9 +548,27 @@ office_home:
     reader: domains
     copies: [OfficeHomeDataset_10072016]
     images: [Product, product]
+    fallback: # the number of parts is unconfirmed
+      - name: office_home-0.parquet
+        urls:
+          - https://huggingface.co/datasets/flwrlabs/office-home/resolve/main/data/train-00000-of-00003.parquet
+        checksum: null
+        bytes: 390000000
+      - name: office_home-1.parquet
+        urls:
+          - https://huggingface.co/datasets/flwrlabs/office-home/resolve/main/data/train-00001-of-00003.parquet
+        checksum: null
+        bytes: 390000000
+      - name: office_home-2.parquet
+        urls:
+          - https://huggingface.co/datasets/flwrlabs/office-home/resolve/main/data/train-00002-of-00003.parquet
+        checksum: null
+        bytes: 390000000
   files:
     - name: office_home.zip
-      urls: ["https://drive.google.com/uc?id=1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC"]
+      urls:
+        - https://drive.google.com/uc?id=1uY0pj7oFsjMxRwaD3Sxy0jgel0fsYXLC
+        - https://drive.google.com/uc?id=1gkbf_KaxoBws-GWT3XIPZ7BnkqbAxIFa
       checksum: null
       bytes: 1000000000
 
@@ -540,6 +585,27 @@ domainnet:
     reader: domains
     copies: [domain_net]
     images: [quickdraw]
+    fallback: # the number of parts is unconfirmed
+      - name: domainnet-train-0.parquet
+        urls:
+          - https://huggingface.co/datasets/wltjr1007/DomainNet/resolve/ee20570ae7a29c51571e55a9a17983f7625295d6/data/train-00000-of-00003.parquet
+        checksum: null
+        bytes: 4300000000
+      - name: domainnet-train-1.parquet
+        urls:
+          - https://huggingface.co/datasets/wltjr1007/DomainNet/resolve/ee20570ae7a29c51571e55a9a17983f7625295d6/data/train-00001-of-00003.parquet
+        checksum: null
+        bytes: 4300000000
+      - name: domainnet-train-2.parquet
+        urls:
+          - https://huggingface.co/datasets/wltjr1007/DomainNet/resolve/ee20570ae7a29c51571e55a9a17983f7625295d6/data/train-00002-of-00003.parquet
+        checksum: null
+        bytes: 4300000000
+      - name: domainnet-test-0.parquet
+        urls:
+          - https://huggingface.co/datasets/wltjr1007/DomainNet/resolve/ee20570ae7a29c51571e55a9a17983f7625295d6/data/test-00000-of-00001.parquet
+        checksum: null
+        bytes: 5600000000
   files:
     - name: clipart.zip
       urls: ["http://csr.bu.edu/ftp/visda/2019/multi-source/groundtruth/clipart.zip"]

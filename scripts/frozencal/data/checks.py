@@ -6,9 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from frozencal.data.hashes import hash_features, hash_images
-from frozencal.data.listing import Entry, Listing, Source, skips_unreadable
+from frozencal.data.hashes import hash_features, hash_files, hash_pixels
+from frozencal.data.listing import Entry, Listing
 from frozencal.data.problems import UNREADABLE, Problems, some
+from frozencal.data.source import Source
 from frozencal.errors import did_you_mean
 
 TINY_CLASS = 10  # examples
@@ -19,40 +20,48 @@ _PRECEDENCE = {"train": 0, "": 0, "val": 1, "test": 2}
 
 def to_frame(listing: Listing) -> pd.DataFrame:
     """A manifest's rows, and each one's `place` for messages."""
-    rows = pd.DataFrame(listing.entries, columns=Entry._fields).drop(columns="line")
-    index = {name: label for label, name in enumerate(listing.classes)}
+    rows = pd.DataFrame(listing.entries, columns=Entry._fields)
+    has_lines = rows.pop("line").any()
     return rows.assign(
-        label=[index[entry.label] for entry in listing.entries],
-        place=[entry.place for entry in listing.entries],
+        label=pd.Index(listing.classes).get_indexer(rows["label"]),
+        place=[entry.place for entry in listing.entries] if has_lines else rows["id"],
     )
 
 
 def check_rows(
-    rows: pd.DataFrame, classes: Sequence[str], source: Source, problems: Problems, threads: int = 1
+    rows: pd.DataFrame, listing: Listing, source: Source, threads: int = 1
 ) -> pd.DataFrame:
-    """Hash the rows, note what is wrong, and return those that stay."""
-    is_catalogued = "layout" in source
-    if "features" in source:
-        kind = "Rows of features that are not finite"
-        hashed = hash_features(rows, str(source["features"]))
+    """Hash the rows, note what is wrong, and return those that stay.
+
+    They gain the column `extremes`: the lowest and highest value of a deep image.
+    """
+    problems, kind = listing.problems, UNREADABLE
+    if listing.feature_file:
+        kind = f"Rows of {listing.feature_file.outputs or 'features'} that are not finite"
+        hashed = hash_features(rows, listing.feature_file)
+    elif source.catalogued:
+        hashed = hash_files(rows, threads)
     else:
-        kind = UNREADABLE
-        hashed = hash_images(rows, decode=not is_catalogued, threads=threads)
-    for place, (digest, fault) in zip(rows["place"].tolist(), hashed, strict=True):
-        if not digest:
-            problems.unreadable(f"{place}: {fault}", skips_unreadable(source), kind)
-        elif fault:
-            problems.warn(fault, place)
-    rows = rows.assign(hash=[digest for digest, _ in hashed])
+        hashed = hash_pixels(rows, source.bands, threads)
+    for place, each in zip(rows["place"].tolist(), hashed, strict=True):
+        if not each.hash:
+            problems.unreadable(f"{place}: {each.remark}", source.skips_unreadable, kind)
+        elif each.remark:
+            problems.warn(each.remark, place)
+    rows = rows.assign(
+        hash=[each.hash for each in hashed],
+        deep_hash=[each.hash if each.is_deep else "" for each in hashed],
+        extremes=pd.Series([each.extremes for each in hashed], rows.index, object),
+    )
     rows = rows[rows["hash"] != ""]
 
-    if source.get("train_domains"):
-        is_shifted = ~rows["domain"].isin([str(name) for name in source["train_domains"]])
+    if source.train_domains:
+        is_shifted = ~rows["domain"].isin(source.train_domains)
         rows = rows.assign(split=rows["split"].mask(is_shifted, "test"))
     # Published datasets are used as published, and equal features need not be one image.
-    default = "stop" if "folder" in source or "table" in source else "keep"
-    rows = _check_copies(rows, classes, source.get("duplicates") or default, problems)
-    _check_groups(rows, problems, stop=not is_catalogued)
+    policy = source.duplicates or ("stop" if source.folder or source.table else "keep")
+    rows = _check_copies(rows, listing.classes, policy, problems)
+    _check_groups(rows, listing, source)
     return rows
 
 
@@ -90,28 +99,34 @@ def _check_copies(
     return rows.drop(index=[copy.Index for copy in dropped])
 
 
-def _check_groups(rows: pd.DataFrame, problems: Problems, *, stop: bool) -> None:
+def _check_groups(rows: pd.DataFrame, listing: Listing, source: Source) -> None:
+    problems = listing.problems
     firsts = rows[rows["group"] != ""].replace({"split": {"": "train"}})
     firsts = firsts.drop_duplicates(["group", "split"])
     for group, members in firsts[firsts["group"].duplicated(keep=False)].groupby("group"):
         case = f"{group}: " + ", ".join(members["place"] + " in " + members["split"])
-        if stop:
-            fix = "Move each group into one split, or give no splits and have them made."
-            problems.error("Groups in two splits", case, fix)
-        else:
+        if listing.groups_are_copies:
+            kind = "Photos with augmented copies in two of the given splits, which inflates scores"
+            problems.warn(kind, case, "Set `resplit: true` to split them anew by photo.")
+        elif source.catalogued:
             problems.warn("Groups in two splits", case)
+        else:
+            fix = "Move each group into one split, or set `resplit: true` to have the splits made."
+            problems.error("Groups in two splits", case, fix)
 
 
-def check_test_classes(rows: pd.DataFrame, classes: Sequence[str], problems: Problems) -> None:
-    trained, tested = (
-        {classes[label] for label in rows["label"][rows["split"] == split].unique()}
-        for split in ("train", "test")
-    )
-    if trained and not trained & tested:
-        for name in sorted(tested):
-            fix = "Name its classes as in train, or move unlabelled images out and use `predict`."
+def check_scored_classes(rows: pd.DataFrame, classes: Sequence[str], problems: Problems) -> None:
+    """Stop at a split that shares no class with train, such as unlabelled `val/images/`."""
+    found = {
+        split: {classes[label] for label in rows["label"][rows["split"] == split].unique()}
+        for split in ("train", "val", "test")
+    }
+    trained = found.pop("train")
+    for split, scored in found.items():
+        for name in sorted(scored) if trained and not trained & scored else []:
+            fix = "Name its classes as in train, or leave unlabelled images out with `exclude`."
             case = f'"{name}"{did_you_mean(name, trained)}'
-            problems.error("A test set with no class that train has", case, fix)
+            problems.error(f"A {split} set with no class that train has", case, fix)
 
 
 def note_class_sizes(rows: pd.DataFrame, classes: Sequence[str], problems: Problems) -> None:
@@ -128,9 +143,11 @@ def note_class_sizes(rows: pd.DataFrame, classes: Sequence[str], problems: Probl
                 problems.warn(f"Classes with no {split} example; {consequence}", classes[label])
     for label in np.flatnonzero((total > 0) & (total < TINY_CLASS)).tolist():
         kind = f"Classes with fewer than {TINY_CLASS} examples, whose scores are mostly noise"
-        problems.warn(kind, f"{classes[label]} has {total[label]}")
+        problems.warn(kind, f'"{classes[label]}" has {total[label]}')
     largest = int(total.argmax())
     smallest = int(np.where(total > 0, total, total.max()).argmin())
     if total[largest] >= STRONG_IMBALANCE * total[smallest]:
-        case = f"{classes[largest]} has {total[largest]}, {classes[smallest]} has {total[smallest]}"
-        problems.warn("Strong imbalance; read balanced accuracy, not accuracy", case)
+        problems.note(
+            f'Class "{classes[largest]}" has {total[largest]:,} examples and class '
+            f'"{classes[smallest]}" has {total[smallest]:,}. Read balanced accuracy, not accuracy.'
+        )

@@ -1,4 +1,4 @@
-"""Which files count as images, told without decoding them."""
+"""What a file is, and whether it counts as an image, told without decoding it."""
 
 import os
 
@@ -22,11 +22,36 @@ _DICOM = "DICOM is not supported: export it as PNG, with the window that you rea
 _HEIC = "HEIC is not supported: export it as JPEG"
 _REFUSED_SUFFIXES = {".dcm": _DICOM, ".dicom": _DICOM, ".heic": _HEIC, ".heif": _HEIC}
 
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive",
+    b"\xd0\xcf\x11\xe0": "an old or encrypted Office file",
+    b"PAR1\x15": "a Parquet file",
+    b"\x93NUMPY": "a NumPy array",
+    b"\x89HDF": "an HDF5 file",
+    b"MATLAB 5": "a MATLAB file",
+    b"MATLAB 7": "a MATLAB file",
+    b"ARROW1": "an Arrow or Feather file",
+    b"SQLite format": "an SQLite database",
+    b"%PDF-": "a PDF document",
+    b"\x1f\x8b": "a gzip archive",
+    b"version https://git-lfs": "a Git LFS pointer, whose content was not fetched",
+    **{bytes([0x80, protocol]): "a pickle, which is never loaded" for protocol in (2, 3, 4, 5)},
+    **dict.fromkeys(_SIGNATURES, "an image"),
+}
+
 
 class UnreadableImageError(InputError):
     def __init__(self, image: str, cause: str) -> None:
         super().__init__(f"{image} cannot be read ({cause}). Replace or remove it.")
         self.cause = cause
+
+
+def file_format(path: PathLike) -> str:
+    """What the first bytes show the file to be, in words; "" for text and anything unknown."""
+    head = _head(path)
+    if head[4:9] == b"\0\0\0\0{":  # the top half of the header's length, and its start
+        return "a safetensors file"
+    return next((name for start, name in _OTHER_FORMATS.items() if head.startswith(start)), "")
 
 
 def is_named_as_image(name: str) -> bool:

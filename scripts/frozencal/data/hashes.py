@@ -1,45 +1,97 @@
 """The content hash of each example."""
 
 import hashlib
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from frozencal.data.images import UnreadableImageError, open_image, open_store
-from frozencal.data.own.feature_files import open_feature_file
+from frozencal.data.formats import UnreadableImageError
+from frozencal.data.images import decode, open_image, open_store, require_whole
+from frozencal.data.intensities import Range, measured_range
+from frozencal.data.manifest import HASH_LENGTH
+from frozencal.data.own.feature_files import FeatureFile
 from frozencal.records.arrays import Array
+from frozencal.records.images import AS_STORED, Rendering
 from frozencal.storage.files import file_digest
 
-Hashed = tuple[str, str]  # the hash ("" if unreadable), and what is wrong, if anything
-
-_LENGTH = 32  # hexadecimal digits
 _IN_FLIGHT = 1024
-_DARK = 16  # of 255: as bright as 12-bit data gets in a 16-bit file
+_FEW_LEVELS = 16  # of 255: as many as 12-bit data gets in a 16-bit range
 
 
-def hash_images(rows: pd.DataFrame, *, decode: bool, threads: int) -> list[Hashed]:
-    """Hash pixels, which proves a file readable and sees through a lossless change of format.
+class Hashed(NamedTuple):
+    hash: str  # "" if unreadable
+    remark: str = ""  # the cause if unreadable, else perhaps a warning
+    is_deep: bool = False  # the hash is of stored values, which a rendering has yet to show
+    extremes: Range | None = None  # of values that need an intensity range
 
-    Without `decode`, files are hashed by their bytes, which is many times quicker.
-    """
 
+def hash_pixels(rows: pd.DataFrame, bands: tuple[int, ...] | None, threads: int) -> list[Hashed]:
+    """Decoding proves a file readable, and sees through a lossless change of format."""
+
+    def hash_one(image: str) -> Hashed:
+        decoded = decode(image, bands)
+        if (values := decoded.values) is not None:
+            extremes = None if values.dtype == np.uint8 else measured_range(values)
+            return Hashed(_digest(values, values.dtype.str), decoded.remark, True, extremes)
+        pixels = np.asarray(decoded.rendered(AS_STORED))
+        dark = "Nearly black images" if pixels.max() <= _FEW_LEVELS else ""
+        return Hashed(_digest(pixels), decoded.remark or dark)
+
+    return _each_image(rows, hash_one, threads)
+
+
+def hash_files(rows: pd.DataFrame, threads: int) -> list[Hashed]:
+    """Hash the bytes of files that decode, which is several times quicker than their pixels."""
+
+    def hash_one(image: str) -> Hashed:
+        require_whole(image)
+        return Hashed(file_digest(image)[:HASH_LENGTH])
+
+    return _each_image(rows, hash_one, threads)
+
+
+def hash_rendered(rows: pd.DataFrame, rendering: Rendering, threads: int) -> list[Hashed]:
+    """Hash deep images as the backbone will see them."""
+
+    def hash_one(image: str) -> Hashed:
+        pixels = np.asarray(open_image(image, rendering=rendering))
+        remark = f"Images left with fewer than {_FEW_LEVELS} grey levels; set `intensity_range`"
+        return Hashed(_digest(pixels), remark if np.ptp(pixels) < _FEW_LEVELS else "")
+
+    return _each_image(rows, hash_one, threads)
+
+
+def hash_features(rows: pd.DataFrame, file: FeatureFile) -> list[Hashed]:
+    hashed: list[Hashed] = []
+    for piece in file.pieces():
+        shape = repr(piece.shape[1:]).encode()
+        for values, is_finite in zip(
+            np.ascontiguousarray(piece), np.isfinite(piece).all(axis=1).tolist(), strict=True
+        ):
+            # Sure predictions are often equal, without being copies of one example.
+            salt = str(len(hashed)).encode() if file.outputs else b""
+            digest = hashlib.sha256(salt + shape + values.tobytes()).hexdigest()[:HASH_LENGTH]
+            hashed.append(Hashed(digest) if is_finite else Hashed("", "NaN or infinite"))
+    return [hashed[row] for row in rows["row"].tolist()]
+
+
+def _each_image(
+    rows: pd.DataFrame, hash_file: Callable[[str], Hashed], threads: int
+) -> list[Hashed]:
     def hash_one(image: str, row: int) -> Hashed:
         try:
-            if row >= 0:
-                return _digest(open_store(image)[row]), ""
-            if not decode:
-                return file_digest(image)[:_LENGTH], ""
-            pixels = np.asarray(open_image(image))
-            remark = "Nearly black images; scale 12-bit data to the full range"
-            return _digest(pixels), remark if pixels.max() <= _DARK else ""
+            return Hashed(_digest(open_store(image)[row])) if row >= 0 else hash_file(image)
         except UnreadableImageError as error:
-            return "", error.cause
+            return Hashed("", error.cause)
         except OSError as error:
-            return "", str(error.strerror)
+            return Hashed("", str(error.strerror))
 
-    images, store_rows = rows["image"].tolist(), rows["row"].tolist()
+    images: Sequence[str] = rows["image"].tolist()
+    store_rows = rows["row"].tolist()
     hashed: list[Hashed] = []
     progress = tqdm(total=len(rows), desc="checking images", delay=3, leave=False, disable=None)
     with ThreadPoolExecutor(threads) as pool, progress:
@@ -51,16 +103,7 @@ def hash_images(rows: pd.DataFrame, *, decode: bool, threads: int) -> list[Hashe
     return hashed
 
 
-def hash_features(rows: pd.DataFrame, path: str) -> list[Hashed]:
-    hashed = [
-        (_digest(values), "") if np.isfinite(values).all() else ("", "NaN or infinite")
-        for piece in open_feature_file(path).pieces()
-        for values in piece
-    ]
-    return [hashed[row] for row in rows["row"]]
-
-
-def _digest(values: Array) -> str:
-    digest = hashlib.sha256(repr(values.shape).encode())
+def _digest(values: Array, kind: str = "") -> str:
+    digest = hashlib.sha256(f"{kind}{values.shape!r}".encode())
     digest.update(np.ascontiguousarray(values).data)
-    return digest.hexdigest()[:_LENGTH]
+    return digest.hexdigest()[:HASH_LENGTH]

@@ -1,15 +1,15 @@
 """What a reader finds in a user's source, before any image is opened.
 
-Planning reads listings on every invocation, so they are plain Python and need no pandas.
+Planning reads listings, so they are plain Python and need no pandas.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from frozencal.data.problems import Problems
 
-Source = Mapping[str, Any]
+if TYPE_CHECKING:
+    from frozencal.data.own.feature_files import FeatureFile
 
 
 class Entry(NamedTuple):
@@ -34,7 +34,8 @@ class Listing:
     problems: Problems
     classes: list[str] = field(default_factory=list)  # if empty, the labels found
     names: dict[str, str] = field(default_factory=dict)  # readable, where the id does not give it
-
-
-def skips_unreadable(source: Source) -> bool:
-    return source.get("unreadable") == "skip"
+    files: dict[str, str] = field(default_factory=dict)  # read besides images, by what they are
+    consulted: list[str] = field(default_factory=list)  # other paths that could change the listing
+    excluded: int = 0  # files that `exclude` left out
+    groups_are_copies: bool = False  # the groups were told from the names of augmented copies
+    feature_file: "FeatureFile | None" = None

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from frozencal.records.feature_files import FeatureSource
 from frozencal.records.features import Examples
 from frozencal.records.images import AS_STORED, Rendering
 from frozencal.storage.files import PathLike
@@ -49,6 +50,7 @@ class Manifest:
     warnings: list[str] = field(default_factory=list)
     made_splits: list[str] = field(default_factory=list)  # splits that the source did not give
     rendering: Rendering = AS_STORED
+    feature_source: FeatureSource | None = None  # if the rows are not images
 
     def __post_init__(self) -> None:
         missing = {name: value for name, value in _UNSET.items() if name not in self.rows}
@@ -61,8 +63,11 @@ class Manifest:
         """These images as another dataset's rendering shows them, for a model trained on that."""
         if rendering == self.rendering:
             return self
+        same_bands = rendering.bands == self.rendering.bands  # which apply to 8-bit TIFFs too
         hashes = [
-            digest([deep, vars(rendering)])[:HASH_LENGTH] if deep else shown
+            shown
+            if same_bands and not deep
+            else digest([deep or shown, vars(rendering)])[:HASH_LENGTH]
             for shown, deep in zip(self.rows["hash"], self.rows["deep_hash"], strict=True)
         ]
         return replace(self, rows=self.rows.assign(hash=hashes), rendering=rendering)
@@ -83,6 +88,7 @@ class Manifest:
 def write_manifest(path: PathLike, manifest: Manifest) -> None:
     metadata = {name: value for name, value in vars(manifest).items() if name != "rows"}
     metadata["rendering"] = vars(manifest.rendering)
+    metadata["feature_source"] = manifest.feature_source and vars(manifest.feature_source)
     table = pa.Table.from_pandas(manifest.rows, preserve_index=False)
     write_table(path, "manifest", table, metadata)
 
@@ -91,4 +97,6 @@ def read_manifest(path: PathLike) -> Manifest:
     table, metadata = read_table(path, "manifest")
     stored = metadata.pop("rendering", {})  # older manifests have none
     rendering = Rendering(**{name: value and tuple(value) for name, value in stored.items()})
+    if metadata.get("feature_source"):
+        metadata["feature_source"] = FeatureSource(**metadata["feature_source"])
     return Manifest(table.to_pandas(), rendering=rendering, **metadata)

@@ -10,6 +10,11 @@ _SPLIT_WORDS = {
     "test": "test", "testing": "test",
 }  # fmt: skip
 _SPLIT_NAME = re.compile(rf"({'|'.join(_SPLIT_WORDS)})(?:set|split|data|images)?")
+_LIKE_A_SPLIT = re.compile(
+    r"(?<![a-z])(train(ing)?|test(ing)?|val(id|idation)?|eval(uation)?|dev|holdout|pred)(?![a-z])"
+)
+# A whole number as programs write it. `007` and `1.10` are codes, and stay as they are.
+_WHOLE_NUMBER = re.compile(r"-?(0|[^\D0]\d{0,14})(\.0)?|-?\d(\.\d+)?[eE]\+0\d")
 
 
 def folded(text: str) -> str:
@@ -27,6 +32,17 @@ def split_named(text: str) -> str:
     """The split that `Validation` or `test_set` means; "" if none."""
     match = _SPLIT_NAME.fullmatch(bare(text))
     return _SPLIT_WORDS[match[1]] if match else ""
+
+
+def looks_like_a_split(name: str) -> bool:
+    """Such as `seg_train` or `test1`, which are too unsure to be taken for one."""
+    return bool(_LIKE_A_SPLIT.search(folded(name)))
+
+
+def plain_number(text: str) -> str:
+    """`3.0` and `3.00E+00` are `3`. Other text stays."""
+    is_whole = _WHOLE_NUMBER.fullmatch(text) and float(text).is_integer()
+    return str(int(float(text))) if is_whole else text
 
 
 def natural_order(name: str) -> tuple[list[str | int], str]:

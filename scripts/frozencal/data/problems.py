@@ -16,18 +16,22 @@ def some(items: Sequence[str], separator: str = ", ") -> str:
 
 
 class Problems:
-    """Cases by kind. Errors stop the run; warnings reach the report."""
+    """Cases by kind. Errors stop the run; warnings reach the terminal and the report."""
 
     def __init__(self, subject: str) -> None:
         self.subject = subject
         self.errors: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self._warnings: dict[str, list[str]] = defaultdict(list)
+        self._warnings: dict[tuple[str, str], list[str]] = defaultdict(list)
 
     def error(self, kind: str, case: str, fix: str) -> None:
         self.errors[kind, fix].append(case)
 
-    def warn(self, kind: str, case: str) -> None:
-        self._warnings[kind].append(case)
+    def warn(self, kind: str, case: str, advice: str = "") -> None:
+        self._warnings[kind, advice].append(case)
+
+    def note(self, sentences: str) -> None:
+        """A warning about the whole dataset, which has no cases to list."""
+        self._warnings.setdefault((sentences, ""), [])
 
     def unreadable(self, case: str, skip: bool, kind: str = UNREADABLE) -> None:
         if skip:
@@ -38,8 +42,8 @@ class Problems:
     @property
     def warnings(self) -> list[str]:
         return [
-            f"{kind} ({len(cases):,}): {some(cases, '; ')}."
-            for kind, cases in self._warnings.items()
+            f"{kind} ({len(cases):,}): {some(cases, '; ')}. {advice}".strip() if cases else kind
+            for (kind, advice), cases in self._warnings.items()
         ]
 
     def stop_if_any(self) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +12,18 @@ from frozencal.records.arrays import Array
 from frozencal.records.features import base_class_count
 
 _NAMED_CLASSES = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSelection:
+    """The keywords of `select_rows`, as a job is given them."""
+
+    splits: Sequence[str]
+    domains: Sequence[str] | None = None
+    exclude_domains: Sequence[str] | None = None
+    base_classes: bool = False
+    shots: int | None = None
+    seed: int | None = None
 
 
 def lottery(keys: Iterable[str], seed: object) -> Array:

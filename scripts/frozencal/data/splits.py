@@ -1,5 +1,6 @@
 """Missing splits, subsets and folds: stratified, by group, and blind to the order of rows."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -65,24 +66,36 @@ def _turn(rows: pd.DataFrame, strata: list[str]) -> pd.Series:
 def _deal(rows: pd.DataFrame, shares: Sequence[float], seed: str, reserve: int) -> Array:
     """Give each row a part, so that every class is spread by `shares` and no unit is divided."""
     units = _units(rows)
-    cells = list(zip(rows["label"].tolist(), rows["domain"].tolist(), strict=True))
-    alike: dict[Makeup, list[list[int]]] = defaultdict(list)
-    for _, members in sorted(zip(lottery(units, seed).tolist(), units.values(), strict=True)):
-        alike[tuple(sorted(Counter(cells[row] for row in members).items()))].append(members)
+    ids, labels, domains = (rows[name].tolist() for name in ("id", "label", "domain"))
+    first_ids: dict[int, str] = {}
+    strata: dict[int, list[tuple[int, str]]] = defaultdict(list)
+    for unit, name, stratum in zip(
+        units.tolist(), ids, zip(labels, domains, strict=True), strict=True
+    ):
+        first_ids[unit] = min(name, first_ids.get(unit, name))
+        strata[unit].append(stratum)
+    alike: dict[Makeup, list[int]] = defaultdict(list)
+    for unit in np.array(list(first_ids))[
+        np.argsort(lottery(first_ids.values(), seed), kind="stable")
+    ].tolist():
+        alike[_makeup(tuple(strata[unit]))].append(unit)
 
     dealer = _Dealer({makeup: len(alike[makeup]) for makeup in alike}, shares, reserve)
     parts = np.empty(len(rows), np.int64)
     for makeup in sorted(alike, key=dealer.urgency):
         # Units of one makeup can be swapped. Sorting leaves most in place when one is added.
-        dealt = sorted(dealer.place(makeup) for _ in alike[makeup])
-        for members, part in zip(alike[makeup], dealt, strict=True):
-            for row in members:
-                parts[row] = part
-    return parts
+        counts = dealer.place(makeup, len(alike[makeup]))
+        parts[alike[makeup]] = np.repeat(range(len(shares)), counts)
+    return parts[units]
 
 
-def _units(rows: pd.DataFrame) -> dict[str, list[int]]:
-    """The positions of rows that a group or equal content ties together, by their first id."""
+@functools.lru_cache(maxsize=1 << 16)
+def _makeup(strata: tuple[tuple[int, str], ...]) -> Makeup:
+    return tuple(sorted(Counter(strata).items()))
+
+
+def _units(rows: pd.DataFrame) -> Array:
+    """Number the rows so that those tied together by a group or equal content share a number."""
     count = len(rows)
     # A graph of rows, then groups, then hashes, with an edge from each row to its own.
     groups, hashes = (pd.factorize(rows[name].replace("", None))[0] for name in ("group", "hash"))
@@ -90,12 +103,8 @@ def _units(rows: pd.DataFrame) -> dict[str, list[int]]:
     is_given = np.concatenate([groups, hashes]) >= 0
     edges = np.tile(np.arange(count), 2)[is_given], ends[is_given]
     graph = coo_array((np.ones(is_given.sum()), edges), shape=(3 * count, 3 * count))
-    components = connected_components(graph, directed=False)[1][:count]
-    members = defaultdict(list)
-    for position, component in enumerate(components.tolist()):
-        members[component].append(position)
-    ids = rows["id"].tolist()
-    return {min(ids[row] for row in unit): unit for unit in members.values()}
+    units: Array = pd.factorize(connected_components(graph, directed=False)[1][:count])[0]
+    return units
 
 
 class _Dealer:
@@ -127,25 +136,34 @@ class _Dealer:
         size = sum(count for _, count in makeup)
         return self.units_left[rarest], rarest[0], -size.bit_length()
 
-    def place(self, makeup: Makeup) -> int:
-        counts = self.counts[makeup]
+    def place(self, makeup: Makeup, units: int) -> list[int]:
+        """Place that many units of one makeup. Returns how many each part got."""
+        counts, rarest = self.counts[makeup], self.rarest[makeup]
+        size = sum(count for _, count in makeup)
+        terms = [(stratum, count, self.totals[stratum] ** 2) for stratum, count in counts.items()]
 
         def cost(part: int) -> tuple[float, float]:
             held, share = self.held[part], self.shares[part]
-            upset = sum(n * (held[s] + n / 2) / self.totals[s] ** 2 for s, n in counts.items())
+            upset = sum([n * (held[stratum] + n / 2) / square for stratum, n, square in terms])
             return upset / share, self.sizes[part] / share
 
-        part = min(self._open_parts(self.rarest[makeup]), key=cost)
-        for stratum, count in counts.items():
-            self.held[part][stratum] += count
-            self.units_left[stratum] -= 1
-        self.sizes[part] += sum(count for _, count in makeup)
-        return part
+        costs, placed = [cost(part) for part in range(len(self.shares))], [0] * len(self.shares)
+        for _ in range(units):
+            part = min(self._open_parts(rarest), key=costs.__getitem__)
+            for stratum, count, _ in terms:
+                self.held[part][stratum] += count
+                self.units_left[stratum] -= 1
+            self.sizes[part] += size
+            costs[part] = cost(part)  # no other part's has changed
+            placed[part] += 1
+        return placed
 
     def _open_parts(self, label: Stratum) -> Sequence[int]:
         """Fill the first part's reserve, and keep a class's last units for parts without it."""
         if self.held[0][label] < self.reserve:
             return [0]
+        if self.units_left[label] > len(self.shares):
+            return range(len(self.shares))
         lacking = [part for part, held in enumerate(self.held) if not held[label]]
         return lacking if len(lacking) >= self.units_left[label] else range(len(self.shares))
 

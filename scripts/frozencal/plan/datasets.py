@@ -1,21 +1,25 @@
 """Jobs that turn each dataset into a manifest."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from frozencal.config.load import preset
+from frozencal.config.protocols import resolve_protocols
 from frozencal.config.schema import Config
-from frozencal.data.catalogue.sources import UNPACKED_MARK, file_sets, lacking, locate
-from frozencal.data.own.survey import fingerprint, survey
+from frozencal.data.catalogue.entries import CatalogueEntry
+from frozencal.data.catalogue.files import UNPACKED_MARK, Offer, lacking
+from frozencal.data.catalogue.sources import locate
+from frozencal.data.own import survey_memory
+from frozencal.data.source import Source
 from frozencal.errors import InputError, did_you_mean
+from frozencal.plan.code_keys import code_key
 from frozencal.plan.costs import MB
 from frozencal.plan.jobs import Cost, Job, Jobs, UserFile
-from frozencal.storage.files import Record
+from frozencal.plan.upgrade import adopted_download
 from frozencal.storage.fingerprints import Fingerprints
 
-# Fields that describe a dataset or say where it lies, and cannot change its content.
-_DESCRIPTIVE = {"title", "manual", "files", "sizes", "classes", "path", "template", "normalize"}
-_PLACES = ("root", "folder", "table", "features")
+_PLACES = ("root", "folder", "table", "features", "predictions", "labels")
+_USUAL_TEMPLATE = "a photo of a {}."
 
 
 class UnavailableError(Exception):
@@ -26,7 +30,7 @@ class UnavailableError(Exception):
 class PlannedDataset:
     name: str
     manifest: Job
-    sizes: dict[str, int]  # rough
+    sizes: dict[str, int]  # by split; estimates where a split is made
     classes: int
     domains: list[str]
     train_domains: list[str] | None
@@ -44,14 +48,9 @@ class PlannedDataset:
 def plan_dataset(name: str, config: Config, jobs: Jobs, prints: Fingerprints) -> PlannedDataset:
     if name in config.skip:
         raise UnavailableError(f"{name} is listed under skip.")
-    source = config.datasets[name].model_dump(exclude_none=True)
-    validation = config.probing.validation
-    may_fold = validation == "folds" or (validation == "auto" and "layout" not in source)
-    source["folds"] = config.probing.folds if may_fold else preset("defaults")["probing"]["folds"]
-    if "layout" in source:
-        dataset = _catalogued(name, source, config.data_dir, jobs, prints)
-    else:
-        dataset = _users_own(name, source, jobs, prints)
+    source = _source(name, config)
+    plan = _catalogued if source.catalogued else _users_own
+    dataset = plan(name, source, config, jobs, prints)
     for domain in dataset.train_domains or []:
         if domain not in dataset.domains:
             raise InputError(
@@ -62,39 +61,82 @@ def plan_dataset(name: str, config: Config, jobs: Jobs, prints: Fingerprints) ->
     return dataset
 
 
-def _users_own(name: str, source: Record, jobs: Jobs, prints: Fingerprints) -> PlannedDataset:
-    found = survey(source)
-    places = {key: source[key] for key in _PLACES if key in source}
-    content = fingerprint(source, found, prints)
+def retry_downloads(config: Config) -> None:
+    """Try again for the split files that earlier downloads went without.
+
+    This comes before planning, since every key downstream depends on which split is used.
+    """
+    for name in sorted((_trained_on(config) | _scored(config)) - set(config.skip)):
+        keys = config.datasets[name]
+        if entry := keys.source().catalogued:
+            location = locate(name, entry, config.data_dir, keys.path)
+            if location.kind == "download" and _went_without(entry.offers, location.path):
+                from frozencal.data.catalogue.download import complete_an_offer  # slow to import
+
+                complete_an_offer(entry.offers, location.path)
+
+
+def _went_without(offers: list[Offer], archives: Path) -> bool:
+    usable = [offer for offer in offers if not lacking(offer, archives)]
+    return bool(usable) and not any(all((archives / f.name).is_file() for f in o) for o in usable)
+
+
+def _source(name: str, config: Config) -> Source:
+    source, validation = config.datasets[name].source(), config.probing.validation
+    may_fold = validation == "folds" or (validation == "auto" and not source.catalogued)
+    is_own = not (source.catalogued or source.embedded)
+    return replace(
+        source,
+        folds=config.probing.folds if may_fold else preset("defaults")["probing"]["folds"],
+        is_only_scored=is_own and name in _scored(config) - _trained_on(config),
+    )
+
+
+def _trained_on(config: Config) -> set[str]:
+    prompted = [s for protocol in resolve_protocols(config.prompting) for s in protocol.settings]
+    captioned = {each.miniature.captions for each in config.backbones.values() if each.miniature}
+    return {setting.split("/")[0] for setting in [*config.probing.settings, *prompted]} | captioned
+
+
+def _scored(config: Config) -> set[str]:
+    return {name for names in config.shift.test_on.values() for name in names}
+
+
+def _users_own(
+    name: str, source: Source, config: Config, jobs: Jobs, prints: Fingerprints
+) -> PlannedDataset:
+    found = survey_memory.remembered_survey(source, prints, code_key(Path(survey_memory.__file__)))
+    places = {key: getattr(source, key) for key in _PLACES if getattr(source, key)}
     manifest = jobs.add(
         "build_manifest",
         name,
-        {},
-        unkeyed={"source": source, "planned": content},
-        depends_on=[_keyed(source), list(places), content],
+        {"name": name},
+        unkeyed={"source": source, "planned": found.fingerprint},
+        depends_on=[vars(source) | dict.fromkeys(places, "given"), found.fingerprint],
         place=places,
-        cost=_checking(found.rows),
+        cost=_checking(sum(found.sizes.values())),
     )
-    shares = {"train": 0.7, "val": 0.1, "test": 0.2}
-    sizes = {split: round(found.rows * share) for split, share in shares.items()}
     return PlannedDataset(
         name,
         manifest,
-        sizes,
+        found.sizes,
         found.classes,
         found.domains,
-        source.get("train_domains"),
-        has_own_validation=found.has_val or "embedded" in source,
-        template=source.get("template", "a photo of a {}."),
+        list(source.train_domains) or None,
+        has_own_validation=found.has_val or bool(source.embedded or source.predictions),
+        template=config.datasets[name].template or _USUAL_TEMPLATE,
         width=found.width,
         has_middle=found.has_middle,
+        holds_predictions=bool(source.predictions),
     )
 
 
 def _catalogued(
-    name: str, entry: Record, data_dir: str, jobs: Jobs, prints: Fingerprints
+    name: str, source: Source, config: Config, jobs: Jobs, prints: Fingerprints
 ) -> PlannedDataset:
-    location = locate(name, entry, data_dir, entry.get("path"))
+    keys, entry = config.datasets[name], source.catalogued
+    assert entry
+    location = locate(name, entry, config.data_dir, keys.path)
     root: Job | UserFile
     content = None
     if location.kind == "missing":
@@ -103,55 +145,61 @@ def _catalogued(
         content = prints.of_tree(location.path, quick_if_large=True)
         root = UserFile(str(location.path), content)
     else:
-        root = _download(name, entry, location.path, jobs)
-    whole = entry.get("sizes", {})
-    share = min(1, entry.get("limit", float("inf")) / max(1, sum(whole.values())))
+        adopted = adopted_download(name, {"files": []} | keys.model_dump(exclude_none=True))
+        root = _download(name, entry, location.path, adopted, jobs)
+    whole = keys.sizes or {}
+    share = min(1, (source.limit or float("inf")) / max(1, sum(whole.values())))
+    # Titles and links cannot change a dataset's content.
+    content_only = CatalogueEntry(layout=replace(entry.layout, fallback=()), domains=entry.domains)
     manifest = jobs.add(
         "build_manifest",
         name,
-        {"root": root},
-        unkeyed={"source": entry, "planned": content},
-        depends_on=_keyed(entry),
+        {"name": name, "root": root},
+        unkeyed={"source": source, "planned": content},
+        depends_on=replace(source, catalogued=content_only),
         place=str(location.path) if location.kind == "copy" else None,
         cost=_checking(sum(whole.values())),
     )
-    sizes = {split: round(whole.get(split, 0) * share) for split in ("train", "val", "test")}
-    domains, classes = entry.get("domains", []), entry.get("classes", 10)
     return PlannedDataset(
-        name, manifest, sizes, classes, domains, entry.get("train_domains"), True, entry["template"]
+        name,
+        manifest,
+        {"train": 0, "val": 0, "test": 0} | {s: round(size * share) for s, size in whole.items()},
+        entry.classes or 10,
+        list(entry.domains),
+        list(source.train_domains) or None,
+        has_own_validation=True,
+        template=keys.template or _USUAL_TEMPLATE,
     )
 
 
-def _keyed(source: Record) -> Record:
-    return {key: value for key, value in source.items() if key not in {*_DESCRIPTIVE, *_PLACES}}
+def _download(
+    name: str, entry: CatalogueEntry, archives: Path, adopted: str | None, jobs: Jobs
+) -> Job:
+    """`adopted` is the key of a folder that an earlier release unpacked."""
 
+    def megabytes(offer: Offer) -> float:
+        return float(sum(file.bytes or 0 for file in offer) / MB)
 
-def _download(name: str, entry: Record, archives: Path, jobs: Jobs) -> Job:
-    def megabytes(files: list[Record]) -> float:
-        return float(sum(file.get("bytes") or 0 for file in files) / MB)
-
-    files = [file for offered in file_sets(entry) for file in offered]
-    to_fetch, unpacked = megabytes(lacking(entry["files"], archives)), megabytes(entry["files"])
+    files = [file for offer in entry.offers for file in offer]
+    to_fetch, unpacked = megabytes(lacking(entry.files, archives)), megabytes(entry.files)
 
     def add(added_later: list[str]) -> Job:
         return jobs.add(
             "download_dataset",
             name,
             {"name": name},
-            unkeyed={"entry": entry, "archives_dir": str(archives)},
-            depends_on=[[file["name"], file.get("checksum")] for file in files] + added_later,
+            unkeyed={"title": entry.title, "offers": entry.offers, "archives": str(archives)},
+            depends_on=[[file.name, file.checksum] for file in files] + added_later,
             cost=Cost(0, 10 + unpacked / 100, disk_mb=to_fetch + unpacked, download_mb=to_fetch),
+            key=None if added_later else adopted,
         )
 
-    # A split file that failed to download, and that the user has since put there, must count.
+    # A split file that failed to download must count once it, or the mirror with it, has come.
     mark = Path(add([]).output, UNPACKED_MARK)
-    optional = [archives / file["name"] for file in files if file.get("optional")]
-    late = [
-        file.name
-        for file in optional
-        if mark.exists() and file.exists() and file.stat().st_ctime > mark.stat().st_ctime
-    ]
-    return add(late)
+    if not (mark.exists() and any(file.optional for file in files)):
+        return add([])
+    awaited = [archives / f.name for f in files if f.optional or f in entry.layout.fallback]
+    return add([f.name for f in awaited if f.exists() and f.stat().st_ctime > mark.stat().st_ctime])
 
 
 def _checking(rows: int) -> Cost:

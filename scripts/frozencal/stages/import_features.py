@@ -1,9 +1,22 @@
-"""Take one set from a user's precomputed features."""
+"""Take one set from a user's features or predictions."""
 
-from typing import Any
+from pathlib import Path
 
-from frozencal.data.own.precomputed import write_precomputed
+from frozencal.data.manifest import read_manifest
+from frozencal.data.own.precomputed import read_precomputed
+from frozencal.data.rows import RowSelection, select_rows
+from frozencal.storage.features import write_features
 
 
-def run(output: str, **arguments: Any) -> None:
-    write_precomputed(output=output, **arguments)
+def run(output: Path, *, manifest: Path, selection: RowSelection, normalize: bool = False) -> None:
+    selected = select_rows(read_manifest(manifest), **vars(selection))
+    found = read_precomputed(selected, normalize=normalize)
+    write_features(
+        output,
+        found.values,
+        found.final_width,
+        selected.examples(),
+        class_names=selected.class_names,
+        head=found.head,
+        warnings=found.warnings,
+    )

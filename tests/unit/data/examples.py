@@ -7,9 +7,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from frozencal.data.build import build_manifest
+from frozencal.config.sections.datasets import Dataset
 from frozencal.data.manifest import read_manifest
+from frozencal.data.own import survey as surveying
+from frozencal.data.own.readers import read_source
+from frozencal.data.rows import RowSelection
+from frozencal.data.source import Source
 from frozencal.errors import InputError
+from frozencal.stages import build_manifest, download_dataset, import_features
+from frozencal.storage.features import read_features
+from frozencal.storage.fingerprints import Fingerprints
 
 
 def write_image(path, content=None):
@@ -27,9 +34,41 @@ def write_folders(counts, root="photos"):
             write_image(f"{root}/{folder}/{number:03}.png")
 
 
-def built(**source):
-    build_manifest(source, "out/manifest.parquet")
+def built(**keys):
+    build_manifest.run(Path("out/manifest.parquet"), name="data", source=Source(**keys))
     return read_manifest("out/manifest.parquet")
+
+
+def features_of(*splits, normalize=False):
+    """One set of the dataset that was built last."""
+    manifest, selection = Path("out/manifest.parquet"), RowSelection(splits=splits)
+    import_features.run(Path("out/f"), manifest=manifest, selection=selection, normalize=normalize)
+    return read_features("out/f")
+
+
+def listed(keys):
+    return read_source(Source(**keys))
+
+
+def survey(keys):
+    return surveying.survey(Source(**keys), Fingerprints())[0]
+
+
+def entry_of(keys):
+    return Dataset(**keys).source().catalogued
+
+
+def download(name, keys, archives, output):
+    entry = entry_of(keys)
+    download_dataset.run(
+        output, name=name, title=entry.title, offers=entry.offers, archives=archives
+    )
+
+
+def labelled_ids(manifest):
+    return dict(
+        zip(manifest.rows["id"], (manifest.classes[n] for n in manifest.rows["label"]), strict=True)
+    )
 
 
 def refusal(function, *arguments, **keywords):

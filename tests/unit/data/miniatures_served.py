@@ -14,8 +14,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from frozencal.data.catalogue.sources import file_sets
-from tests.unit.data.miniatures import BUILDERS, CATALOGUE, under
+from tests.unit.data.miniatures import BUILDERS, CATALOGUE, picture, under
 
 
 def tar(files, mode="w"):
@@ -44,19 +43,38 @@ def zipped(files):
     return buffer.getvalue()
 
 
-def parquet(files):
-    """Images at root/domain/class/name, as a Hugging Face table."""
-    names = sorted({path.split("/")[2] for path in files})
+def parquet(images, names, image="image", label="label", domains=None):
+    """A Hugging Face table of (domain, class, file name, bytes). `domains` numbers the domains."""
     rows = [
-        {"image": {"bytes": content, "path": name}, "domain": domain, "label": names.index(label)}
-        for path, content in files.items()
-        for _, domain, label, name in [path.split("/")]
+        {image: {"bytes": content, "path": name}, label: names.index(class_name)}
+        | ({"domain": domains.index(domain) if domains else domain} if domain else {})
+        for domain, class_name, name, content in images
     ]
-    info = {"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}}
+    numbered = {label: names} | ({"domain": domains} if domains else {})
+    info = {"info": {"features": {column: {"names": each} for column, each in numbered.items()}}}
     table = pa.Table.from_pylist(rows, metadata={"huggingface": json.dumps(info)})
     buffer = io.BytesIO()
     pq.write_table(table, buffer)
     return buffer.getvalue()
+
+
+def parquet_part(name, miniature, file_name):
+    """A dataset's images are dealt over its tables, under names that repeat."""
+    if name.startswith("cifar"):
+        names = [text.replace(" ", "_") for text in miniature.class_names]
+        images = [
+            ("", text, None, picture(label, f"{file_name}{n}", "PNG"))
+            for label, text in enumerate(names)
+            for n in range(10)
+        ]
+        return parquet(images, names, "img", "label" if name == "cifar10" else "fine_label")
+    entry = CATALOGUE[name]
+    offered = entry["files"] + entry["layout"]["fallback"]
+    tables = [file["name"] for file in offered if file["name"].endswith(".parquet")]
+    images = [(*path.split("/")[-3:], content) for path, content in miniature.files.items()]
+    names = sorted({image[1] for image in images})
+    part = images[tables.index(file_name) :: len(tables)]
+    return parquet(part, names, domains=entry["domains"] if name == "domainnet" else None)
 
 
 def pack(name, miniature, file_name):
@@ -99,8 +117,8 @@ def pack(name, miniature, file_name):
             return zipped(part("UCF-101-midframes/"))
         case "UCF101TrainTestSplits-RecognitionTask.zip":
             return zipped(part("ucfTrainTestlist/"))
-        case "pacs.parquet":
-            return parquet(files)
+        case _ if file_name.endswith(".parquet"):
+            return parquet_part(name, miniature, file_name)
         case "imagenetv2-matched-frequency.tar.gz":
             return tar(files)  # not compressed, despite its name
         case _ if name == "domainnet":
@@ -116,7 +134,7 @@ def pack(name, miniature, file_name):
 def serve_entry(name, host, by_hand):
     """The catalogue's entry with every link on `host`. Files without links go to `by_hand`."""
     entry, miniature = copy.deepcopy(CATALOGUE[name]), BUILDERS[name]()
-    for file in (file for files in file_sets(entry) for file in files):
+    for file in entry["files"] + entry["layout"].get("fallback", []):
         content = pack(name, miniature, file["name"])
         if file["checksum"]:
             algorithm = file["checksum"].partition(":")[0]

@@ -5,13 +5,14 @@ import re
 import numpy as np
 import pytest
 
-from frozencal.data.build import build_manifest
-from frozencal.data.catalogue.download import fetch_dataset
+from frozencal.config.sections.datasets import Dataset
 from frozencal.data.catalogue.layouts import READERS
-from frozencal.data.catalogue.sources import file_sets, locate
+from frozencal.data.catalogue.sources import locate
 from frozencal.data.images import open_image
 from frozencal.data.manifest import SPLITS, read_manifest
 from frozencal.errors import InputError
+from frozencal.stages import build_manifest
+from tests.unit.data.examples import download, entry_of
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, COLOURS, WNIDS
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
 
@@ -30,12 +31,13 @@ def manifest_of(host, tmp_path):
         entry = serve_entry(name, host, tmp_path / name)
         for file_name in dead:
             host.add(file_name, sends(b"", status=404))
-        before = locate(name, entry, tmp_path)
+        before = locate(name, entry_of(entry), tmp_path)
         assert before.kind == "download"
         root = before.path / "unpacked"
-        fetch_dataset(name, entry, before.path, root)
-        assert locate(name, entry, tmp_path) == before
-        build_manifest(entry, tmp_path / "manifest.parquet", root=root)
+        download(name, entry, before.path, root)
+        assert locate(name, entry_of(entry), tmp_path) == before
+        source = Dataset(**entry).source()
+        build_manifest.run(tmp_path / "manifest.parquet", name=name, source=source, root=str(root))
         return read_manifest(tmp_path / "manifest.parquet")
 
     return run
@@ -78,11 +80,17 @@ def test_from_download_to_manifest(manifest_of, name):
 def test_the_fallback_stands_in_for_a_dead_source(manifest_of, name):
     manifest = manifest_of(name, dead=[CATALOGUE[name]["files"][0]["name"]])
     check(name, manifest)
-    assert manifest.made_splits == [] or name == "pacs"
+    assert manifest.made_splits == [] or "split_file" not in CATALOGUE[name]["layout"]
 
 
-def test_a_split_file_that_cannot_be_fetched_is_made_and_reported(manifest_of):
+def test_the_mirror_gives_a_split_file_whose_link_is_dead(manifest_of):
     manifest = manifest_of("eurosat", dead=["split_zhou_EuroSAT.json"])
+    check("eurosat", manifest)
+    assert manifest.made_splits == []
+
+
+def test_a_split_file_that_no_source_gives_is_made_and_reported(manifest_of):
+    manifest = manifest_of("eurosat", dead=["split_zhou_EuroSAT.json", "eurosat-coop.zip"])
     assert manifest.made_splits == list(SPLITS)
     assert any("split_zhou_EuroSAT.json was not found" in text for text in manifest.warnings)
 
@@ -106,7 +114,7 @@ def test_the_catalogue_is_well_formed():
         assert entry["layout"]["reader"] in READERS
         assert entry["template"].count("{}") == 1
         assert tuple(entry["sizes"]) == SPLITS
-        files = [file for files in file_sets(entry) for file in files]
+        files = entry["files"] + entry["layout"].get("fallback", [])
         assert ("manual" in entry) == (not any(file["urls"] for file in files))
         required = [file["name"].lower() for file in files if not file.get("optional")]
         assert len(set(required)) == len(required)  # they share a folder, on any file system

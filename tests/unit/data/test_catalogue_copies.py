@@ -6,10 +6,11 @@ import shutil
 
 import pytest
 
+from frozencal.data.catalogue import sources
 from frozencal.data.catalogue.layouts import read_catalogued
 from frozencal.data.catalogue.layouts.items import shipped_names
-from frozencal.data.catalogue.sources import locate
 from frozencal.errors import InputError
+from tests.unit.data.examples import entry_of
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, WNIDS, write_copy, write_files
 
 # Library, dataset, and what the start of each published path becomes under its data folder.
@@ -44,7 +45,14 @@ POOLED, KEPT_TEST = {"train": 15, "val": 6, "test": 9}, {"train": 16, "val": 4, 
 
 @pytest.fixture
 def read(tmp_path):
-    return lambda name, root, **keys: read_catalogued(CATALOGUE[name] | keys, root, tmp_path / "s")
+    def run(name, root, split_seed=0, **keys):
+        return read_catalogued(entry_of(CATALOGUE[name] | keys), root, tmp_path / "s", split_seed)
+
+    return run
+
+
+def locate(name, keys, *places, **named):
+    return sources.locate(name, entry_of(keys), *places, **named)
 
 
 def state(folder):

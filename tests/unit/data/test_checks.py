@@ -8,8 +8,8 @@ from PIL import Image
 from frozencal.data.build import build_manifest
 from frozencal.data.catalogue.embedded import DIGIT_NAMES
 from frozencal.data.images import open_image
-from frozencal.data.own.survey import survey
-from tests.unit.data.examples import built, refusal, write_folders, write_image
+from frozencal.data.source import Source
+from tests.unit.data.examples import built, refusal, survey, write_folders, write_image
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -81,11 +81,11 @@ def test_one_file_on_two_rows_under_two_labels():
 
 def test_tiny_classes_imbalance_and_dark_images_are_warnings():
     write_folders({"common": 30, "rare": 2})
-    Image.fromarray(np.full((4, 4), 4095, np.uint16)).save("photos/common/deep.png")
+    Image.fromarray(np.full((4, 4), 9, np.uint8)).save("photos/common/dark.png")
     manifest = built(folder="photos")
     assert manifest.rows.query("label == 1")["split"].tolist() == ["train", "train"]
     warnings = "\n".join(manifest.warnings)
-    for expected in ("rare has 2", "Strong imbalance", "no test example", "Nearly black"):
+    for expected in ('"rare" has 2', "Read balanced accuracy", "no test example", "Nearly black"):
         assert expected in warnings
 
 
@@ -96,9 +96,8 @@ def test_too_few_groups_for_the_folds_is_a_warning():
 
 def test_threads_change_nothing():
     write_folders(SPLIT_FOLDERS)
-    for threads in (1, 3):
-        build_manifest({"folder": "photos"}, f"{threads}.parquet", threads=threads)
-    assert Path("1.parquet").read_bytes() == Path("3.parquet").read_bytes()
+    one, three = (build_manifest(Source(folder="photos"), Path(), threads=n) for n in (1, 3))
+    pd.testing.assert_frame_equal(one.rows, three.rows)
 
 
 @pytest.mark.parametrize("keys", [{}, {"limit": 25}, {"duplicates": "drop"}])
@@ -123,7 +122,9 @@ def test_the_digits_and_their_halves():
     parts = {}
     for part in (None, "captions", "adaptation"):
         manifest = built(embedded="digits", part=part)
-        assert survey({"embedded": "digits", "part": part}).rows == len(manifest.rows)
+        assert sum(survey({"embedded": "digits", "part": part}).sizes.values()) == len(
+            manifest.rows
+        )
         assert manifest.class_names == list(DIGIT_NAMES)
         parts[part] = manifest.rows
     halves = parts["captions"], parts["adaptation"]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from frozencal.data.catalogue.download import fetch_dataset
 from frozencal.errors import InputError
+from tests.unit.data.examples import download
 from tests.unit.data.miniatures import write_files
 from tests.unit.data.miniatures_served import running_host, sends, tar, tgz, zipped
 
@@ -28,8 +28,12 @@ def fetch(tmp_path):
 
     def run(*urls, checksum=CHECKSUM, name="set.tar"):
         file = {"name": name, "urls": urls, "checksum": checksum}
-        entry = {"title": "The set", "layout": {}, "files": [file]}
-        fetch_dataset("the_set", entry, tmp_path / "archives", tmp_path / "out/unpacked")
+        entry = {
+            "title": "The set",
+            "layout": {"reader": "folders", "images": "set"},
+            "files": [file],
+        }
+        download("the_set", entry, tmp_path / "archives", tmp_path / "out/unpacked")
         return tmp_path / "out/unpacked"
 
     return run

@@ -4,11 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from frozencal.data.own import npz
-from frozencal.data.own.precomputed import write_precomputed
-from frozencal.data.own.survey import Survey, survey
-from frozencal.storage.features import read_features
-from tests.unit.data.examples import built, refusal
+from frozencal.data.own import stored_arrays
+from tests.unit.data.examples import built, features_of, refusal, survey
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -20,18 +17,12 @@ ARRAYS = {"train_x": X[:40], "train_y": Y[:40], "test_x": X[40:], "test_y": Y[40
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(npz, "PIECE_ROWS", 16)
+    monkeypatch.setattr(stored_arrays, "PIECE_ROWS", 16)
 
 
 def manifest_of(arrays, **keys):
     np.savez_compressed("f.npz", **{name: a for name, a in arrays.items() if a is not None})
     return built(features="f.npz", **keys)
-
-
-def features_of(*splits, normalize=False):
-    selection = {"splits": splits}
-    write_precomputed("out/manifest.parquet", "out/f", selection=selection, normalize=normalize)
-    return read_features("out/f")
 
 
 @pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray])
@@ -44,9 +35,8 @@ def test_each_set_holds_the_rows_that_its_ids_name(layout):
         "test_id": ids[40:],
     }
     assert manifest_of(ARRAYS | more, limit=45).made_splits == ["val"]
-    assert survey({"features": "f.npz", "limit": 45}) == Survey(
-        ["f.npz"], 45, 2, [], False, 7, True
-    )
+    found = survey({"features": "f.npz", "limit": 45})
+    assert (found.sizes, found.width) == ({"train": 27, "val": 3, "test": 15}, 7)
     for split, size in {"train": 27, "val": 3, "test": 15}.items():
         features = features_of(split)
         rows = [int(name.split("/")[1]) for name in features.examples.ids]
@@ -118,7 +108,7 @@ def test_rows_that_are_not_finite_stop_the_run_or_are_skipped():
         ({"test_x": MID[40:]}, "test_x has shape (20, 3), but train_x has (40, 4)"),
         ({"train_x": X[:40, :, None]}, "not (rows, features)"),
         ({"train_x": X[:40].astype(str)}, "not numbers"),
-        ({"train_y": np.eye(2)[Y[:40]]}, "argmax"),
+        ({"train_y": np.ones((40, 2))}, "multi-label"),
         ({"train_y": np.r_[np.nan, Y[1:40]]}, "train_y[0]"),
         ({"train_y": Y[:40] + 1, "classes": ["a", "b"]}, "Number them 0 to 1"),
         ({"X_train": X[:40]}, "X_train and train_x"),

@@ -8,8 +8,7 @@ import pytest
 import frozencal
 from frozencal.data.folders import list_images
 from frozencal.data.names import readable_name
-from frozencal.data.own.survey import survey
-from tests.unit.data.examples import built, refusal, write_folders, write_image
+from tests.unit.data.examples import built, refusal, survey, write_folders, write_image
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -37,7 +36,7 @@ def test_links_are_followed_and_loops_end():
     assert found(built(folder="photos"), "label") == {("cat",): 5, ("dog",): 5}
     Path("photos/cat/gone.png").symlink_to("nowhere.png")
     assert "photos/cat/gone.png: a broken link" in refusal(survey, {"folder": "photos"})
-    assert len(survey({"folder": "photos", "unreadable": "skip"}).files) == 10
+    assert sum(survey({"folder": "photos", "unreadable": "skip"}).sizes.values()) == 10
 
 
 @pytest.mark.parametrize(
@@ -168,9 +167,11 @@ def test_survey_imports_nothing_heavy():
 import sys
 sys.path.insert(0, {str(Path(frozencal.__file__).parents[1])!r})
 from frozencal.data.own.survey import survey
-assert survey({{"folder": "photos"}}).rows == 6
+from frozencal.data.source import Source
+from frozencal.storage.fingerprints import Fingerprints
+assert survey(Source(folder="photos"), Fingerprints())[0].classes == 2
 assert "numpy" not in sys.modules
-survey({{"embedded": "digits"}})
+survey(Source(embedded="digits"), Fingerprints())
 assert not {{"pandas", "PIL", "sklearn", "scipy", "torch"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -4,11 +4,9 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from frozencal.data.own import sheets as cells
-from frozencal.data.own.readers import read_source
-from frozencal.data.own.survey import survey
+from frozencal.data.own import sheets
 from frozencal.storage.text import read_text
-from tests.unit.data.examples import refusal, write_image
+from tests.unit.data.examples import listed, refusal, write_image
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -31,13 +29,13 @@ def _images(workdir):
 def read(content=None, table="labels.csv", **keys):
     if content is not None:
         Path(table).write_bytes(content.encode() if isinstance(content, str) else content)
-    listing = read_source({"table": table, **keys})
+    listing = listed({"table": table, **keys})
     listing.problems.stop_if_any()
     return [entry[:5] for entry in listing.entries]
 
 
-def joined(rows, separator=",", cell="{}"):
-    return "".join(separator.join(map(cell.format, row)) + "\n" for row in rows)
+def joined(rows, separator=",", field="{}"):
+    return "".join(separator.join(map(field.format, row)) + "\n" for row in rows)
 
 
 SAVED = {
@@ -96,13 +94,6 @@ def test_columns_and_root():
         ("a.png", "img/a.png", "low"),
         ("b.png", "img/b.png", "high"),
     ]
-    assert survey(
-        {"table": "tables/t.csv", "root": "img", "columns": {"path": "scan", "label": "Grade"}}
-    ).files == [
-        "img/a.png",
-        "img/b.png",
-        "tables/t.csv",
-    ]
     assert "Set `root`" in refusal(read, CLEAN, "tables/t.csv")
 
 
@@ -119,9 +110,9 @@ def test_labels_stay_text_but_for_whole_numbers(written, labels):
     assert [entry[2] for entry in read(joined(rows))] == labels
 
 
-def workbook(**sheets):
+def workbook(**contents):
     book = openpyxl.Workbook()
-    for title, rows in sheets.items():
+    for title, rows in contents.items():
         sheet = book.create_sheet(title)
         for row in rows:
             sheet.append(row)
@@ -156,7 +147,7 @@ def test_two_sheets_of_labels_are_not_guessed_between():
             "\n\n" + CLEAN.replace("007", ""),
             "without a label (1). Fill them in or delete them.\n    line 5",
         ),
-        (CLEAN.replace("007,train,p2", "big, red,train,p2"), "more cells than the header"),
+        (CLEAN.replace("007,train,p2", "big, red,train,p2"), "more values than the header"),
         (CLEAN.replace("val", "holdout"), 'line 4: "holdout"'),
         (CLEAN.replace("val", ""), "Rows without a split"),
         (CLEAN.replace("p2", '"p2'), 'line 3: a quote (") is never closed'),
@@ -168,7 +159,7 @@ def test_two_sheets_of_labels_are_not_guessed_between():
         ("", "is empty"),
         (b"\xd0\xcf\x11\xe0 an old workbook", "Save it as .xlsx"),
         (b"PK\x03\x04 cut short", "not a whole .xlsx"),
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\x81" * 99, "is not text"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\x81" * 99, "is an image, not a table"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_cause(content, message):
@@ -185,7 +176,7 @@ def test_a_name_that_fits_two_files_is_not_guessed():
 
 def test_missing_files_are_skipped_only_on_request_and_never_silently():
     Path("labels.csv").write_text(CLEAN + "gone.png,NA,train,p5\n", encoding="utf-8")
-    listing = read_source({"table": "labels.csv", "unreadable": "skip"})
+    listing = listed({"table": "labels.csv", "unreadable": "skip"})
     assert [entry[:5] for entry in listing.entries] == EXPECTED
     assert "gone.png" in listing.problems.warnings[0]
 
@@ -193,7 +184,7 @@ def test_missing_files_are_skipped_only_on_request_and_never_silently():
 @pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 50), ("MAX_ROWS", 3)])
 def test_the_size_limits(monkeypatch, limit, value):
     workbook(labels=ROWS).save("labels.xlsx")
-    monkeypatch.setattr(cells, limit, value)
+    monkeypatch.setattr(sheets, limit, value)
     assert "over the limit" in refusal(read, CLEAN)
     assert "over the limit" in refusal(read, table="labels.xlsx")
 
@@ -250,7 +241,7 @@ def test_flags_combine_and_can_be_named(content, columns, splits):
 )
 def test_a_warning_names_each_column_that_was_guessed(content, keys, warned):
     Path("labels.csv").write_text(content)
-    warnings = read_source({"table": "labels.csv", **keys}).problems.warnings
+    warnings = listed({"table": "labels.csv", **keys}).problems.warnings
     assert [warned in warning for warning in warnings] == ([True] if warned else [])
 
 

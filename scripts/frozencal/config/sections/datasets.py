@@ -15,8 +15,10 @@ from frozencal.config.fields import (
     Seed,
     SomeValues,
 )
+from frozencal.data.source import Source
 
 SOURCE_KINDS = ("folder", "table", "features", "predictions", "embedded", "layout")
+_OWN_DATA_KEYS = ("exclude", "resplit", "encoding", "intensity_range", "bands")
 
 Split = Literal["train", "val", "test"]
 
@@ -45,6 +47,7 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+_SOURCE = TypeAdapter(Source)
 _ONE_PATH, _PATH_BY_SPLIT = TypeAdapter(ExistingPath), TypeAdapter(dict[Split, ExistingPath])
 
 
@@ -101,6 +104,10 @@ class Dataset(Section):
     files: list[dict[str, Any]] | None = None
     manual: str | None = None
 
+    def source(self) -> Source:
+        keys = self.model_dump(exclude_none=True)
+        return _SOURCE.validate_python(keys | {"catalogued": keys if self.layout else None})
+
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in SOURCE_KINDS) != 1:
@@ -109,6 +116,8 @@ class Dataset(Section):
             raise ValueError("path is only for a copy of a catalogue dataset; remove it")
         if self.normalize and not self.features:
             raise ValueError("normalize is for a features file; for images, set it on the backbone")
+        if self.layout and (keys := [key for key in _OWN_DATA_KEYS if getattr(self, key)]):
+            raise ValueError(f"a catalogue dataset is read as published; remove {keys[0]}")
         if self.labels and not (self.features or self.predictions):
             raise ValueError("labels is for features or predictions; for images, give a table")
         if self.outputs and not self.predictions:

@@ -2,6 +2,8 @@
 
 import hashlib
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import urljoin
@@ -9,11 +11,11 @@ from urllib.parse import urljoin
 import requests
 from tqdm import tqdm
 
-from frozencal.data.catalogue.sources import describe, file_sets, lacking
-from frozencal.data.catalogue.unpack import ARCHIVE_SUFFIXES, archive_format, unpack_all
+from frozencal.data.catalogue.files import Offer, RemoteFile, lacking
+from frozencal.data.catalogue.unpack import ARCHIVE_SUFFIXES, archive_format
 from frozencal.errors import InputError
-from frozencal.storage.files import PathLike, Record, file_digest
 
+USER_AGENT = "frozencal (dataset download)"  # Harvard Dataverse is reported to refuse requests' own
 RETRY_WAITS = (2, 10, 30)  # seconds; an attempt that gets further than any before is free
 _TIMEOUT = (15, 60)  # seconds to connect, and between bytes
 _CHUNK = 1 << 16
@@ -24,23 +26,28 @@ class _LinkError(Exception):
     """A link does not give the file, so the next one is to be tried."""
 
 
-def fetch_dataset(name: str, entry: Record, archives_dir: PathLike, output_dir: PathLike) -> None:
-    """Download what `archives_dir` lacks, verify everything, and unpack it into `output_dir`."""
-    folder = Path(archives_dir)
-    failures = []
-    for files in sorted(file_sets(entry), key=lambda files: bool(lacking(files, folder))):
+def fetch_dataset(name: str, title: str, offers: Sequence[Offer], folder: Path) -> Offer:
+    """Download what `folder` lacks and verify everything. Returns the files to unpack.
+
+    An offer that lacks an optional file, such as CoOp's split, serves only if none is whole.
+    """
+    failures, incomplete = [], []
+    for offer in sorted(offers, key=lambda offer: bool(lacking(offer, folder))):
         try:
-            obtained = [file for file in files if _obtain(file, folder)]
+            obtained = [file for file in offer if _obtain(file, folder, RETRY_WAITS)]
         except _LinkError as error:
             failures.append(str(error))
         else:
-            unpack_all({folder / f["name"]: f.get("into", "") for f in obtained}, Path(output_dir))
-            return
-    wanted = ", ".join(describe(file) for file in lacking(entry["files"], folder))
+            if len(obtained) == len(offer):
+                return obtained
+            incomplete.append(obtained)
+    if incomplete:
+        return incomplete[0]
+    wanted = ", ".join(file.described for file in lacking(offers[0], folder))
     raise InputError(
         "\n".join(
             [
-                f"{entry['title']} could not be downloaded.",
+                f"{title} could not be downloaded.",
                 *failures,
                 f"Run again to resume, or get {wanted} by hand and put it in {folder}.",
                 f"To go on without this dataset, add `skip: [{name}]` to the config.",
@@ -49,31 +56,40 @@ def fetch_dataset(name: str, entry: Record, archives_dir: PathLike, output_dir: 
     )
 
 
-def _obtain(file: Record, folder: Path) -> bool:
+def complete_an_offer(offers: Sequence[Offer], folder: Path) -> None:
+    """Ask once for each file that is not there, until some offer is whole."""
+    for offer in sorted(offers, key=lambda offer: bool(lacking(offer, folder))):
+        absent = [file for file in offer if not (folder / file.name).is_file()]
+        with suppress(_LinkError):
+            if all(_obtain(file, folder, waits=()) for file in absent):
+                return
+
+
+def _obtain(file: RemoteFile, folder: Path, waits: Sequence[int]) -> bool:
     """Have `file` sound in `folder`. Returns False for an optional one that no link gives."""
-    target = folder / file["name"]
+    target = folder / file.name
     if target.is_file():
         if flaw := _flaw(target, file):
-            raise InputError(f"{target} {flaw}. Delete it, or replace it with {describe(file)}.")
+            raise InputError(f"{target} {flaw}. Delete it, or replace it with {file.described}.")
         return True
 
     folder.mkdir(parents=True, exist_ok=True)
     reasons = []
-    for url in file["urls"]:
-        print(f"Downloading {file['name']} from {url}")
+    for url in file.urls:
+        print(f"Downloading {file.name} from {url}")
         try:
-            _download(url, file, target)
+            _download(url, file, target, waits)
         except _LinkError as error:
             reasons.append(f"  {url}: {error}")
             print(reasons[-1])
         else:
-            for url_tried in file["urls"]:
+            for url_tried in file.urls:
                 _partial(target, url_tried).unlink(missing_ok=True)
             return True
-    if file.get("optional"):
-        print(f"Going on without {file['name']}")
+    if file.optional:
+        print(f"Going on without {file.name}")
         return False
-    raise _LinkError("\n".join(reasons) or f"  {file['name']} has no public link")
+    raise _LinkError("\n".join(reasons) or f"  {file.name} has no public link")
 
 
 def _partial(target: Path, url: str) -> Path:
@@ -85,29 +101,29 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
 
 
-def _download(url: str, file: Record, target: Path) -> None:
+def _download(url: str, file: RemoteFile, target: Path, waits: Sequence[int]) -> None:
     partial = _partial(target, url)
     inherited = partial.exists()
-    _transfer_with_retries(url, partial, target.name)
+    _transfer_with_retries(url, partial, target.name, waits)
     if flaw := _flaw(partial, file):
         partial.unlink()
         if not inherited:
             raise _LinkError(f"what it sent {flaw}")
-        _download(url, file, target)  # what an earlier run left may be to blame
+        _download(url, file, target, waits)  # what an earlier run left may be to blame
     else:
         partial.replace(target)
 
 
-def _transfer_with_retries(url: str, partial: Path, label: str) -> None:
-    waits, furthest = iter(RETRY_WAITS), _size(partial)
+def _transfer_with_retries(url: str, partial: Path, label: str, waits: Sequence[int]) -> None:
+    left, furthest = iter(waits), _size(partial)
     while True:
         try:
             return _transfer(url, partial, label)
         except requests.RequestException as error:
             if _size(partial) > furthest:
-                waits, furthest = iter(RETRY_WAITS), _size(partial)
+                left, furthest = iter(waits), _size(partial)
             status = None if error.response is None else error.response.status_code
-            wait = next(waits, None)
+            wait = next(left, None)
             if status and (wait is None or status not in _WORTH_RETRYING):
                 raise _LinkError(f"HTTP {status}") from error
             if wait is None:
@@ -118,6 +134,7 @@ def _transfer_with_retries(url: str, partial: Path, label: str) -> None:
 def _transfer(url: str, partial: Path, label: str) -> None:
     """Complete `partial`, from its present end if the server allows that."""
     with requests.Session() as session:
+        session.headers["User-Agent"] = USER_AGENT
         session.headers["Accept-Encoding"] = "identity"  # ranges must count the file's own bytes
         if start := _size(partial):
             session.headers["Range"] = f"bytes={start}-"
@@ -168,7 +185,7 @@ class _ConfirmationForm(HTMLParser):
             self.fields[values["name"]] = values.get("value", "")
 
 
-def _flaw(path: Path, file: Record) -> str:
+def _flaw(path: Path, file: RemoteFile) -> str:
     """Why `path` is not the catalogue's `file`, or "" if it is."""
     with open(path, "rb") as content:
         head = content.read(512).lstrip(b"\xef\xbb\xbf \t\r\n").lower()
@@ -176,10 +193,11 @@ def _flaw(path: Path, file: Record) -> str:
         return "is empty"
     if head.startswith((b"<!doctype", b"<html", b"<?xml")):
         return "is a web page, not the data"
-    if file["checksum"]:
-        algorithm, expected = file["checksum"].split(":")
-        found = file_digest(path, algorithm)
+    if file.checksum:
+        algorithm, expected = file.checksum.split(":")
+        with open(path, "rb") as content:
+            found = hashlib.file_digest(content, algorithm).hexdigest()
         return "" if found == expected else f"has the wrong checksum ({algorithm}:{found})"
-    if file["name"].endswith(ARCHIVE_SUFFIXES) and not archive_format(path):
+    if file.name.endswith(ARCHIVE_SUFFIXES) and not archive_format(path):
         return "is not a whole archive"
     return ""

@@ -4,23 +4,24 @@ from pathlib import Path
 
 import numpy as np
 
-from frozencal.data.listing import Entry, Listing, Source
+from frozencal.data.listing import Entry, Listing
 from frozencal.data.problems import Problems
+from frozencal.data.source import Source
 from frozencal.errors import InputError
 from frozencal.storage.files import atomic
 
 DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 
 # Known here so that planning need not import scikit-learn.
-_ROWS = {None: 1797, "captions": 899, "adaptation": 898}
+_ROWS: dict[str | None, int] = {None: 1797, "captions": 899, "adaptation": 898}
 
 
 def count_digits(source: Source) -> int:
-    if source["embedded"] != "digits":
-        raise InputError(f'There is no embedded dataset "{source["embedded"]}". Use "digits".')
-    if source.get("part") not in _ROWS:
-        raise InputError(f'The digits have no part "{source["part"]}". Use captions or adaptation.')
-    return _ROWS[source.get("part")]
+    if source.embedded != "digits":
+        raise InputError(f'There is no embedded dataset "{source.embedded}". Use "digits".')
+    if source.part not in _ROWS:
+        raise InputError(f'The digits have no part "{source.part}". Use captions or adaptation.')
+    return _ROWS[source.part]
 
 
 def read_digits(source: Source, store_dir: Path) -> Listing:
@@ -30,17 +31,17 @@ def read_digits(source: Source, store_dir: Path) -> Listing:
     count = count_digits(source)
     digits = load_digits()
     images = np.rint(digits.images * (255 / 16)).astype(np.uint8)
-    if source.get("style"):
+    if source.style:
         from frozencal.data.catalogue.digit_styles import restyle
 
-        images = restyle(images, source["style"])
+        images = restyle(images, source.style)
     store = store_dir / "digits.npy"
     with atomic(store) as partial, partial.open("wb") as file:
         np.save(file, images)
 
     rows = np.argsort(digits.target, kind="stable")
     if count < len(rows):
-        rows = rows[source["part"] == "adaptation" :: 2]
+        rows = rows[source.part == "adaptation" :: 2]
     entries = [
         Entry(f"{label}/{row:04}", str(store), str(label), row=row)
         for row, label in zip(rows.tolist(), digits.target[rows].tolist(), strict=True)

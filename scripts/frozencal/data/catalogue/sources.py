@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from frozencal.data.catalogue.entries import CatalogueEntry, Landmark, Layout
+from frozencal.data.catalogue.files import UNPACKED_MARK, is_visible, lacking
 from frozencal.errors import InputError
-from frozencal.storage.files import PathLike, Record
-
-# Marks a folder that we unpacked, so that it is never mistaken for the user's own copy.
-UNPACKED_MARK = ".frozencal-unpacked"
+from frozencal.storage.files import PathLike
 
 _SEARCH_DEPTH = 3
 _CROWD = 40  # more subfolders than this are classes, which may hold a million files
@@ -21,14 +20,16 @@ class Location(NamedTuple):
     instructions: str = ""
 
 
-def locate(name: str, entry: Record, data_dir: PathLike, path: PathLike | None = None) -> Location:
+def locate(
+    name: str, entry: CatalogueEntry, data_dir: PathLike, path: PathLike | None = None
+) -> Location:
     """Say where dataset `name` will come from. Quick and offline; `path` is the user's hint."""
-    layout = entry["layout"]
+    layout = entry.layout
     base = Path(path or data_dir).expanduser()
-    candidates = [base / folder for folder in (name, *layout.get("copies", []))]
+    candidates = [base / folder for folder in (name, *layout.copies)]
     if path:
         # CoOp's sun397/ holds the split files beside SUN397/, a copy in its own right.
-        splits = [layout.get("split_file"), *layout.get("lists", {}).values()]
+        splits = [layout.split_file, *layout.lists.values()]
         holds_splits = any((base / file).exists() for file in splits if file)
         candidates = [base] if holds_splits else [*candidates, base]
     for candidate in candidates:
@@ -36,39 +37,21 @@ def locate(name: str, entry: Record, data_dir: PathLike, path: PathLike | None =
             return Location("copy", candidate)
 
     archives = base if path else base / name
-    offers = file_sets(entry)
-    if path and not any((archives / file["name"]).is_file() for files in offers for file in files):
+    offers = entry.offers
+    if path and not any((archives / file.name).is_file() for files in offers for file in files):
         raise InputError(
-            f"{path} holds neither a copy of {entry['title']} nor its archives. A copy has "
+            f"{path} holds neither a copy of {entry.title} nor its archives. A copy has "
             f"{', '.join(_alternatives(need)[0] for need in _landmarks(layout))}. "
             "Correct `path`, or remove it."
         )
-    if any(all(file["urls"] for file in lacking(files, archives)) for files in offers):
+    if any(all(file.urls for file in lacking(files, archives)) for files in offers):
         return Location("download", archives)
-    wanted = ", ".join(describe(file) for file in lacking(entry["files"], archives))
-    instructions = (
-        f"{entry.get('manual', '')} Put {wanted} in {archives}, or an unpacked copy there."
-    )
+    wanted = ", ".join(file.described for file in lacking(entry.files, archives))
+    instructions = f"{entry.manual} Put {wanted} in {archives}, or an unpacked copy there."
     return Location("missing", archives, instructions.strip())
 
 
-def file_sets(entry: Record) -> list[list[Record]]:
-    """The lists of files that each give the whole dataset, the preferred one first."""
-    return [files for files in (entry["files"], entry["layout"].get("fallback")) if files]
-
-
-def lacking(files: list[Record], folder: Path) -> list[Record]:
-    """Those of `files` that are required and not in `folder`."""
-    return [
-        file for file in files if not file.get("optional") and not (folder / file["name"]).is_file()
-    ]
-
-
-def describe(file: Record) -> str:
-    return f"{file['name']} ({file['checksum'] or 'no published checksum'})"
-
-
-def find(root: Path, patterns: str | Sequence[str]) -> Path | None:
+def find(root: Path, patterns: Landmark) -> Path | None:
     """The shallowest path under `root` that ends in one of the glob `patterns`.
 
     Archives, mirrors and libraries wrap the same files in different folders, so layouts name
@@ -84,7 +67,7 @@ def find(root: Path, patterns: str | Sequence[str]) -> Path | None:
     return None
 
 
-def require(root: Path, patterns: str | Sequence[str]) -> Path:
+def require(root: Path, patterns: Landmark) -> Path:
     found = find(root, patterns)
     if found is None:
         raise InputError(
@@ -92,10 +75,6 @@ def require(root: Path, patterns: str | Sequence[str]) -> Path:
             "Complete it, or delete it to have the dataset downloaded."
         )
     return found
-
-
-def is_visible(path: Path) -> bool:
-    return not path.name.startswith((".", "__MACOSX"))
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -120,17 +99,17 @@ def _folders(root: Path) -> Iterator[Path]:
         yield from level
 
 
-def _is_copy(folder: Path, layout: Record) -> bool:
-    if not folder.is_dir() or not find(folder, layout["images"]):
+def _is_copy(folder: Path, layout: Layout) -> bool:
+    if not folder.is_dir() or not find(folder, layout.images):
         return False
-    if "split_file" in layout and find(folder, layout["split_file"]):
+    if layout.split_file and find(folder, layout.split_file):
         return True  # it holds the labels too
-    return all(find(folder, need) for need in layout.get("needs", []))
+    return all(find(folder, need) for need in layout.needs)
 
 
-def _landmarks(layout: Record) -> list[str | list[str]]:
-    return [layout["images"], *layout.get("needs", [])]
+def _landmarks(layout: Layout) -> list[Landmark]:
+    return [layout.images, *layout.needs]
 
 
-def _alternatives(patterns: str | Sequence[str]) -> Sequence[str]:
+def _alternatives(patterns: Landmark) -> Sequence[str]:
     return [patterns] if isinstance(patterns, str) else patterns

@@ -1,23 +1,24 @@
 """Unpack a dataset's files into one folder, and never outside it."""
 
 import gzip
+import itertools
 import json
 import os
 import shutil
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 
-import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from frozencal.data.catalogue.sources import UNPACKED_MARK, is_visible
+from frozencal.data.catalogue.files import UNPACKED_MARK, is_visible
 from frozencal.errors import InputError
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
 
+_DEEPEST = 3  # archives within archives
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError)
 
 
@@ -30,8 +31,10 @@ def unpack_all(files: Mapping[Path, str], output: Path) -> None:
     partial.mkdir(parents=True)
     try:
         (partial / UNPACKED_MARK).touch()
+        numbers = itertools.count()  # of the images in Parquet tables, which have no names
         for file, subfolder in files.items():
-            _unpack_with_nested(file, partial / subfolder)
+            members = _unpack(file, partial / subfolder, numbers)
+            _unpack_nested(tqdm(members, desc=f"Unpacking {file.name}", unit=" files"), numbers)
         shutil.rmtree(output, ignore_errors=True)
         partial.rename(output)
     finally:
@@ -51,28 +54,23 @@ def archive_format(path: Path) -> str | None:
     return "zip" if zipfile.is_zipfile(path) else None
 
 
-def _unpack_with_nested(file: Path, folder: Path) -> None:
-    """An archive inside `file` becomes a folder of its name, as ImageNet's classes must."""
-    members = tqdm(_unpack(file, folder), desc=f"Unpacking {file.name}", unit=" files")
+def _unpack_nested(members: Iterable[Path], numbers: Iterator[int], depth: int = 1) -> None:
+    """An archive among `members` becomes a folder of its name, as ImageNet's classes must."""
     nested = [path for path in members if path.name.endswith(ARCHIVE_SUFFIXES) and is_visible(path)]
-    for inner in tqdm(nested, unit=" archives", disable=not nested):
-        if inner.is_file() and archive_format(inner):
-            for _ in _unpack(inner, inner.with_name(inner.name.partition(".")[0])):
-                pass
+    for inner in tqdm(nested, unit=" archives", disable=not nested or depth > 1):
+        if depth <= _DEEPEST and inner.is_file() and archive_format(inner):
+            folder = inner.with_name(inner.name.partition(".")[0])
+            _unpack_nested(_unpack(inner, folder, numbers), numbers, depth + 1)
             inner.unlink()
 
 
-def _unpack(file: Path, folder: Path) -> Iterator[Path]:
+def _unpack(file: Path, folder: Path, numbers: Iterator[int]) -> Iterator[Path]:
     """Yield each member once it is written. A file that is no archive is copied."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         match archive_format(file):
             case "tar":
-                with tarfile.open(file) as tar:
-                    for member in tar:
-                        path = _inside(folder, member.name, file)
-                        tar.extract(member, folder, filter="data")  # refuses links that leave
-                        yield path
+                yield from _unpack_tar(file, folder)
             case "zip":
                 with zipfile.ZipFile(file) as archive:
                     for name in archive.namelist():
@@ -80,26 +78,46 @@ def _unpack(file: Path, folder: Path) -> Iterator[Path]:
                         archive.extract(name, folder)
                         yield path
             case "parquet":
-                yield from _unpack_parquet(file, folder)
+                yield from _unpack_parquet(file, folder, numbers)
             case _:
                 yield Path(shutil.copyfile(file, folder / file.name))
-    except tarfile.FilterError as error:
-        raise _unsafe(file, error.tarinfo.name) from error
     except _DAMAGE as error:
         raise InputError(f"{file} is damaged ({error}). Delete it and run again.") from error
 
 
-def _unpack_parquet(file: Path, folder: Path) -> Iterator[Path]:
-    """Write a Hugging Face table of image, domain and label as domain/class/ folders."""
+def _unpack_tar(file: Path, folder: Path) -> Iterator[Path]:
+    """Write each member by hand: `tarfile` has no safe extraction before Python 3.11.4."""
+    with tarfile.open(file) as tar:
+        for member in tar:
+            path = _inside(folder, member.name, file)
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                _inside(path.parent, member.linkname, file)
+                path.symlink_to(member.linkname)
+            elif member.islnk():
+                shutil.copyfile(_inside(folder, member.linkname, file), path)
+            elif member.isfile() and (content := tar.extractfile(member)):
+                with content, path.open("wb") as copy:
+                    shutil.copyfileobj(content, copy)
+            elif not member.isdir():
+                raise _unsafe(file, member.name)
+            yield path
+
+
+def _unpack_parquet(file: Path, folder: Path, numbers: Iterator[int]) -> Iterator[Path]:
+    """Write a Hugging Face table of images as class/ or domain/class/ folders."""
+    import pyarrow.parquet as pq
+
     table = pq.ParquetFile(file)
     features = json.loads(table.schema_arrow.metadata[b"huggingface"])["info"]["features"]
-    rows = (row for batch in table.iter_batches(256) for row in batch.to_pylist())
-    for number, row in enumerate(rows):
-        class_name = features["label"]["names"][row["label"]]
-        suffix = Path(row["image"]["path"] or "").suffix or ".jpg"
-        path = _inside(folder, f"{row['domain']}/{class_name}/{number:06}{suffix}", file)
+    names = {column: each["names"] for column, each in features.items() if "names" in each}
+    for row in (row for batch in table.iter_batches(256) for row in batch.to_pylist()):
+        row |= {column: names[column][row[column]] for column in names}
+        image, label = row.get("image") or row["img"], row.get("label") or row["fine_label"]
+        name = f"{next(numbers):06}{Path(image['path'] or '').suffix or '.jpg'}"
+        path = _inside(folder, "/".join(filter(None, [row.get("domain"), label, name])), file)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(row["image"]["bytes"])
+        path.write_bytes(image["bytes"])
         yield path
 
 

@@ -1,55 +1,54 @@
-"""Feature files: an .npz with `train_x`, `train_y` and the like."""
+"""A file of features or predictions: which of its arrays are what, and whether they fit."""
 
-from collections import Counter
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from frozencal.data.folders import require_file
-from frozencal.data.listing import Entry, Listing
-from frozencal.data.names import bare, natural_order, split_named
-from frozencal.data.own.npz import StoredArray, list_arrays
+from frozencal.data.names import bare
+from frozencal.data.own import roles
+from frozencal.data.own.label_files import arrays_of
+from frozencal.data.own.predictions import to_logits
+from frozencal.data.own.stored_arrays import StoredArray, held
 from frozencal.data.problems import Problems, some
 from frozencal.errors import InputError, did_you_mean
 from frozencal.records.arrays import Array
-from frozencal.storage.freshness import require_unchanged
+from frozencal.records.feature_files import FeatureSource, Outputs
 
-_ROLES = {
-    "x": "x", "features": "x", "y": "y", "labels": "y", "label": "y", "mid": "mid",
-    "id": "id", "ids": "id", "group": "group", "groups": "group",
-    "domain": "domain", "domains": "domain",
-}  # fmt: skip
-_SHARED = {
-    "classes": "classes", "classnames": "classes",
-    "headweight": "head_weight", "headbias": "head_bias",
-}  # fmt: skip
+MEND = "Save the file again with this mended."
+
 _PART_ORDER = ("train", "", "val", "test")  # plain `x` and `y` have no split
-_MEND = "Save the file again with this mended."
 
-Part = dict[str, StoredArray]
+Part = dict[str, StoredArray]  # by role
 
 
 @dataclass(frozen=True)
 class FeatureFile:
     """A file of sound shapes. Its rows are numbered on through its parts."""
 
-    path: str
-    parts: dict[str, Part]  # by split, then by role
+    parts: dict[str, Part]  # by split
     shared: Part
-    unused: list[str]
+    outputs: Outputs | None  # what a file of predictions holds
+
+    @property
+    def has_ids(self) -> bool:
+        return any("id" in part for part in self.parts.values())
 
     def width(self, role: str) -> int:
         part = next(iter(self.parts.values()))
-        return part[role].shape[1] if role in part else 0
+        stored = part[role].shape[1] if role in part else 0
+        return 2 if self.outputs and stored == 1 else stored
 
     def pieces(self) -> Iterator[Array]:
-        """All rows in order, as float32 [some rows, final + middle]."""
+        """All rows in order, as float32 [some rows, final + middle]. Predictions come as logits."""
         for part in self.parts.values():
             streams = [part[role].pieces() for role in ("x", "mid") if role in part]
             for sides in zip(*streams, strict=True):
+                columns = [to_logits(sides[0], self.outputs)] if self.outputs else sides
                 with np.errstate(over="ignore"):  # the data check reports the infinities
-                    piece = np.concatenate(sides, axis=1, dtype=np.float32)
+                    piece = np.concatenate(columns, axis=1, dtype=np.float32)
                 yield piece
 
     def head(self) -> tuple[Array, Array] | None:
@@ -60,44 +59,76 @@ class FeatureFile:
         return weight, bias.astype(np.float32)
 
 
-def open_feature_file(path: str) -> FeatureFile:
-    require_file(path)
-    require_unchanged(path)
-    problems = Problems(path)
+def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
+    arrays = arrays_of(source, problems)
     parts: dict[str, Part] = {split: {} for split in _PART_ORDER}
-    shared: Part = {}
-    unused = []
-    arrays = list_arrays(path)
-    for array in arrays:
-        split, role = _meaning(array.name)
-        if not role:
-            unused.append(array.name)
-            continue
-        first = (shared if split is None else parts[split]).setdefault(role, array)
-        if first is not array:
-            problems.error("Arrays of one meaning", f"{first.name} and {array.name}", "Keep one.")
-    parts = {
-        s: part for s, part in parts.items() if any(a.shape[:1] != (0,) for a in part.values())
+    used = set()
+    for role, ranks in {"x": _value_names(source), "mid": ("mid",), **roles.PER_ROW}.items():
+        for split, array in roles.best_named(arrays, ranks):
+            if role == "split" and (split or not parts[""]):
+                continue
+            used.add(array.name)
+            if (first := parts[split].setdefault(role, array)) is not array:
+                problems.error(
+                    "Arrays of one meaning", f"{first.name} and {array.name}", "Keep one."
+                )
+    shared = {
+        r: a for a in arrays for r, names in roles.SHARED.items() if bare(a.name) in names.split()
     }
-    if not parts.keys() & {"train", ""}:
+    unused = [a.name for a in arrays if a.name not in used and a not in shared.values()]
+    parts = {s: p for s, p in parts.items() if any(a.shape[:1] != (0,) for a in p.values())}
+    if not any("x" in part for part in parts.values()):
+        wanted = (source.outputs or "logits or probabilities") if source.holds_predictions else "x"
+        found = some([array.name for array in arrays]) or "nothing"
         raise InputError(
-            f"{path} has no train_x rows. It holds {some([a.name for a in arrays]) or 'nothing'}. "
-            "Write it with np.savez(path, train_x=features, train_y=labels)."
+            f"{source.path} has no {wanted} rows. It holds {found}. "
+            f"Write it with np.savez(path, {wanted.split()[0]}=values, y=labels)."
         )
+    for part in parts.values():
+        part |= _in_plain_shapes(part, source, problems)
     for fault in _shape_faults(parts, shared, unused):
-        problems.error("Arrays that do not fit", fault, _MEND)
+        problems.error("Arrays that do not fit", fault, MEND)
     problems.stop_if_any()
-    return FeatureFile(path, parts, shared, unused)
+    for name in unused:
+        problems.warn("Arrays that were not used", name)
+    return FeatureFile(parts, shared, _outputs(source, parts, problems))
 
 
-def _meaning(name: str) -> tuple[str | None, str]:
-    """The split and role of `train_x`, `X_valid` or `x`. Shared arrays have the split None."""
-    name = bare(name)
-    for word, role in _ROLES.items():
-        for rest in {name.removeprefix(word), name.removesuffix(word)} - {name}:
-            if not rest or split_named(rest):
-                return split_named(rest), role
-    return None, _SHARED.get(name, "")
+def _value_names(source: FeatureSource) -> Sequence[str]:
+    if not source.holds_predictions:
+        return roles.VALUES
+    kinds = {"logits": roles.LOGITS, "probabilities": roles.PROBABILITIES}
+    return [*([kinds[source.outputs]] if source.outputs else kinds.values()), roles.UNNAMED_OUTPUTS]
+
+
+def _in_plain_shapes(part: Part, source: FeatureSource, problems: Problems) -> Part:
+    """One-hot labels as positions, and predictions for two classes as one column."""
+    changed, x, y = {}, part.get("x"), part.get("y")
+    if y and len(y.shape) == 2 and y.shape[1] > 1:
+        values = y.read()
+        if not (np.isin(values, [0, 1]).all() and (values.astype(int).sum(axis=1) == 1).all()):
+            fix = "frozencal takes one class a row, not multi-label data or soft labels."
+            problems.error("Labels with several columns that are not one-hot", y.name, fix)
+        changed["y"] = held(y.name, values.argmax(axis=1))
+    if x and source.holds_predictions and len(x.shape) == 1:
+        changed["x"] = held(x.name, x.read()[:, None])
+    return changed
+
+
+def _outputs(source: FeatureSource, parts: dict[str, Part], problems: Problems) -> Outputs | None:
+    """As the key, the array or the file is named. The values never decide."""
+    if source.outputs or not source.holds_predictions:
+        return source.outputs
+    for name in (next(iter(parts.values()))["x"].name, Path(source.path).stem):
+        if re.search("logit|log.?prob", name, re.I):
+            return "logits"
+        if re.search("prob(?!e|l|ing)|softmax", name, re.I):
+            return "probabilities"
+    problems.note(
+        "The file does not say whether it holds logits or probabilities, and was read as "
+        "probabilities. Set `outputs` to say which."
+    )
+    return "probabilities"
 
 
 def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> Iterator[str]:
@@ -109,12 +140,13 @@ def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> It
         for role in ("x", "y", *models.keys() & {"mid"}):
             if role not in part:
                 name = f"{split}_{role}".lstrip("_")
-                yield f"{name} is missing{did_you_mean(name, unused)}"
+                where = "; name a file of labels under `labels`" if role == "y" else ""
+                yield f"{name} is missing{did_you_mean(name, unused) or where}"
         for role, array in part.items():
             described = f"{array.name} has shape {array.shape}"
             if role not in ("x", "mid"):
                 if not array.shape or array.shape[1:] not in ((), (1,)):
-                    yield f"{described}, not one value a row (for one-hot rows, save the argmax)"
+                    yield f"{described}, not one value a row"
             elif array.dtype.kind not in "fiub":
                 yield f"{array.name} holds {array.dtype}, not numbers"
             elif len(array.shape) != 2 or not array.shape[1]:
@@ -131,76 +163,3 @@ def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> It
     yield from (
         f"{a.name} holds no numbers" for a in (weight, bias) if a and a.dtype.kind not in "fiu"
     )
-
-
-def read_feature_file(path: str) -> Listing:
-    file = open_feature_file(path)
-    problems = Problems(path)
-    for name in file.unused:
-        problems.warn("Arrays that were not used", name)
-    entries: list[Entry] = []
-    for split, part in file.parts.items():
-        rows = part["x"].shape[0]
-        texts = {role: _texts(array) for role, array in part.items() if role not in ("x", "mid")}
-        ids = texts.get("id") or [str(row) for row in range(rows)]
-        groups, domains = (texts.get(role) or [""] * rows for role in ("group", "domain"))
-        for row, label in enumerate(texts["y"]):
-            if not label:
-                problems.error("Rows without a label", f"{part['y'].name}[{row}]", _MEND)
-            name = f"{split}/{ids[row]}".lstrip("/")
-            entries.append(Entry(name, path, label, split, groups[row], domains[row], len(entries)))
-    listing = Listing(entries, problems)
-    _name_classes(file, listing)
-    return listing
-
-
-def _texts(array: StoredArray) -> list[str]:
-    """Whole numbers lose their `.0`, and NaN is blank."""
-    values = array.read().reshape(-1)
-    if values.dtype.kind == "f":
-        return [str(v).removesuffix(".0") if np.isfinite(v) else "" for v in values.tolist()]
-    if values.dtype.kind == "S":
-        values = np.char.decode(values, "utf-8", "replace")
-    return [str(value).strip() for value in values.tolist()]
-
-
-def _name_classes(file: FeatureFile, listing: Listing) -> None:
-    """Settle the classes and their order, which the head's rows must share."""
-    problems, head = listing.problems, file.head()
-    labels = sorted({entry.label for entry in listing.entries} - {""}, key=natural_order)
-    if "classes" in file.shared:
-        names = _texts(file.shared["classes"])
-    elif head:
-        names = [str(index) for index in range(len(head[0]))]
-    else:
-        names = labels
-        if fractions := [
-            label for label in labels if label.replace(".", "", 1).isdigit() and "." in label
-        ]:
-            problems.warn("Labels that are fractions, each taken as a class", some(fractions))
-        if "-1" in labels and "0" in labels:
-            problems.warn("A label taken as a class, not as unlabelled", "-1")
-    repeats = Counter(names)
-    listing.classes = [f"{n} ({i})" if repeats[n] > 1 else n for i, n in enumerate(names)]
-    listing.names = {c: n for c, n in zip(listing.classes, names, strict=True) if c != n}
-
-    # Labels are the classes themselves or positions in them. Where both fit, as with classes
-    # "0", "1", "10", "2"..., numbers beside text are positions.
-    by_name = {name: name for name in listing.classes}
-    by_position = {str(index): name for index, name in enumerate(listing.classes)}
-    arrays = next(iter(file.parts.values()))["y"], file.shared.get("classes")
-    is_text = [array is not None and array.dtype.kind in "US" for array in arrays]
-    readings = [by_position, by_name] if is_text == [False, True] else [by_name, by_position]
-    meaning = max(readings, key=lambda known: len(known.keys() & labels))
-    for label in labels:
-        if label not in meaning:
-            fix = f"Number them 0 to {len(names) - 1}, or list them all in `classes`, in order."
-            problems.error("Labels that are no class", label, fix)
-    listing.entries = [
-        e._replace(label=meaning[e.label]) for e in listing.entries if e.label in meaning
-    ]
-    if head and len(head[0]) != len(names):
-        case = f"head_weight has {len(head[0])} rows for {len(names)} classes"
-        problems.error("Arrays that do not fit", case, _MEND)
-    if head and not all(np.isfinite(array).all() for array in head):
-        problems.error("Values that are not finite", "head_weight or head_bias", _MEND)

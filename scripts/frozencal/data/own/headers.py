@@ -1,18 +1,9 @@
-"""Finding a label table's header, and what its columns mean."""
+"""What the columns of a label table mean."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 
 from frozencal.data.names import bare, split_named
-from frozencal.data.own.sheets import Row, cell_at, is_workbook, read_sheets
-from frozencal.data.own.split_flags import (
-    find_flags,
-    holds_answers,
-    rewrite_as_splits,
-    split_flagged_by,
-)
-from frozencal.data.problems import Problems
+from frozencal.data.own.sheets import Row, field_at
 from frozencal.errors import InputError, did_you_mean
 
 # For each role, headers by falling preference. Two of one rank are ambiguous.
@@ -32,84 +23,35 @@ _SPELLINGS = {
     ),
     "domain": ("domain",),
 }  # fmt: skip
-_REQUIRED = ("path", "label")
+REQUIRED = ("path", "label")
 UNKNOWN_GROUPS = {"", "NA", "N/A", "NaN", "nan"}  # as R and pandas write a missing value
-_HEADER_WITHIN = 50  # rows that are not blank
 
 
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    columns: dict[str, int]  # by role
-    rows: list[Row]
-
-
-def find_table(path: str, named: Mapping[str, str], problems: Problems) -> Table:
-    """Take the sheet or separator under which some early row is a header."""
-    for role in named.keys() - _SPELLINGS.keys():
-        roles = ", ".join(_SPELLINGS)
-        raise InputError(f'`columns` has "{role}"{did_you_mean(role, _SPELLINGS)}. Use {roles}.')
-    named = {role: str(header) for role, header in named.items()}
-    found: dict[str, tuple[Row, Iterator[Row]]] = {}
-    seen: list[Row] = []
-    for name, rows in read_sheets(path, problems).items():
-        try:
-            for row in itertools.islice(rows, _HEADER_WITHIN):
-                if all(_matches(row[1], role, named) for role in _REQUIRED):
-                    found[name] = row, rows
-                    break
-                seen += [row] if name != " " or not seen else []
-        except InputError:  # quotes need not pair up under a wrong separator
-            continue
-    if not found:
-        raise _no_header(path, seen, named)
-    if len(found) > 1 and is_workbook(path):
-        raise InputError(
-            f"{path} has a label table on several sheets ({', '.join(found)}). "
-            "Join them on one sheet, or hide those that are not meant."
-        )
-    (line, header), rows = next(iter(found.values()))
-    body = [row for row in rows if row[1] != header]  # joined files repeat the header
-    if all(len(row) == len(header) + 1 and row[0].isdigit() and row[-1] for _, row in body):
-        header = ["", *header]  # R leaves its row numbers without a header
-    place = f"{path}, line {line}"
-    columns = _columns(place, header, body, named)
-    if "split" not in columns:
-        columns |= _split_by_content(place, header, body, columns)
-    if "split" not in columns:
-        free = [index for index in range(len(header)) if index not in columns.values()]
-        if flags := find_flags(header, body, free, problems):
-            columns["split"] = rewrite_as_splits(body, flags)
-    else:
-        index = columns["split"]
-        split = split_flagged_by(header[index])
-        if split and holds_answers(body, index):
-            rewrite_as_splits(body, {index: split})
-    return Table(header, columns, body)
-
-
-def _matches(header: Sequence[str], role: str, named: Mapping[str, str]) -> list[int]:
+def matches_of(header: Sequence[str], role: str, named: Mapping[str, str]) -> list[int]:
+    """The columns that could have `role`. `named` holds the headers that the user chose."""
     if role in named and named[role] in header:
-        return [index for index, cell in enumerate(header) if cell == named[role]]
+        return [index for index, field in enumerate(header) if field == named[role]]
     taken = {bare(name) for other, name in named.items() if other != role}
     for rank in [bare(named[role])] if role in named else _SPELLINGS[role]:
         spellings = set(rank.split()) - taken
-        if matches := [index for index, cell in enumerate(header) if bare(cell) in spellings]:
+        if matches := [index for index, field in enumerate(header) if bare(field) in spellings]:
             return matches
     return []
 
 
-def _columns(
+def find_columns(
     place: str, header: Sequence[str], body: Sequence[Row], named: Mapping[str, str]
 ) -> dict[str, int]:
     # An empty `patient_id` must not hide a filled `lesion_id`.
     filled = [
-        name if any(cell_at(row, i) not in UNKNOWN_GROUPS for _, row in body) else ""
+        name if any(field_at(row, i) not in UNKNOWN_GROUPS for _, row in body) else ""
         for i, name in enumerate(header)
     ]
     columns = {}
     for role in _SPELLINGS:
-        matches = _matches(filled if role == "group" and role not in named else header, role, named)
+        matches = matches_of(
+            filled if role == "group" and role not in named else header, role, named
+        )
         if matches:
             columns[role] = _only(place, header, role, matches)
         elif role in named:
@@ -120,7 +62,7 @@ def _columns(
     return columns
 
 
-def _split_by_content(
+def split_by_content(
     place: str, header: Sequence[str], body: Sequence[Row], columns: Mapping[str, int]
 ) -> dict[str, int]:
     """A column that mostly says train, val or test is the split, whatever it is called."""
@@ -128,7 +70,7 @@ def _split_by_content(
         index
         for index in range(len(header))
         if index not in columns.values()
-        and (values := [cells[index] for _, cells in body if cell_at(cells, index)])
+        and (values := [fields[index] for _, fields in body if field_at(fields, index)])
         and sum(map(bool, map(split_named, values))) > len(values) / 2
     ]
     return {"split": _only(place, header, "split", matches)} if matches else {}
@@ -144,21 +86,21 @@ def _only(place: str, header: Sequence[str], role: str, matches: Sequence[int]) 
     return matches[0]
 
 
-def _no_header(path: str, seen: Sequence[Row], named: Mapping[str, str]) -> InputError:
+def no_header(path: str, seen: Sequence[Row], named: Mapping[str, str]) -> InputError:
     if not seen:
         return InputError(f"{path} is empty. It needs a `path,label` header and a row an image.")
 
     def likeness(row: Row) -> tuple[int, int]:
-        return sum(bool(_matches(row[1], role, named)) for role in _SPELLINGS), len(row[1])
+        return sum(bool(matches_of(row[1], role, named)) for role in _SPELLINGS), len(row[1])
 
-    line, cells = max(seen, key=likeness)
-    missing = [role for role in _REQUIRED if not _matches(cells, role, named)]
+    line, fields = max(seen, key=likeness)
+    missing = [role for role in REQUIRED if not matches_of(fields, role, named)]
     wanted = " or ".join(
-        f'"{named[role]}"{did_you_mean(named[role], cells)}' if role in named else f'"{role}"'
+        f'"{named[role]}"{did_you_mean(named[role], fields)}' if role in named else f'"{role}"'
         for role in missing
     )
     return InputError(
-        f"{path}, line {line}: no column {wanted} among: {', '.join(cells)[:200]}\n"
+        f"{path}, line {line}: no column {wanted} among: {', '.join(fields)[:200]}\n"
         "Start the table with a header such as `path,label`, or name its columns with "
         f"`columns: {{{', '.join(f'{role}: HEADER' for role in missing)}}}`."
     )

@@ -1,44 +1,38 @@
-"""One set of a user's feature file, in the format that the encoders write."""
+"""One set of a user's feature file, as the encoders would give it."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from frozencal.data.manifest import read_manifest
+from frozencal.data.manifest import Manifest
 from frozencal.data.own.feature_files import FeatureFile, open_feature_file
-from frozencal.data.rows import select_rows
+from frozencal.data.problems import Problems
 from frozencal.records.arrays import Array, Streamed
 from frozencal.records.features import unit_parts
-from frozencal.storage.features import write_features
-from frozencal.storage.files import PathLike
 
 
-def write_precomputed(
-    manifest: PathLike,
-    output: PathLike,
-    *,
-    selection: Mapping[str, Any],
-    normalize: bool = False,
-) -> None:
-    """Copy the selected rows. `normalize` scales the final and middle parts to unit length."""
-    selected = select_rows(read_manifest(manifest), **selection)
-    file = open_feature_file(selected.rows["image"].iloc[0])
+@dataclass(frozen=True)
+class Precomputed:
+    values: Streamed
+    final_width: int
+    head: tuple[Array, Array] | None
+    warnings: list[str]
+
+
+def read_precomputed(selected: Manifest, *, normalize: bool = False) -> Precomputed:
+    """The manifest's rows. `normalize` scales the final and middle parts to unit length."""
+    source = selected.feature_source
+    assert source
+    file = open_feature_file(source, Problems(source.path))
     rows = selected.rows["row"].to_numpy()
     shape = len(rows), file.width("x") + file.width("mid")
     head, warnings = file.head(), selected.warnings
     if head and normalize:
         head = None
         warnings = [*warnings, "head_weight was not used: it does not fit normalised features."]
-    write_features(
-        output,
-        Streamed(shape, np.float32, _selected_pieces(file, rows, normalize)),
-        file.width("x"),
-        selected.examples(),
-        class_names=selected.class_names,
-        head=head,
-        warnings=warnings,
-    )
+    values = Streamed(shape, np.float32, _selected_pieces(file, rows, normalize))
+    return Precomputed(values, file.width("x"), head, warnings)
 
 
 def _selected_pieces(file: FeatureFile, rows: Array, normalize: bool) -> Iterator[Array]:

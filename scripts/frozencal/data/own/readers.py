@@ -1,43 +1,80 @@
 """From a user's source to its listing: the right reader, then what all readers share."""
 
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from frozencal.data.listing import Entry, Listing, Source
-from frozencal.data.names import folded, natural_order, readable_name
+from frozencal.data.listing import Entry, Listing
+from frozencal.data.names import folded, natural_order, readable_name, split_named
+from frozencal.data.own.groups import group_copies, grouped_by_pattern
+from frozencal.data.own.image_folders import read_image_folder
+from frozencal.data.own.label_tables import read_label_tables
+from frozencal.data.own.suspicions import note_masks, note_odd_labels, note_ungrouped_people
 from frozencal.data.problems import Problems, some
-from frozencal.errors import InputError, did_you_mean
-from frozencal.storage.freshness import require_unchanged
+from frozencal.data.source import Source
+from frozencal.errors import did_you_mean
 
 
 def read_source(source: Source, store_dir: Path = Path()) -> Listing:
     """List a source. Only an embedded one writes anything, to `store_dir`."""
-    if "embedded" in source:
+    if source.embedded:
         from frozencal.data.catalogue.embedded import read_digits
 
         listing = read_digits(source, store_dir)
-    elif "features" in source:
-        from frozencal.data.own.feature_files import read_feature_file
+    elif source.feature_source:
+        from frozencal.data.own.feature_rows import read_feature_rows
 
-        listing = read_feature_file(str(source["features"]))
+        listing = read_feature_rows(source)
     else:
-        from frozencal.data.folders import read_folder
-        from frozencal.data.own.label_tables import read_label_table
-
-        listing = read_label_table(source) if "table" in source else read_folder(source)
-        require_unchanged(*filter(None, [source.get("table")]))
-        listing.entries.sort()  # the order of a table's rows means nothing
-        for field in ("label", "group", "domain"):
-            listing.entries = _one_spelling(listing.entries, field, listing.problems)
-    if source.get("group_pattern"):
-        listing.entries = _grouped(listing.entries, source["group_pattern"], listing.problems)
+        listing = _read_images(source)
+    if source.exclude:
+        count = f"{listing.excluded:,}" if listing.excluded else "no"
+        listing.problems.note(f"`exclude` {source.exclude} left out {count} files.")
+    _settle_groups(listing, source)
+    _settle_splits(listing, source)
     listing.entries = _unique_ids(listing.entries)
     _settle_classes(listing, source)
     _check_domains(listing, source)
     return listing
+
+
+def _read_images(source: Source) -> Listing:
+    listing = (
+        read_image_folder(source) if source.folder else read_label_tables(source, source.tables)
+    )
+    listing.entries.sort()  # the order of a table's rows means nothing
+    for field in ("label", "group", "domain"):
+        listing.entries = _one_spelling(listing.entries, field, listing.problems)
+    note_masks(listing.entries, listing.problems)
+    return listing
+
+
+def _settle_groups(listing: Listing, source: Source) -> None:
+    has_names = listing.feature_file is None or listing.feature_file.has_ids
+    if source.group_pattern:
+        listing.entries = grouped_by_pattern(
+            listing.entries, source.group_pattern, listing.problems
+        )
+    elif has_names and not any(entry.group for entry in listing.entries):
+        group_copies(listing)
+        note_ungrouped_people(listing.entries, listing.problems)
+
+
+def _settle_splits(listing: Listing, source: Source) -> None:
+    """Forget the given splits on request, and make all of a dataset that is only scored a test."""
+    entries = listing.entries
+    has_test = any(entry.split == "test" for entry in entries)
+    is_all_test = source.test_only
+    if is_all_test is None and source.is_only_scored and not (has_test or source.resplit):
+        is_all_test = True
+        if not all("test" in map(split_named, entry.id.split("/")[:-1]) for entry in entries):
+            listing.problems.note(
+                "It has no test split and nothing trains on it, so all of it is scored. If it "
+                "holds versions of the training images, set `test_only: false` to have it split."
+            )
+    if is_all_test or source.resplit:
+        listing.entries = [entry._replace(split="test" if is_all_test else "") for entry in entries]
 
 
 def _one_spelling(entries: list[Entry], field: str, problems: Problems) -> list[Entry]:
@@ -52,6 +89,8 @@ def _one_spelling(entries: list[Entry], field: str, problems: Problems) -> list[
         chosen |= {spelling: best for spelling in spellings if spelling != best}
         if len(spellings) > 1:
             problems.warn(f"Spellings taken as one {field}", " = ".join(sorted(spellings)))
+    if not chosen:
+        return entries
     return [
         entry._replace(**{field: chosen[value]})
         if (value := getattr(entry, field)) in chosen
@@ -60,26 +99,9 @@ def _one_spelling(entries: list[Entry], field: str, problems: Problems) -> list[
     ]
 
 
-def _grouped(entries: list[Entry], pattern: str, problems: Problems) -> list[Entry]:
-    try:
-        compiled = re.compile(pattern)
-    except re.error as error:
-        raise InputError(
-            f"`group_pattern` {pattern} is not a regular expression ({error}). "
-            "To take p12 from p12_left.jpg, write '^([^_]+)_'."
-        ) from error
-    grouped = []
-    for entry in entries:
-        match = compiled.search(entry.id.rpartition("/")[2])
-        group = "/".join(filter(None, match.groups() or [match[0]])) if match else ""
-        if not group:
-            kind = f"File names that `group_pattern` {pattern} does not match"
-            problems.error(kind, entry.place, "Mend the pattern or the names.")
-        grouped.append(entry._replace(group=group))
-    return grouped
-
-
 def _unique_ids(entries: list[Entry]) -> list[Entry]:
+    if len({entry.id for entry in entries}) == len(entries):
+        return entries
     seen: Counter[str] = Counter()
     unique = []
     for entry in entries:
@@ -93,10 +115,11 @@ def _settle_classes(listing: Listing, source: Source) -> None:
     problems = listing.problems
     labels = sorted({entry.label for entry in listing.entries}, key=natural_order)
     listing.classes = listing.classes or labels
-    if len(labels) < 2 and not problems.errors:
+    if len(labels) < (2 if source.needs_training_rows else 1) and not problems.errors:
         case = f"found {some(labels) or 'none'}"
         problems.error("Too few classes", case, "A classifier needs two or more.")
-    given = {str(name): str(text) for name, text in (source.get("names") or {}).items()}
+    note_odd_labels(listing.classes, problems)
+    given = dict(source.names)
     for name in sorted(given.keys() - set(listing.classes)):
         case = f'"{name}"{did_you_mean(name, listing.classes)}'
         problems.error("Keys of `names` that are no class", case, "Quote ids such as '007'.")
@@ -106,7 +129,7 @@ def _settle_classes(listing: Listing, source: Source) -> None:
 def _check_domains(listing: Listing, source: Source) -> None:
     domains = sorted({entry.domain for entry in listing.entries} - {""})
     fix = "Set `domain_folders: true`, or add a `domain` column."
-    for name in map(str, source.get("train_domains") or []):
+    for name in source.train_domains:
         if name not in domains:
             listing.problems.error(
                 "Unknown `train_domains`",

@@ -1,62 +1,123 @@
-"""The cells of a CSV, TSV or xlsx file, as text."""
+"""The fields of a table, as text: from CSV and its kin, JSON, xlsx or Parquet."""
 
 import csv
 import datetime
 import io
 import itertools
+import json
 import os
 import re
+import statistics
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
 
-from frozencal.data.problems import Problems
+from frozencal.data.formats import file_format
 from frozencal.errors import InputError
 from frozencal.storage.text import read_text_and_encoding
 
 MAX_BYTES = 200_000_000
 MAX_ROWS = 2_000_000
+HEADER_WITHIN = 50  # rows that are not blank
 
-Row = tuple[int, list[str]]  # the line, counted as an editor does, and its cells
+Row = tuple[int, list[str]]  # the line, counted as an editor does, and its fields
+Sheet = Callable[[], Iterator[Row]]  # reads the rows that are not blank, from the top
 
 _SEPARATORS = ",;\t| "
 _END = "\0"  # never in decoded text
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 
-def read_sheets(path: str, problems: Problems) -> dict[str, Iterator[Row]]:
-    """Each way to read the file, lazily: a workbook's sheets, or text with each separator."""
+class Sheets(NamedTuple):
+    by_name: dict[str, Sheet]  # a workbook's sheets, or text under each separator
+    guessed_encoding: str = ""  # only where the guess may be wrong
+
+
+def read_sheets(path: str, encoding: str | None = None) -> Sheets:
+    """Each way to read the file."""
     _check_size(path, os.path.getsize(path))
+    found = file_format(path)
     if is_workbook(path):
-        sheets = _workbook_sheets(path)
-    else:
-        text, encoding = read_text_and_encoding(path)
-        _check_rows(path, text.count("\n"))
-        if not (encoding.startswith("utf") or text.isascii()):
-            kind = f"Read as {encoding}; save as UTF-8 if accented names look wrong"
-            problems.warn(kind, path)
-        sheets = {separator: _text_rows(path, text, separator) for separator in _SEPARATORS}
-    return {name: _tidy(rows) for name, rows in sheets.items()}
+        return _held(_workbook_sheets(path))
+    if found == "a Parquet file":
+        return _held({"": _parquet_rows(path)})
+    if found:
+        raise InputError(f"{path} is {found}, not a table. Save the labels as CSV or xlsx.")
+    text, used = read_text_and_encoding(path, encoding)
+    guessed = "" if encoding or used.startswith("utf") or text.isascii() else used
+    if _JSON.match(text):
+        return Sheets(_held({"": _json_rows(path, text)}).by_name, guessed)
+    check_rows(path, text.count("\n"))
+
+    def separated(separator: str) -> Iterator[Row]:
+        return _tidy(_text_rows(path, text, separator))
+
+    return Sheets({separator: partial(separated, separator) for separator in _SEPARATORS}, guessed)
 
 
-def cell_at(cells: Sequence[str], index: int) -> str:
+def first_rows(sheet: Sheet) -> list[Row]:
+    """As many early rows as can be read. Quotes need not pair up under a wrong separator."""
+    rows: list[Row] = []
+    try:
+        for row in itertools.islice(sheet(), HEADER_WITHIN):
+            rows.append(row)
+    except InputError:
+        pass
+    return rows
+
+
+def best_sheet(sheets: Mapping[str, Sheet]) -> Sheet:
+    """The first that divides most rows alike. Commas may be decimal, and spaces part of a label."""
+    for name in sorted(sheets, key=lambda name: {",": 1, " ": 2}.get(name, 0)):
+        rows = [row for _, row in first_rows(sheets[name])]
+        width = statistics.median_high(map(len, rows)) if rows else 0
+        alike = [row for row in rows if len(row) == width]
+        if width > 1 and (name != " " or any(re.match(r"-?[\d.]+(e|$)", v) for v in alike[-1])):
+            return sheets[name]
+    return next((sheet for sheet in sheets.values() if first_rows(sheet)), lambda: iter([]))
+
+
+def field_at(fields: Sequence[str], index: int) -> str:
     """A row may end before the header does."""
-    return cells[index] if index < len(cells) else ""
+    return fields[index] if index < len(fields) else ""
 
 
 def is_workbook(path: str) -> bool:
-    with open(path, "rb") as file:
-        return file.read(4) in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx; xls or encrypted
+    return file_format(path) in ("a zip archive", "an old or encrypted Office file")
+
+
+@contextmanager
+def opened_parquet(path: str) -> Iterator[Any]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with pq.ParquetFile(path) as file:
+            check_rows(path, file.metadata.num_rows)
+            yield file
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is not a whole Parquet file ({error}). Save it again.") from error
+
+
+def _held(sheets: dict[str, list[Row]]) -> Sheets:
+    return Sheets({name: partial(_tidy, rows) for name, rows in sheets.items()})
 
 
 def _tidy(rows: Iterable[Row]) -> Iterator[Row]:
-    for line, cells in rows:
-        cells = [_INVISIBLE.sub("", cell).replace("\xa0", " ").strip() for cell in cells]
-        cells = ["" if cell in _SPREADSHEET_ERRORS else cell for cell in cells]
-        if any(cells):
-            yield line, cells
+    for line, fields in rows:
+        joined = "".join(fields)
+        if not joined.isascii():
+            fields = [_INVISIBLE.sub("", field).replace("\xa0", " ") for field in fields]
+        fields = list(map(str.strip, fields))
+        if "#" in joined:
+            fields = ["" if field in _SPREADSHEET_ERRORS else field for field in fields]
+        if any(fields):
+            yield line, fields
 
 
 def _text_rows(path: str, text: str, separator: str) -> Iterator[Row]:
@@ -65,19 +126,59 @@ def _text_rows(path: str, text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
-        for cells in reader:
-            if cells == [_END]:
+        for fields in reader:
+            if fields == [_END]:
                 return
-            if cells and cells[-1].endswith(_END):
+            if fields and fields[-1].endswith(_END):
                 break
-            yield line, cells
+            yield line, fields
             line = reader.line_num + 1
-    except csv.Error:  # a cell grew past the module's limit, for the same reason
+    except csv.Error:  # a field grew past the module's limit, for the same reason
         pass
     raise InputError(f'{path}, line {line}: a quote (") is never closed. Close or remove it.')
 
 
-def _workbook_sheets(path: str) -> dict[str, Iterator[Row]]:
+def _json_rows(path: str, text: str) -> list[Row]:
+    """JSON lines, or one JSON list of objects."""
+    is_list = text.lstrip().startswith("[")
+    pieces = [text] if is_list else text.split("\n")
+    objects = []
+    for line, piece in enumerate(pieces, start=1):
+        try:
+            parsed = json.loads(piece) if piece.strip() else []
+        except (ValueError, RecursionError) as error:
+            line += getattr(error, "lineno", 1) - 1
+            fix = 'Write an object on each line: {"path": "a.jpg", "label": "cat"}'
+            raise InputError(f"{path}, line {line}: this is not whole JSON. {fix}") from error
+        listed = parsed if isinstance(parsed, list) else [parsed]
+        objects += enumerate(listed, start=1) if is_list else [(line, each) for each in listed]
+    check_rows(path, len(objects))
+    return _object_rows(path, objects)
+
+
+def _parquet_rows(path: str) -> list[Row]:
+    with opened_parquet(path) as file:
+        groups = map(file.metadata.row_group, range(file.num_row_groups))
+        _check_size(path, sum(group.total_byte_size for group in groups))
+        return _object_rows(path, list(enumerate(file.read().to_pylist(), start=1)))
+
+
+def _object_rows(path: str, objects: Sequence[tuple[int, Any]]) -> list[Row]:
+    for line, each in objects:
+        if not isinstance(each, dict):
+            raise InputError(f"{path}, line {line}: this is no JSON object. Write one an image.")
+    header = list(dict.fromkeys(name for _, each in objects for name in each))
+    rows = [(line, [_as_text(each.get(name)) for name in header]) for line, each in objects]
+    return [(1, header), *rows]
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, list):
+        return "|".join(map(_as_text, value))
+    return "" if value is None or value != value else str(value)  # NaN differs from itself
+
+
+def _workbook_sheets(path: str) -> dict[str, list[Row]]:
     import openpyxl
 
     try:
@@ -87,7 +188,7 @@ def _workbook_sheets(path: str) -> dict[str, Iterator[Row]]:
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            return {sheet.title: iter(_sheet_rows(path, sheet)) for sheet in visible}
+            return {sheet.title: _sheet_rows(path, sheet) for sheet in visible}
     except InputError:
         raise
     except Exception as error:  # zip, XML and openpyxl errors share no base
@@ -99,20 +200,20 @@ def _workbook_sheets(path: str) -> dict[str, Iterator[Row]]:
 def _sheet_rows(path: str, sheet: Any) -> list[Row]:
     sheet.reset_dimensions()  # some programs record a wrong size
     rows = []
-    for line, cells in enumerate(sheet.iter_rows(), start=1):
-        _check_rows(path, line)
-        rows.append((line, [_as_shown(cell) for cell in cells]))
+    for line, fields in enumerate(sheet.iter_rows(), start=1):
+        check_rows(path, line)
+        rows.append((line, [_as_shown(stored) for stored in fields]))
     return rows
 
 
-def _as_shown(cell: Any) -> str:
-    value = cell.value
-    if value is None or cell.data_type == "e":  # an error such as #N/A is no value
+def _as_shown(stored: Any) -> str:
+    value = stored.value
+    if value is None or stored.data_type == "e":  # an error such as #N/A is no value
         return ""
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
     if type(value) in (int, float) and value == int(value):
-        digits = len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0
+        digits = len(stored.number_format) if re.fullmatch("0+", stored.number_format or "") else 0
         return str(int(value)).zfill(digits)
     return str(value)
 
@@ -121,12 +222,12 @@ def _check_size(path: str, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(
             f"{path} holds {size / 1e6:,.0f} MB, over the limit of {MAX_BYTES / 1e6:,.0f} MB for a "
-            "label table. Drop the columns that are not needed."
+            "table. Drop the columns that are not needed, or save features as .npz."
         )
 
 
-def _check_rows(path: str, rows: int) -> None:
+def check_rows(path: str, rows: int) -> None:
     if rows > MAX_ROWS + 1:
         raise InputError(
-            f"{path} is over the limit of {MAX_ROWS:,} rows for a label table. Use a part of it."
+            f"{path} is over the limit of {MAX_ROWS:,} rows for a table. Use a part of it."
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from frozencal.data.names import bare, split_named
-from frozencal.data.own.sheets import Row, cell_at
+from frozencal.data.own.sheets import Row, field_at
 from frozencal.data.problems import Problems
 
 _ANSWERS = {
@@ -18,7 +18,7 @@ def split_flagged_by(name: str) -> str:
 
 
 def holds_answers(body: Sequence[Row], index: int) -> bool:
-    return any(_answer(cells, index) is not None for _, cells in body)
+    return any(answer(fields, index) is not None for _, fields in body)
 
 
 def find_flags(
@@ -30,7 +30,7 @@ def find_flags(
         name, split = header[index], split_flagged_by(header[index])
         if not split or not holds_answers(body, index):
             continue
-        marked = sum(_answer(cells, index) is True for _, cells in body)
+        marked = sum(answer(fields, index) is True for _, fields in body)
         fix = f"If it gives the split, set `columns: {{split: {name}}}`"
         if not bare(name).startswith("is"):
             problems.warn(f"Column not used. {fix}", name)
@@ -47,15 +47,16 @@ def rewrite_as_splits(body: Sequence[Row], flags: Mapping[int, str]) -> int:
     """Write each row's split into the first of the `flags` columns, and return its index."""
     unmarked = next((s for s in ("train", "test", "val") if s not in flags.values()), "")
     # A blank means no, unless no is spelt out elsewhere in its column.
-    spelt_out = {i for i in flags if any(_answer(cells, i) is False for _, cells in body)}
+    spelt_out = {i for i in flags if any(answer(fields, i) is False for _, fields in body)}
     first = min(flags)
-    for _, cells in body:
-        cells += [""] * (max(flags) + 1 - len(cells))
-        unclear = [i for i in flags if _answer(cells, i) is None and (cells[i] or i in spelt_out)]
-        marked = " and ".join(split for i, split in flags.items() if _answer(cells, i))
-        cells[first] = marked or (cells[unclear[0]] if unclear else unmarked)
+    for _, fields in body:
+        fields += [""] * (max(flags) + 1 - len(fields))
+        unclear = [i for i in flags if answer(fields, i) is None and (fields[i] or i in spelt_out)]
+        marked = " and ".join(split for i, split in flags.items() if answer(fields, i))
+        fields[first] = marked or (fields[unclear[0]] if unclear else unmarked)
     return first
 
 
-def _answer(cells: Sequence[str], index: int) -> bool | None:
-    return _ANSWERS.get(cell_at(cells, index).lower().removesuffix(".0"))
+def answer(fields: Sequence[str], index: int) -> bool | None:
+    """Yes or no, however it is spelt; None for anything else."""
+    return _ANSWERS.get(field_at(fields, index).lower().removesuffix(".0").removesuffix(",0"))

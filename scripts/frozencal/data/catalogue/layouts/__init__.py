@@ -4,17 +4,18 @@ from pathlib import Path
 
 import pandas as pd
 
+from frozencal.data.catalogue.entries import CatalogueEntry
 from frozencal.data.catalogue.layouts import coop, folders, lists, matlab, packed, wordnet
 from frozencal.data.catalogue.layouts.items import Reader, Tree
 from frozencal.data.catalogue.sources import find, require
 from frozencal.data.manifest import Manifest
 from frozencal.errors import InputError, did_you_mean
-from frozencal.storage.files import PathLike, Record
 
 READERS: dict[str, Reader] = {
     "cifar": packed.read_cifar,
     "stl10": packed.read_stl10,
     "folders": folders.read_class_folders,
+    "split_folders": folders.read_split_folders,
     "domains": folders.read_domain_folders,
     "lists": lists.read_lists,
     "table": lists.read_table,
@@ -26,22 +27,28 @@ READERS: dict[str, Reader] = {
 }
 
 
-def read_catalogued(entry: Record, root: PathLike, store_dir: PathLike) -> Manifest:
+def read_catalogued(
+    entry: CatalogueEntry, root: Path, store_dir: Path, split_seed: int = 0
+) -> Manifest:
     """List the dataset under `root`, which is only read. Packed images go to `store_dir`."""
-    layout, root = entry["layout"], Path(root)
-    if layout["reader"] not in READERS:
-        hint = did_you_mean(layout["reader"], READERS)
-        raise InputError(f"{entry['title']}: there is no layout reader {layout['reader']}{hint}.")
-    tree = Tree(entry, root, require(root, layout["images"]).parent, Path(store_dir))
-    split_file = find(root, layout["split_file"]) if "split_file" in layout else None
+    layout = entry.layout
+    is_fallback = layout.fallback_reader is not None and not find(root, layout.images)
+    reader = layout.fallback_reader if is_fallback else layout.reader
+    if reader not in READERS:
+        hint = did_you_mean(reader, READERS)
+        raise InputError(f"{entry.title}: there is no layout reader {reader}{hint}.")
+    tree = Tree(
+        entry, root, root if is_fallback else require(root, layout.images).parent, store_dir
+    )
+    split_file = find(root, layout.split_file) if layout.split_file else None
     try:
-        items = coop.read_split(tree, split_file) if split_file else READERS[layout["reader"]](tree)
+        items = coop.read_split(tree, split_file) if split_file else READERS[reader](tree)
         rows = pd.DataFrame(items)
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, OSError) as error:
         raise InputError(
-            f"{root} is not {entry['title']} as published ({type(error).__name__}: {error}). "
+            f"{root} is not {entry.title} as published ({type(error).__name__}: {error}). "
             "Replace it with a fresh copy."
         ) from error
     _check_present(rows, root)
@@ -57,11 +64,14 @@ def read_catalogued(entry: Record, root: PathLike, store_dir: PathLike) -> Manif
             for class_id, name in zip(ids, classes["name"], strict=True)
         ],
     )
-    if len(ids) != entry["classes"]:
-        count = f"{entry['title']} has {entry['classes']} classes, and this copy has {len(ids)}."
+    if entry.classes and len(ids) != entry.classes:
+        count = f"{entry.title} has {entry.classes} classes, and this copy has {len(ids)}."
         manifest = manifest.with_rows(manifest.rows, count)
-    if "split_file" in layout and not split_file:
-        return coop.make_split(manifest, entry)
+    if is_fallback:
+        order = f"{entry.title} came from its second source, so val holds other training images."
+        manifest = manifest.with_rows(manifest.rows, order)
+    if layout.split_file and not split_file:
+        return coop.make_split(manifest, entry, split_seed)
     return manifest
 
 

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
+from frozencal.data.catalogue.entries import CatalogueEntry, Draw
 from frozencal.data.catalogue.layouts.items import Item, Tree
 from frozencal.data.manifest import SPLITS, Manifest
 from frozencal.errors import InputError
-from frozencal.storage.files import Record
 
-_POOLED = {"train": 0.5, "val": 0.2}  # of each class; test takes the rest
 _VAL_SHARE = 0.2  # of each class's official training images
 
 
@@ -29,26 +28,24 @@ def read_split(tree: Tree, path: Path) -> Iterator[Item]:
         ) from error
 
 
-def make_split(manifest: Manifest, entry: Record) -> Manifest:
+def make_split(manifest: Manifest, entry: CatalogueEntry, seed: int) -> Manifest:
     """Keep an official test set and take val from train; without one, divide the whole."""
-    layout = entry["layout"]
+    layout = entry.layout
     rows = manifest.rows.sort_values("id", ignore_index=True)
     has_test = (rows["split"] == "test").any()
-    shares = layout.get("draw", _POOLED)
+    shares = layout.draw or Draw()
     splits = rows["split"].to_numpy(object, copy=True)
     for label, members in rows[rows["split"] != "test"].groupby("label"):
-        order = np.random.default_rng([entry.get("split_seed", 0), label]).permutation(
-            members.index
-        )
+        order = np.random.default_rng([seed, label]).permutation(members.index)
         if has_test:
             splits[order[: round(len(order) * _VAL_SHARE)]] = "val"
         else:
-            order = order[: shares.get("per_class")]
-            train, val = (round(len(order) * shares[split]) for split in ("train", "val"))
+            order = order[: shares.per_class]
+            train, val = (round(len(order) * share) for share in (shares.train, shares.val))
             splits[order] = np.repeat(SPLITS, [train, val, len(order) - train - val])
     made = ["val"] if has_test else list(SPLITS)
     warning = (
-        f"CoOp's {layout['split_file']} was not found, so {entry['title']} was split anew by "
+        f"CoOp's {layout.split_file} was not found, so {entry.title} was split anew by "
         f"CoOp's rule ({', '.join(made)}). The images differ from the published split's, so "
         "scores are only roughly comparable with published ones."
     )

@@ -21,14 +21,21 @@ def read_class_folders(tree: Tree) -> Iterator[Item]:
     """class/image. Labels follow the folders' case-sensitive order, before any renaming."""
     ranks = {folder.name: rank for rank, folder in enumerate(subfolders(tree.images))}
     for folder, relative, image in images_by_folder(tree.images):
-        if folder not in tree.layout.get("ignore", []):
+        if folder not in tree.layout.ignore:
             yield Item(relative, image, tree.class_id(folder), ranks[folder])
+
+
+def read_split_folders(tree: Tree) -> Iterator[Item]:
+    """train/class/image and test/class/image."""
+    for split in ("train", "test"):
+        for folder, relative, image in images_by_folder(tree.images / split):
+            yield Item(f"{split}/{relative}", image, tree.class_id(folder), split=split)
 
 
 def read_domain_folders(tree: Tree) -> Iterator[Item]:
     """domain/class/image, where `Real World` and `Real_World` both stand for `real_world`."""
     present = {re.sub(r"\W", "_", path.name.lower()): path for path in subfolders(tree.images)}
-    for domain in tree.entry["domains"]:
+    for domain in tree.entry.domains:
         if domain not in present:
             raise InputError(f"{tree.images} has no folder for the domain {domain}. Add it.")
         for folder, relative, image in images_by_folder(present[domain]):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from frozencal.storage.files import Record
+from frozencal.data.catalogue.entries import CatalogueEntry, Layout
 
 
 class Item(NamedTuple):
@@ -37,20 +37,20 @@ _NAMINGS: dict[str, Callable[[str], str]] = {
 class Tree:
     """A dataset on disk."""
 
-    entry: Record
+    entry: CatalogueEntry
     root: Path
     images: Path  # the folder that holds the layout's `images` landmark
     store_dir: Path
 
     @property
-    def layout(self) -> Record:
-        return self.entry["layout"]
+    def layout(self) -> Layout:
+        return self.entry.layout
 
     def class_id(self, written: str) -> str:
         """CoOp's name for a class, so that ids are the same with and without its split file."""
-        if "naming" in self.layout:
-            return _NAMINGS[self.layout["naming"]](written)
-        return self.layout.get("rename", {}).get(written, written)
+        if self.layout.naming:
+            return _NAMINGS[self.layout.naming](written)
+        return self.layout.rename.get(written, written)
 
     def locate(self, relative: str) -> tuple[str, str]:
         """The id and the path of an image in the image folder."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from frozencal.data.catalogue.layouts.items import Item, Tree, read_lines
 from frozencal.errors import InputError
-from frozencal.storage.files import Record, atomic
+from frozencal.storage.files import atomic
 
 
 class _ArraysOnly(pickle.Unpickler):
@@ -26,7 +26,7 @@ class _ArraysOnly(pickle.Unpickler):
         raise pickle.UnpicklingError(f"it asks for {module}.{name}")
 
 
-def _unpickle(path: Path) -> Record:
+def _unpickle(path: Path) -> dict[str, Any]:
     with open(path, "rb") as file:
         try:
             return _ArraysOnly(file, encoding="latin1").load()
@@ -35,9 +35,9 @@ def _unpickle(path: Path) -> Record:
 
 
 def read_cifar(tree: Tree) -> Iterator[Item]:
-    meta = _unpickle(tree.images / tree.layout["meta"])
+    meta = _unpickle(tree.images / tree.layout.meta)
     prefix = "fine_" if "fine_label_names" in meta else ""
-    for split, pattern in tree.layout["batches"].items():
+    for split, pattern in tree.layout.batches.items():
         batches = [_unpickle(path) for path in sorted(tree.images.glob(pattern))]
         pixels = np.concatenate([batch["data"] for batch in batches]).reshape(-1, 3, 32, 32)
         labels = [label for batch in batches for label in batch[f"{prefix}labels"]]

@@ -13,7 +13,7 @@ from frozencal.data.folders import list_images
 def read_imagenet(tree: Tree) -> Iterator[Item]:
     """The official val, in class folders or flat beside the devkit, is the test set."""
     names = shipped_names("imagenet.txt")
-    val = require(tree.root, tree.layout["needs"][0]).parent
+    val = require(tree.root, tree.layout.needs[0]).parent
     parts = {
         "train": images_by_folder(tree.images),
         "test": images_by_folder(val) if subfolders(val) else _label_by_devkit(tree.root, val),

@@ -1,0 +1,158 @@
+"""What planning makes of a dataset: its sizes, its key, and what it need not read again."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from frozencal.config.load import load_config
+from frozencal.data.manifest import read_manifest
+from frozencal.data.own import survey_memory
+from frozencal.plan.datasets import plan_dataset, retry_downloads
+from frozencal.plan.jobs import Jobs
+from frozencal.runtime.stage import run_stage
+from frozencal.storage.fingerprints import Fingerprints
+from tests.unit.data.examples import refusal, write_folders, write_image
+from tests.unit.data.miniatures_served import running_host, sends, serve_entry
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+
+def config_of(keys, name="mine", scored=False):
+    backbone = "precomputed" if keys.keys() & {"features", "predictions"} else "resnet18"
+    trained = "digits/resnet18" if scored else f"{name}/{backbone}"
+    shift = {"test_on": {"digits": [name]}} if scored else {}
+    return load_config(
+        {"datasets": {name: keys}, "probing": {"settings": [trained]}, "shift": shift}
+    )
+
+
+def planned(keys, scored=False):
+    return plan_dataset("mine", config_of(keys, scored=scored), Jobs(), Fingerprints())
+
+
+def run(job):
+    run_stage(job.rule, job.output, 1, job.arguments)
+    return job.output
+
+
+def test_given_splits_are_planned_at_their_real_sizes():
+    sizes = {"train": 190, "val": 4, "test": 6}
+    arrays = {f"{s}_x": np.random.default_rng(n).random((n, 3)) for s, n in sizes.items()}
+    np.savez("f.npz", **arrays, **{f"{s}_y": np.arange(n) % 2 for s, n in sizes.items()})
+    assert planned({"features": "f.npz"}).sizes == sizes
+    assert planned({"features": "f.npz", "resplit": True}).sizes == {
+        "train": 140,
+        "val": 20,
+        "test": 40,
+    }
+
+
+def test_predictions_are_planned_without_training_rows():
+    np.savez("p.npz", logits=np.linspace(-3, 3, 40), y=np.arange(40) % 2)
+    dataset = planned({"predictions": "p.npz"})
+    assert (dataset.holds_predictions, dataset.width) == (True, 2)
+    assert dataset.sizes == {"train": 0, "val": 20, "test": 20}
+
+
+@pytest.mark.parametrize(
+    ("folders", "keys", "scored"),
+    [
+        (["test/a", "test/b", "test/c"], {}, 63),
+        (["val/a", "val/b", "val/c"], {}, 63),
+        (["a", "b", "c"], {}, 63),
+        (["a"], {}, 21),
+        (["val/a", "test/a", "test/b"], {}, 42),
+        (["train/a", "train/b", "test/a"], {}, 21),
+        (["a", "b", "c"], {"test_only": False}, 12),
+    ],
+)
+def test_a_dataset_that_is_only_scored_is_not_split_again(folders, keys, scored):
+    write_folders(dict.fromkeys(folders, 21))
+    dataset = planned({"folder": "photos", **keys}, scored=True)
+    rows = read_manifest(run(dataset.manifest)).rows
+    assert (rows["split"] == "test").sum() == scored
+    assert dataset.sizes["test"] == pytest.approx(scored, abs=1)
+
+
+def test_a_manifest_is_refused_if_files_were_removed_after_planning():
+    write_folders({"a": 5, "b": 5, "c": 5})
+    job = planned({"folder": "photos"}).manifest
+    Path("photos/c").rename("c")
+    assert "photos changed after" in refusal(run, job)
+    assert not Path(job.output).exists()
+
+
+def test_moving_the_data_keeps_the_key_and_swapping_its_tables_does_not():
+    write_folders({"x": 4})
+    for name, numbers in {"one": (0, 1), "two": (2, 3)}.items():
+        Path(f"photos/{name}.csv").write_text("".join(f"x/00{n}.png,{n % 2}\n" for n in numbers))
+
+    def key(folder, train, test):
+        tables = {"train": f"{folder}/{train}.csv", "test": f"{folder}/{test}.csv"}
+        return planned({"table": tables}).manifest.key
+
+    before = key("photos", "one", "two")
+    Path("photos").rename("moved")
+    assert key("moved", "one", "two") == before != key("moved", "two", "one")
+
+
+CHANGES = {
+    "an image is rewritten": lambda: write_image("photos/a/000.png", content="other"),
+    "an image is removed": lambda: Path("photos/a/000.png").unlink(),
+    "a missing image appears": lambda: write_image("photos/b/late.png"),
+    "a folder appears": lambda: write_image("photos/b/new/late.png"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize(
+    "source", [{"folder": "photos"}, {"table": "t.csv"}], ids=["folder", "table"]
+)
+def test_an_unchanged_source_is_not_read_again_and_a_changed_one_is(monkeypatch, source, change):
+    monkeypatch.setattr(survey_memory, "CLOCK_TICK_NS", 0)
+    write_folders({"a": 3, "b": 3})
+    rows = [f"{label}/00{n}.png,{label}\n" for label in "ab" for n in range(3)]
+    Path("t.csv").write_text("".join(["path,label\n", *rows, "late.png,b\n"]))
+    Path("results/cache/fingerprints").mkdir(parents=True)
+    keys, readings, survey = source | {"unreadable": "skip"}, [], survey_memory.survey
+    monkeypatch.setattr(
+        survey_memory, "survey", lambda *given: readings.append(1) or survey(*given)
+    )
+
+    first = planned(keys)
+    assert (planned(keys), len(readings)) == (first, 1)
+    time.sleep(0.02)  # file dates come from a coarser clock
+    CHANGES[change]()
+    assert planned(keys).manifest.key != first.manifest.key
+
+
+def test_a_source_written_within_the_clocks_tick_is_not_remembered():
+    write_folders({"a": 3, "b": 3})
+    planned({"folder": "photos"})
+    assert not list(Path("results").rglob("survey-*"))
+
+
+def test_a_split_file_that_failed_is_fetched_before_the_next_run(monkeypatch):
+    def split_was_made():
+        retry_downloads(config)
+        jobs = Jobs()
+        manifest = plan_dataset("dtd", config, jobs, Fingerprints()).manifest
+        for job in jobs.upstream_of([manifest]):
+            if not Path(job.output).exists():
+                run(job)
+        return bool(read_manifest(manifest.output).made_splits)
+
+    with running_host(monkeypatch) as host:
+        config = config_of(serve_entry("dtd", host, Path("data/dtd")), "dtd")
+        working = dict(host.answers)
+        for name in ("split_zhou_DescribableTextures.json", "dtd.zip"):
+            host.add(name, sends(b"", status=404))
+        assert split_was_made()
+        host.answers = working
+        time.sleep(0.02)
+        assert not split_was_made()
+        host.asked.clear()
+        assert not split_was_made()
+        assert host.asked == []
