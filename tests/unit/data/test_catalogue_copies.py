@@ -10,7 +10,8 @@ from frozencal.data.catalogue import sources
 from frozencal.data.catalogue.layouts import read_catalogued
 from frozencal.data.catalogue.layouts.items import shipped_names
 from frozencal.errors import InputError
-from tests.unit.data.examples import entry_of
+from frozencal.storage.files import file_digest
+from tests.unit.data.examples import built, entry_of
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, WNIDS, write_copy, write_files
 
 # Library, dataset, and what the start of each published path becomes under its data folder.
@@ -197,3 +198,15 @@ def test_a_missing_domain_is_named(tmp_path, read):
     shutil.rmtree(root / "OfficeHomeDataset_10072016/Real World")
     with pytest.raises(InputError, match="no folder for the domain real_world"):
         read("office_home", root)
+
+
+@pytest.mark.usefixtures("workdir")
+def test_a_truncated_jpeg_is_skipped_and_the_others_keep_the_hash_of_their_bytes(tmp_path):
+    root = write_copy("vlcs", tmp_path)
+    cut = root / "VLCS/LabelMe/car/0.jpg"
+    cut.write_bytes(cut.read_bytes()[:-40])
+    manifest = built(catalogued=entry_of(CATALOGUE["vlcs"]), root=str(root), unreadable="skip")
+    assert len(manifest.rows) == 159
+    assert any("skipped (1): labelme/car/0.jpg: damaged" in text for text in manifest.warnings)
+    first = manifest.rows.iloc[0]
+    assert file_digest(first["image"]).startswith(first["hash"])

@@ -180,3 +180,23 @@ def test_a_truncated_archive_without_a_checksum_leaves_no_output(host, fetch, tm
     with pytest.raises(InputError, match=r"set\.tar is damaged"):
         fetch(host.add("a", sends(packer({"a": PAYLOAD})[:300_000])), checksum=None)
     assert not list((tmp_path / "out").iterdir())
+
+
+def test_hosts_are_told_who_asks(host, fetch):
+    def refuses_the_default_agent(request):
+        is_ours = request.headers["User-Agent"].startswith("frozencal")
+        sends(ARCHIVE, status=200 if is_ours else 403)(request)
+
+    assert arrived(fetch(host.add("a", refuses_the_default_agent)))
+
+
+def test_a_tar_is_unpacked_without_the_filters_of_newer_pythons(host, fetch, monkeypatch):
+    for name in ("FilterError", "data_filter", "TarFile.extract", "TarFile.extractall"):
+        monkeypatch.delattr(f"tarfile.{name}", raising=False)
+    archive = tar({"set/real.bin": PAYLOAD, "set/payload.bin": Path("real.bin")})
+    assert arrived(fetch(host.add("a", sends(archive)), checksum=None))
+
+
+def test_an_archive_that_was_zipped_again_inside_a_folder(host, fetch):
+    archive = zipped({"copy/outer.zip": zipped({"set.tar": tar({"payload.bin": PAYLOAD})})})
+    assert arrived(fetch(host.add("a", sends(archive)), checksum=None) / "copy/outer")

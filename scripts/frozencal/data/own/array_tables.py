@@ -69,7 +69,7 @@ def _arrays(
     if not numbers or has_matrix or path == source.labels:
         return arrays + list(itertools.starmap(held, numbers.items()))
     if source.holds_predictions:
-        name, classes = _output_columns(path, list(numbers), labels, source)
+        name, classes = _output_columns(path, numbers, labels, source)
         if all(classes.values()):
             arrays.append(held("classes", np.array(list(classes.values()))))
         used = list(classes)
@@ -88,9 +88,10 @@ def _feature_columns(headers: list[str]) -> list[str]:
 
 
 def _output_columns(
-    path: str, headers: list[str], labels: set[str], source: FeatureSource
+    path: str, numbers: Mapping[str, Array], labels: set[str], source: FeatureSource
 ) -> tuple[str, dict[str, str]]:
     """The name of the outputs, and the class of each of their columns ("" where none is named)."""
+    headers = list(numbers)
     matches = [match for match in map(_OUTPUT.fullmatch, headers) if match]
     kinds = {"logits": LOGITS, "probabilities": PROBABILITIES}
     for kind in [source.outputs or "logits", source.outputs or "probabilities", ""]:
@@ -106,4 +107,8 @@ def _output_columns(
             f"{path} holds only each row's top answer ({', '.join(headers[:4])}). Calibration "
             "needs a column for every class, such as prob_0, prob_1 and so on."
         )
-    return "", {header: header if len(headers) > 1 else "" for header in _feature_columns(headers)}
+    scores = [
+        h for h in headers if h in labels or (numbers[h] != numbers[h].round()).any()
+    ] or headers
+    scores = scores if labels and labels.issubset(scores) else _feature_columns(scores)
+    return "", {header: header if len(scores) > 1 else "" for header in scores}

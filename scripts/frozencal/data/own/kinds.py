@@ -58,10 +58,10 @@ def _are_features(header: list[str], rows: list[list[str]]) -> bool:
         for row in rows
         for index, value in enumerate(row[: len(header)])
         if (count := len(_FRACTION.findall(value))) and not is_named_as_image(value)
-        if count > _BOX or _FRACTION.fullmatch(value)
+        if value.startswith("[") or "|" in value or _FRACTION.fullmatch(value)
     }
     families = Counter(re.sub(r"\d+$", "#", header[index]) for index in fractions)
     if max(families.values(), default=0) > _BOX / 2 or max(fractions.values(), default=0) > _BOX:
         return True
     has_images = matches_of(header, "path", {}) or any(map(is_named_as_image, rows[0]))
-    return len(fractions) > 1 and not has_images
+    return sum(fractions.values()) > 1 and not has_images

@@ -89,7 +89,13 @@ def _find_header(early: list[Row], is_text: Callable[[str], object]) -> tuple[li
         return [], 0
     filled = [0 if row[0].startswith("# ") else sum(map(bool, row)) for _, row in early]
     width = statistics.median_high(filled)
-    start = next((n for n, count in enumerate(filled) if count >= max(width - 1, min(width, 2))), 0)
+    fitting = (
+        position
+        for position, count in enumerate(filled)
+        if count >= max(width - 1, min(width, 2))
+        or (count and any(map(is_text, early[position][1])))
+    )
+    start = next(fitting, 0)  # what lies above is a title
     top, below = early[start][1], early[min(start + 1, len(early) - 1)][1]
     counted = [field for field in top if field]
     is_header = (

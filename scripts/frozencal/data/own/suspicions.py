@@ -40,12 +40,16 @@ def _joins_labels(label: str, known: set[str]) -> bool:
 
 def note_masks(entries: Sequence[Entry], problems: Problems) -> None:
     """Point out images that are named as another image is, but for a word such as `mask`."""
+    # A class may be called `mask`, unless another is called `images`.
+    labels = {folded(entry.label) for entry in entries}
+    classes = set() if labels & {"image", "images", "img", "imgs"} else labels
     stems = [entry.id.rpartition(".")[0] or entry.id for entry in entries]
-    marked = {stem: mark for stem in stems if (mark := _MASK.search(stem))}
+    marks = ((stem, _MASK.search(stem)) for stem in stems)
+    marked = {stem: m for stem, m in marks if m and folded(m[0]).rstrip("/") not in classes}
     others = {stem.rpartition("/")[2] for stem in stems if stem not in marked} if marked else set()
     masks = [stem for stem in marked if _MASK.sub("", stem).rpartition("/")[2] in others]
     if masks:
-        word = marked[masks[0]][0].rstrip("0123456789_-") or marked[masks[0]][0]
+        word = re.sub(r"[_-]?\d+$", "", marked[masks[0]][0])
         advice = f"They are used as images. To leave them out, set `exclude: '{word}'`."
         for stem in masks:
             problems.warn("Files that look like masks of other images", stem, advice)

@@ -1,0 +1,139 @@
+"""Images of several bands, or of more than 8 bits."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from frozencal.data import tiffs
+from frozencal.data.images import open_image, upright_rgb
+from frozencal.records.images import Rendering
+from tests.unit.data.examples import built, refusal, write_image
+
+pytestmark = pytest.mark.usefixtures("workdir")
+
+COLOUR = (40, 120, 200)
+RGB = np.full((20, 24, 3), COLOUR, np.uint8)
+PLANES = np.moveaxis(RGB, -1, 0)
+WITH_INFRARED = np.dstack([RGB, np.full((20, 24), 30, np.uint8)])
+TIFFS = {
+    "infrared as alpha": (WITH_INFRARED, {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+    "infrared as premultiplied": (WITH_INFRARED, {"photometric": "rgb", "extrasamples": [1]}),
+    "16-bit infrared": (WITH_INFRARED * np.uint16(257), {"photometric": "rgb"}),
+    "16-bit": (RGB * np.uint16(257), {"photometric": "rgb", "compression": "zlib"}),
+    "planar": (PLANES, {"photometric": "rgb", "planarconfig": "separate"}),
+    "planar 16-bit": (PLANES * np.uint16(257), {"photometric": "rgb", "planarconfig": "separate"}),
+    "planar bands": (PLANES, {"photometric": "minisblack", "planarconfig": "separate"}),
+    "interleaved bands": (RGB, {"photometric": "minisblack", "planarconfig": "contig"}),
+    "bands as pages": (PLANES, {"photometric": "minisblack"}),
+    "channels": (PLANES, {"imagej": True, "metadata": {"axes": "CYX"}}),
+    "float": ((RGB / 255).astype(np.float32), {"photometric": "rgb"}),
+    "float up to 255": (RGB.astype(np.float64), {"photometric": "rgb"}),
+}
+
+
+def pixel(path, **rendering):
+    return open_image(path, rendering=Rendering(**rendering)).getpixel((3, 3))
+
+
+@pytest.mark.parametrize("kind", TIFFS)
+def test_a_tiff_shows_the_colour_that_it_holds(kind):
+    tifffile.imwrite("a.tif", TIFFS[kind][0], **TIFFS[kind][1])
+    assert open_image("a.tif").size == (24, 20)
+    assert pixel("a.tif") == COLOUR
+    assert pixel("a.tif", bands=(3, 2, 1)) == COLOUR[::-1]
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw"])
+def test_real_transparency_is_laid_on_white_and_a_fourth_band_is_not(compression):
+    cut_out = np.dstack([RGB, np.full((20, 24), 255, np.uint8)])
+    cut_out[:5, :, 3] = 0
+    for values, colour in [(cut_out, (255, 255, 255)), (WITH_INFRARED, COLOUR)]:
+        Image.fromarray(values).save("a.tif", compression=compression)
+        assert pixel("a.tif") == colour
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_bands_are_turned_upright_as_pillow_turns_colour(orientation):
+    noise = np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(noise).save("a.png", exif=exif)
+    tifffile.imwrite("a.tif", noise * np.uint16(257), extratags=[(0x0112, "H", 1, orientation)])
+    np.testing.assert_array_equal(open_image("a.tif"), open_image("a.png"))
+
+
+def test_many_bands_must_be_chosen_from_and_count_towards_the_size_limit(monkeypatch):
+    bands = np.arange(13, dtype=np.uint8)[:, None, None] * np.ones((20, 24), np.uint8)
+    tifffile.imwrite("a.tif", bands, photometric="minisblack", planarconfig="separate")
+    assert "it has 13 bands: choose one" in refusal(pixel, "a.tif")
+    assert "it has 13 bands" in refusal(pixel, "a.tif", bands=(14,))
+    assert pixel("a.tif", bands=(4, 3, 2)) == (3, 2, 1)
+    monkeypatch.setattr(tiffs, "MAX_PIXELS", 1000)
+    assert "over the limit" in refusal(pixel, "a.tif", bands=(1,))
+
+
+def write_deep(ranges, dtype, folder="scans"):
+    """Six images a class, each spanning that class's range."""
+    for label, (low, high) in enumerate(ranges):
+        Path(folder, str(label)).mkdir(parents=True)
+        for number in range(6):
+            values = np.random.default_rng(number).permutation(np.linspace(low, high, 64))
+            Image.fromarray(values.reshape(8, 8).astype(dtype)).save(
+                f"{folder}/{label}/{number}.tif"
+            )
+
+
+def shown(manifest, name):
+    return np.asarray(open_image(f"scans/{name}.tif", rendering=manifest.rendering))
+
+
+@pytest.mark.parametrize(("low", "high"), [(31744, 33792), (0, 4095)])
+def test_a_narrow_band_of_16_bit_values_fills_the_greys(low, high):
+    write_deep([(low, high), (low, high - 100)], np.uint16)
+    manifest = built(folder="scans")
+    assert manifest.rendering == Rendering((low, high))
+    assert len(np.unique(shown(manifest, "0/0"))) == 64
+    assert f"{low} as black and {high} as white" in "".join(manifest.warnings)
+    with Image.open("scans/0/0.tif") as opened:
+        np.testing.assert_array_equal(
+            upright_rgb(opened, manifest.rendering), shown(manifest, "0/0")
+        )
+
+
+@pytest.mark.parametrize("mark", [-9999, -3.4e38, np.nan, -5555])
+def test_a_mark_for_missing_pixels_does_not_set_the_range(mark):
+    write_deep([(300, 400), (350, 500)], np.float32)
+    for path in Path("scans").rglob("*.tif"):
+        values = tifffile.imread(path)
+        values.flat[np.argsort(values, axis=None)[30]] = mark
+        tifffile.imwrite(path, values)
+    manifest = built(folder="scans")
+    assert manifest.rendering.intensity_range == (300, 500)
+    assert shown(manifest, "0/0").max() == 128
+
+
+def test_floats_of_different_levels_stay_different():
+    write_deep([(20, 30), (200, 210)], np.float32)
+    manifest = built(folder="scans")
+    assert shown(manifest, "0/0").max() < 50 < 190 < shown(manifest, "1/0").min()
+
+
+def test_test_images_have_no_say_in_the_range():
+    write_deep([(1000, 2000), (1000, 1900)], np.uint16, "scans/train")
+    write_deep([(500, 3000), (500, 2900)], np.uint16, "scans/test")
+    assert built(folder="scans").rendering.intensity_range == (1000, 2000)
+
+
+def test_a_hash_changes_with_the_range_only_if_the_image_is_deep():
+    write_deep([(0, 65535), (0, 60000)], np.uint16)
+    write_image("scans/0/plain.png")
+    usual, narrow = built(folder="scans"), built(folder="scans", intensity_range=(0, 30000))
+    is_deep = usual.rows["id"].str.endswith(".tif")
+    for other in (narrow, usual.rendered_as(narrow.rendering)):
+        assert other.rendering == Rendering((0, 30000))
+        assert (other.rows["hash"] != usual.rows["hash"]).tolist() == is_deep.tolist()
+    open_image("scans/0/0.tif").save("scans/0/0.tif", "PNG")  # as every release has shown it
+    assert built(folder="scans").rows["hash"].equals(usual.rows["hash"])
