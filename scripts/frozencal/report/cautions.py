@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from frozencal.decisions.wording import describe_promise, verdict
+from frozencal.decisions.wording import verdict
+from frozencal.records.decisions import Assessment
 from frozencal.records.recommendations import Recommendation
 from frozencal.report.contents import RecommendedModel
 from frozencal.report.wording import counted, out_of, share, target
@@ -24,7 +25,7 @@ class Caution:
 
 def cautions(model: RecommendedModel) -> list[Caution]:
     """The gravest first."""
-    checks = (_abstention, _shift, _calibration, _near_copies, _rare_classes)
+    checks = (_missed_target, _abstention, _shift, _calibration, _near_copies, _rare_classes)
     found = [caution for check in checks for caution in check(model)]
     return sorted(found, key=lambda caution: caution.tone != "bad")
 
@@ -34,14 +35,30 @@ def missed_sets(choice: Recommendation) -> list[str]:
     return [
         name
         for name, assessment in choice.assessments.items()
-        if name != "test" and verdict(assessment, choice.target_error).endswith("missed")
+        if name != "test" and _is_missed(assessment, choice.target_error)
     ]
+
+
+def _missed_target(model: RecommendedModel) -> Iterator[Caution]:
+    choice, test = model.choice, model.choice.assessments["test"]
+    if _is_missed(test, choice.target_error):
+        yield Caution(
+            "bad",
+            f"{share(test.error or 0)} of its answers are wrong, against a target of "
+            f"{target(choice.target_error)}.",
+            "Check its threshold on more labelled images, with frozencal evaluate, before you rely "
+            "on it.",
+        )
+
+
+def _is_missed(assessment: Assessment, target_error: float) -> bool:
+    return verdict(assessment, target_error) in ("missed", "probably_missed")
 
 
 def _abstention(model: RecommendedModel) -> Iterator[Caution]:
     choice, test = model.choice, model.choice.assessments["test"]
     if choice.threshold is None:
-        lead, _, detail = describe_promise(choice.promise).partition(": ")
+        lead, _, detail = str(choice.promise).partition(": ")
         yield Caution("bad", f"{lead}:", detail)
     elif test.share_answered < FEW_ANSWERS:
         yield Caution(
@@ -86,7 +103,7 @@ def _calibration(model: RecommendedModel) -> Iterator[Caution]:
             "unsure",
             "It is worse calibrated than the baseline on the test set.",
             f"Its confidence is off by {100 * ours:.2f} points on average, against "
-            f"{100 * theirs:.2f} for {baseline.title}. It was chosen on validation data.",
+            f"{100 * theirs:.2f} for {model.study.title(baseline.candidate)}.",
         )
 
 

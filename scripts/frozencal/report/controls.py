@@ -36,7 +36,7 @@ def controls(studies: Sequence[StudyTables]) -> Iterator[Control]:
 def _gains(study: StudyTables) -> pd.DataFrame:
     """A row for each objective as trained, with how much lower its ECE is than each reference's."""
     scores = study.on_test("summary")
-    tests = study.on_test("significance").query("comparison == 'vs_baseline' and metric == 'ece'")
+    tests = study.against_baseline.query("metric == 'ece'")
     if tests.empty:
         return tests
     rows = scores.merge(

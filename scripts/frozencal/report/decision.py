@@ -13,12 +13,12 @@ VERDICTS: dict[Verdict, tuple[Tone, str, str]] = {
     "met": ("good", "met", "The target of {target} was met on the test set."),
     "probably_met": (
         "unsure",
-        "met, not surely",
-        "The target of {target} was met on the test set, on too few answers to be sure.",
+        "probably met",
+        "The target of {target} was met on the test set, but not by a safe margin.",
     ),
     "probably_missed": (
         "bad",
-        "missed, not surely",
+        "probably missed",
         "The target of {target} was missed on the test set, though chance could explain it.",
     ),
     "missed": ("bad", "missed", "The target of {target} was missed on the test set."),
@@ -104,5 +104,6 @@ def _calibration(model: RecommendedModel) -> str:
     )
     if (baseline := choice.baseline) and baseline.candidate != choice.candidate:
         theirs = baseline.test["ece"] or 0
-        text += f" The baseline, {baseline.title}, is off by {100 * theirs:.2f}."
+        title = model.study.title(baseline.candidate)
+        text += f" The baseline, {title}, is off by {100 * theirs:.2f}."
     return text

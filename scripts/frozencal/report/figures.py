@@ -51,8 +51,9 @@ def _drawings(contents: Contents) -> Iterator[tuple[str, Drawing]]:
     """Each drawing with its study's id, which is "" for those of the whole experiment."""
     for model in contents.models:
         yield model.choice.study, answers.error_against_share(model)
-    for overview in (dots.family_comparison, dots.prompt_comparison):
-        yield from (("", drawing) for drawing in overview(contents.studies))
+    if contents.experiment.paper or sum(study.probing for study in contents.studies) > 1:
+        yield from (("", drawing) for drawing in dots.family_comparison(contents.studies))
+    yield from (("", drawing) for drawing in dots.prompt_comparison(contents.studies))
     for study in contents.studies:
         for plot in STUDY_PLOTS:
             yield from ((study.entry.id, drawing) for drawing in plot(study))

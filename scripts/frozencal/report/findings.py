@@ -38,8 +38,7 @@ def headlines(studies: Sequence[StudyTables], alpha: float) -> list[Headline]:
 
 def _comparisons(study: StudyTables) -> pd.DataFrame:
     """Comparisons with the baseline, for prompts at the largest number of shots."""
-    rows = study.on_test("significance")
-    rows = rows[rows["comparison"] == "vs_baseline"]
+    rows = study.against_baseline
     return rows if study.probing else rows[rows["shots"] == rows["shots"].max()]
 
 
@@ -118,7 +117,7 @@ def _lost(rows: pd.DataFrame, metric: str) -> pd.DataFrame:
 def verdict(study: StudyTables, alpha: float) -> list[str]:
     """What one study shows: a paragraph for each baseline and set of classes."""
     comparisons = _comparisons(study)
-    if study.finalists().empty:
+    if study.finalists.empty:
         return ["No run gave a usable model; see the warnings."]
     if comparisons.empty:
         return ["There is no baseline to compare with, so no method is called better."]
@@ -130,7 +129,10 @@ def verdict(study: StudyTables, alpha: float) -> list[str]:
         outcomes = [_outcome(study, rows, metric, alpha) for metric in METRICS]
         floor = _at_noise_floor(study, str(classes), str(baseline))
         title = study.title(str(baseline))
-        paragraphs.append(f"{where} with {title}. {' '.join(filter(None, outcomes))}{floor}")
+        said = f". {' '.join(filter(None, outcomes))}"
+        if (rows["winner"] == "").all() and not too_few_examples(rows).any():
+            said = ", no difference in ECE or accuracy is beyond noise."
+        paragraphs.append(f"{where} with {title}{said}{floor}")
     return paragraphs
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from frozencal.report.studies import StudyTables
+from frozencal.report.wording import capitalised
 
 TERMS = {
     "Abstain": "The model gives no answer, because its confidence is under the threshold or the "
@@ -38,7 +39,8 @@ def method_summaries(studies: Sequence[StudyTables]) -> dict[str, str]:
         for name in study["summary"][column].unique()
     ]
     return {
-        each.title: each.summary + (f" Any result {each.caveat}." if each.caveat else "")
+        capitalised(each.title): each.summary
+        + (f" Any result {each.caveat}." if each.caveat else "")
         for each in methods
         if each.summary
     }

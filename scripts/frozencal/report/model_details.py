@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from frozencal.decisions.wording import describe_promise, verdict
+from frozencal.decisions.wording import verdict
 from frozencal.records.shown import ShownTable
 from frozencal.report.contents import RecommendedModel
 from frozencal.report.decision import VERDICTS
 from frozencal.report.table_builder import table
-from frozencal.report.wording import number, out_of, share
+from frozencal.report.wording import capitalised, number, out_of, share
 
 LARGEST_MATRIX = 20  # classes; beyond that, the commonest confusions are listed instead
 MOST_CONFUSIONS = 25
@@ -38,8 +38,12 @@ def model_details(model: RecommendedModel) -> ModelDetails:
 
 def _paragraphs(model: RecommendedModel) -> list[str]:
     choice, test = model.choice, model.choice.assessments["test"]
-    # Without a threshold, the promise is a caution at the top of the page.
-    paragraphs = [] if choice.threshold is None else [describe_promise(choice.promise)]
+    methods = model.study.methods_of(choice.candidate)
+    paragraphs = [
+        " ".join(f"{capitalised(each.title)}: {each.summary}" for each in methods if each.summary)
+    ]
+    if choice.threshold is not None:  # otherwise the promise is a caution at the top of the page
+        paragraphs.append(str(choice.promise))
     if test.share_flagged is not None:
         paragraphs.append(
             "It also abstains on an image that is unfamiliar, which means far from all training "
@@ -51,7 +55,7 @@ def _paragraphs(model: RecommendedModel) -> list[str]:
             f"hold the true class for {share(test.set_coverage)} of images, with "
             f"{test.set_size:.2f} classes on average."
         )
-    return paragraphs
+    return list(filter(None, paragraphs))
 
 
 def _reason(model: RecommendedModel) -> str:
@@ -69,8 +73,8 @@ def _shifted_sets(model: RecommendedModel) -> ShownTable:
         return {
             "Set": name,
             "Accuracy": share(each.accuracy),
-            "Answered": share(each.share_answered),
             "Wrong answers": _share_if_known(errors[0]),
+            "Answered": share(each.share_answered),
             "Target": VERDICTS[verdict(each, choice.target_error)][1],
             "Wrong, counted": out_of(each.wrong, each.answered),
             "95% interval": " to ".join(filter(None, map(_share_if_known, errors[1:]))),

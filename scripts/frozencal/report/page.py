@@ -2,8 +2,10 @@
 
 import base64
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import jinja2
@@ -24,7 +26,7 @@ from frozencal.report.warning_groups import warning_groups
 from frozencal.report.wording import target
 
 ASSETS = Path(__file__).with_name("assets")
-STARTS_WITH_NUMBER = r"[-+]?\d[\d,.]*(?:e-?\d+)?(?:$|[\s%/])"
+STARTS_WITH_NUMBER = re.compile(r"[-+]?\d[\d,.]*(?:e-?\d+)?(?:$|[\s%/])")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,7 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
     )
 
 
+@cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(ASSETS),
@@ -103,10 +106,11 @@ def _paper_section(contents: Contents) -> _PaperSection:
 def _column_kinds(frame: pd.DataFrame) -> list[str]:
     """How each column is aligned, wrapped and sorted: as "number", "prose" or short "text"."""
     kinds = []
-    for _, column in frame.astype(str).items():
-        entries = column[~column.isin(["", NOT_RUN])]
-        if entries.str.match(STARTS_WITH_NUMBER).all() and not (entries.str.len() > 32).any():
+    for column in zip(*frame.astype(str).to_numpy().tolist(), strict=True):
+        entries = set(column) - {"", NOT_RUN}
+        longest = max(map(len, entries), default=0)
+        if longest <= 32 and all(map(STARTS_WITH_NUMBER.match, entries)):
             kinds.append("number")
         else:
-            kinds.append("prose" if entries.str.len().max() > 60 else "text")
+            kinds.append("prose" if longest > 60 else "text")
     return kinds

@@ -51,7 +51,10 @@ def source_tables(experiment: Experiment) -> list[ShownTable]:
             lambda name: {
                 "Dataset": name,
                 "Classes": datasets[name].classes,
-                **{split.capitalize(): f"{size:,}" for split, size in datasets[name].sizes.items()},
+                **{
+                    split.capitalize(): number(datasets[name].sizes.get(split), ",")
+                    for split in ("train", "val", "test")
+                },
                 "Splits made here": ", ".join(datasets[name].made_splits) or "none",
                 "Checksum": datasets[name].checksum,
             },

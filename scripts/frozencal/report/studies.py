@@ -1,14 +1,15 @@
 """One study's rows of each table, and the readable names of its candidates."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
 from frozencal.records.experiment import StudyEntry
-from frozencal.records.methods import Role
+from frozencal.records.methods import Method, Role
 
 _VARIANTS = {"1L": "last layer", "2L": "two layers"}
 _CONDITIONINGS = {"raw": "raw", "standardize": "standardised", "whiten": "whitened"}
@@ -70,6 +71,12 @@ class StudyTables:
         rows = self[table]
         return rows[rows["eval_set"] == "test"]
 
+    @cached_property
+    def against_baseline(self) -> pd.DataFrame:
+        """The test set's comparisons of each method with its baseline."""
+        rows = self.on_test("significance")
+        return rows[rows["comparison"] == "vs_baseline"]
+
     def has_role(self, methods: pd.Series, role: Role) -> pd.Series:
         return methods.isin(
             [name for name, each in self.entry.methods.items() if each.role == role]
@@ -81,17 +88,38 @@ class StudyTables:
     @property
     def legend_order(self) -> list[str]:
         """The titles of its methods, which fixes each one's mark in all of its figures."""
-        return self.method_titles(self["summary"]["objective"].unique())
+        names = self["summary"]["objective"].unique()
+        return self.method_titles(
+            sorted(names, key=lambda n: self.entry.method(n).role != "baseline")
+        )
+
+    def methods_of(self, candidate: str) -> list[Method]:
+        """Its objective or head, then any calibrator."""
+        row = self._candidates[candidate]
+        return [self.entry.method(name) for name in (row["objective"], row["calibrator"]) if name]
 
     def method_title(self, candidate: str) -> str:
         """Such as "Cross-entropy + temperature scaling"."""
-        row = self._candidates.loc[candidate]
-        return self.entry.title_of(str(row["objective"]), str(row["calibrator"]))
+        return self.entry.title_of(*(each.name for each in self.methods_of(candidate)))
 
     def title(self, candidate: str) -> str:
         """The method's title, with whatever tells this candidate from the method's others."""
-        return self._titles[candidate]
+        row, rows = self._candidates[candidate], self._candidates.values()
+        details = []
+        if any(other["variant"] != row["variant"] for other in rows):
+            details.append(variant_in_words(row["variant"]))
+        if not self.probing and row["shots"]:
+            if (
+                len({other["params"] for other in rows if other["objective"] == row["objective"]})
+                > 1
+            ):
+                details += [
+                    f"{name}={value:g}" for name, value in json.loads(row["params"]).items()
+                ]
+            details.append(f"{row['shots']:.0f}-shot")
+        return self.method_title(candidate) + (f" ({', '.join(details)})" if details else "")
 
+    @cached_property
     def finalists(self) -> pd.DataFrame:
         """Test rows of the summary, for prompts only the selected ones with the most shots."""
         rows = self.on_test("summary")
@@ -100,38 +128,32 @@ class StudyTables:
         rows = rows[rows["selected"].astype(bool)]
         return rows[rows["shots"].isin([0, rows["shots"].max()])]
 
+    @cached_property
+    def uncalibrated_finalists(self) -> pd.DataFrame:
+        return self.finalists[self.finalists["calibrator"] == ""]
+
+    @cached_property
     def leaders(self) -> list[str]:
         """The baseline and its best rivals. Test scores play no part in choosing them."""
-        plain = self.finalists().query("calibrator == ''")
+        plain = self.uncalibrated_finalists
         if not self.probing:
             return list(plain["candidate"].unique())
-        baseline = self.on_test("significance").query("comparison == 'vs_baseline'")["b"][:1]
+        baseline = self.against_baseline["b"][:1]
         rivals = plain[~self.has_role(plain["objective"], "baseline")]
         best = (rivals if len(rivals) else plain).sort_values("val_ece", kind="stable")
         return list(dict.fromkeys([*baseline, *best["candidate"][:1]]))
 
+    @cached_property
     def headliners(self) -> list[str]:
         """The few candidates to draw in detail: the leaders, between plain and recommended."""
-        rows = self.finalists().query("calibrator == ''").sort_values("val_ece", kind="stable")
+        rows = self.uncalibrated_finalists.sort_values("val_ece", kind="stable")
         plain = rows[self.has_role(rows["objective"], "baseline") & self.probing]["candidate"][:1]
-        return [name for name in dict.fromkeys([*plain, *self.leaders(), self.recommended]) if name]
+        return [name for name in dict.fromkeys([*plain, *self.leaders, self.recommended]) if name]
 
     @cached_property
-    def _candidates(self) -> pd.DataFrame:
-        return self["summary"].drop_duplicates("candidate").set_index("candidate")
-
-    @cached_property
-    def _titles(self) -> dict[str, str]:
-        rows = self._candidates
-        several_variants = rows["variant"].nunique() > 1
-        grid_sizes = rows.groupby("objective")["params"].nunique()
-        titles = {}
-        for row in rows.itertuples():
-            details = [variant_in_words(str(row.variant))] if several_variants else []
-            if not self.probing and row.shots:
-                if grid_sizes[row.objective] > 1:
-                    details += [f"{k}={v:g}" for k, v in json.loads(str(row.params)).items()]
-                details.append(f"{row.shots:.0f}-shot")
-            title = self.entry.title_of(str(row.objective), str(row.calibrator))
-            titles[str(row.Index)] = f"{title} ({', '.join(details)})" if details else title
-        return titles
+    def _candidates(self) -> dict[str, dict[Hashable, Any]]:
+        """A row of the summary for each."""
+        rows = self["summary"][
+            ["candidate", "objective", "calibrator", "variant", "shots", "params"]
+        ]
+        return {row["candidate"]: row for row in rows.to_dict("records")}

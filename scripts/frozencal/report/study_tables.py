@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from frozencal.analysis.columns import columns_of_tables
 from frozencal.papers.measurements import too_few_examples
-from frozencal.records.shown import ShownTable, percent, signed
+from frozencal.records.shown import NOT_RUN, ShownTable, percent, signed
 from frozencal.report.studies import StudyTables
 from frozencal.report.table_builder import table
 from frozencal.report.wording import number
@@ -24,29 +25,38 @@ def study_tables(study: StudyTables) -> list[ShownTable]:
     where = "the held-out domain" if study.entry.held_out else "the test set"
     summary = study["summary"]
     scores = study.on_test("summary").sort_values(["classes", "val_nll"], kind="stable")
-    shifted = summary[
-        (summary["eval_set"] != "test") & summary["candidate"].isin(study.headliners())
-    ]
-    tests = study.on_test("significance")
-    exported = (
-        " The recommended model is a single model, so its scores can differ from its row here."
+    shifted = summary[(summary["eval_set"] != "test") & summary["candidate"].isin(study.headliners)]
+    tests = study.against_baseline
+    own_metrics = summary.columns.difference(columns_of_tables()["summary"])
+    about_seeds = "Means over separately trained seeds, ± one standard deviation. "
+    if study.recommended:
+        about_seeds += "The recommended model is one model, so it can differ from its row here. "
+    about_seed_tests = (
+        "The t-test and Wilcoxon's compare seeds, which share one test set; with five seeds "
+        "Wilcoxon's p cannot go below 0.0625. "
     )
+    if study.given:
+        about_seeds = about_seed_tests = ""
     return [
         table(
             "summary",
             f"Scores on {where}{mark}",
-            "Means over separately trained seeds, ± one standard deviation, in order of validation "
-            f"NLL.{exported if study.recommended else ''} Source: tables/summary.csv.",
+            f"{about_seeds}In order of validation NLL. Source: tables/summary.csv.",
             scores.itertuples(),
-            partial(_score_entries, study),
+            lambda row: (
+                _score_entries(study, row)
+                | {
+                    study.entry.title_of(name): number(getattr(row, name), ".4g")
+                    for name in own_metrics
+                }
+            ),
         ),
         table(
             "significance",
             f"What is beyond noise{mark}",
             f"A minus B in points, on {where}, with paired bootstrap intervals. "
-            "Only the interval and the noise floor name a winner. The t-test and Wilcoxon's "
-            "compare seeds, which share one test set; with five seeds Wilcoxon's p cannot go below "
-            "0.0625. Holm-adjusted p-values are in brackets. Source: tables/significance.csv.",
+            f"Only the interval and the noise floor name a winner. {about_seed_tests}"
+            "Holm-adjusted p-values are in brackets. Source: tables/significance.csv.",
             tests.assign(untested=too_few_examples(tests)).itertuples(),
             partial(_comparison_entries, study),
         ),
@@ -90,6 +100,11 @@ def _comparison_entries(study: StudyTables, row: Any) -> dict[str, str]:
         raw, adjusted = (number(getattr(row, name), ".2g") for name in (test, f"{test}_holm"))
         return f"{raw} ({adjusted})" if adjusted else raw
 
+    over_seeds = {
+        "p, t-test": p_values("p_t") or NOT_RUN,
+        "p, Wilcoxon": number(row.p_wilcoxon, ".3g") or NOT_RUN,
+        "Seeds won/tied/lost": f"{row.wins:.0f}/{row.ties:.0f}/{row.losses:.0f}",
+    }
     winner = {row.a: "A", row.b: "B"}.get(row.winner, "not testable" if row.untested else "neither")
     return {
         "A": study.title(row.a),
@@ -99,13 +114,9 @@ def _comparison_entries(study: StudyTables, row: Any) -> dict[str, str]:
         "Difference": signed(row.difference),
         "Interval": f"{signed(row.ci_low)} to {signed(row.ci_high)}",
         "B": study.title(row.b),
-        "Comparison": row.comparison.replace("_", " "),
-        "Chosen on": row.chosen_on,
         "Effect size": number(row.effect_size, ".2f"),
         "p, bootstrap": p_values("p_bootstrap"),
-        "p, t-test": p_values("p_t") or "not run",
-        "p, Wilcoxon": number(row.p_wilcoxon, ".3g") or "not run",
-        "Seeds won/tied/lost": f"{row.wins:.0f}/{row.ties:.0f}/{row.losses:.0f}",
+        **({} if study.given else over_seeds),
         "Note": row.note,
     }
 
@@ -114,7 +125,7 @@ def held_out_means(studies: Sequence[StudyTables]) -> pd.DataFrame:
     """Each method's unweighted mean over a setting's held-out domains, if it ran on all of them."""
     settings: dict[str, list[pd.DataFrame]] = {}
     for study in (study for study in studies if study.entry.held_out):
-        entry, rows = study.entry, study.finalists().query("calibrator == ''")
+        entry, rows = study.entry, study.uncalibrated_finalists
         setting = f"{entry.dataset} / {entry.backbone}{' (miniature)' * entry.miniature}"
         rows = rows.assign(method=study.method_titles(rows["method"]))
         settings.setdefault(setting, []).append(rows)

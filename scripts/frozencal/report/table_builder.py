@@ -23,5 +23,9 @@ def table(
     rows = list(rows)
     if len(rows) > MOST_ROWS:
         caption += f" These are the first {MOST_ROWS} of {len(rows):,} rows."
-    frame = pd.DataFrame([entries(row) for row in rows[:MOST_ROWS]]).fillna("").astype(str)
-    return ShownTable(name, title, caption, frame.loc[:, (frame != "").any()])
+    written = [entries(row) for row in rows[:MOST_ROWS]]
+    columns = {
+        heading: [str(row[heading]) for row in written] for heading in next(iter(written), ())
+    }
+    frame = pd.DataFrame({heading: texts for heading, texts in columns.items() if any(texts)})
+    return ShownTable(name, title, caption, frame)

@@ -95,8 +95,8 @@ def _scores(contents: Contents) -> list[str]:
 
 
 def _leading_rows(study: StudyTables) -> Iterator[str]:
-    rows = study.finalists()
-    rows = rows[rows["candidate"].isin(study.leaders()) & (rows["classes"] != "new")]
+    rows = study.finalists
+    rows = rows[rows["candidate"].isin(study.leaders) & (rows["classes"] != "new")]
     if len(rows):
         yield from _wrapped([study.label])
         yield from _score_lines(rows.assign(method=rows["candidate"].map(study.title)))

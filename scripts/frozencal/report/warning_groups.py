@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass, field
 
-from frozencal.decisions.wording import describe_promise
 from frozencal.report.contents import Contents
 
 _LEAST_SHARED_WORDS = 0.75
@@ -27,7 +26,7 @@ def warning_groups(contents: Contents) -> list[WarningGroup]:
     of_datasets = [RunWarning(name, each) for name in datasets for each in datasets[name].warnings]
     # The decision words these itself.
     said = {each.reason for each in contents.recommendations.without_model}
-    said |= {describe_promise(model.choice.promise) for model in contents.models}
+    said |= {str(model.choice.promise) for model in contents.models}
     said |= {warning.message for warning in of_datasets}
 
     groups: list[WarningGroup] = []

@@ -33,6 +33,10 @@ def number(value: float | None, form: str = ".3f") -> str:
     return "" if value is None or pd.isna(value) else format(value, form)
 
 
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def listed(names: Iterable[str]) -> str:
     """Such as "a, b, c and 4 more"."""
     names = list(names)

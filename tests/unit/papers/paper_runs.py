@@ -5,14 +5,14 @@ from collections import defaultdict
 import pandas as pd
 
 from frozencal.papers import sources
-from frozencal.storage.files import write_json
-from frozencal.storage.spreadsheets import write_csv
+from frozencal.papers.measurements import Measurements
+from frozencal.papers.tables import paper_tables
+from frozencal.records.experiment import Experiment, NotRun, StudyEntry
 
 FAMILIES = {"clip_b16": "clip", "dinov2_b14": "dinov2", "resnet50": "transfer_cnn"}
 SCORES = "accuracy ece ece_floor ece_floor_high"
 PROMPT = "eval_set classes candidate method calibrator shots lambda1 lambda2 selected val_ece"
 COLUMNS = {
-    "warnings": "study message",
     "prompting": f"study seed {PROMPT} {SCORES}",
     "summary": f"study {PROMPT} {SCORES}",
     "best": f"study role chosen_on candidate method ece_sd note {SCORES}",
@@ -28,19 +28,18 @@ class Run:
 
     def __init__(self, *paper):
         self.rows = defaultdict(list)
-        self.recommendations = []
-        self.experiment = {"paper": list(paper), "studies": [], "not_run": [], "usage": []}
-        self.experiment["config"] = {"backbones": {k: {"family": v} for k, v in FAMILIES.items()}}
-        self.experiment["config"]["analysis"] = {"alpha": 0.05}
+        self.paper, self.studies, self.not_run = list(paper), [], []
 
-    def write(self, folder):
-        for name, columns in COLUMNS.items():
-            write_csv(
-                folder / f"{name}.csv", pd.DataFrame(self.rows[name], columns=columns.split())
-            )
-        content = {"recommendations": self.recommendations}
-        write_json(folder / "recommendations.json", "recommendations", content)
-        return folder, self.experiment
+    def measured(self):
+        config = {"backbones": {name: {"family": family} for name, family in FAMILIES.items()}}
+        experiment = Experiment(
+            name="run", config=config, studies=self.studies, not_run=self.not_run
+        )
+        tables = {n: pd.DataFrame(self.rows[n], columns=COLUMNS[n].split()) for n in COLUMNS}
+        return Measurements.of(experiment, tables)
+
+    def tables(self):
+        return {each.shown.name: each for each in paper_tables(self.measured(), self.paper)}
 
     def probe(self, setting, ts, bcalerr, v, *, other=("focal", 99), noise=0.2, seeds=(), **study):
         """`noise` is the intervals' half width; `seeds` maps comparisons to seed verdicts."""
@@ -96,17 +95,14 @@ class Run:
     def skip(self, setting, track, protocol="", reason="needs a manual download"):
         dataset, backbone = setting.split("/")
         entry = {"track": track, "dataset": dataset, "backbone": backbone, "protocol": protocol}
-        self.experiment["not_run"].append(entry | {"reason": reason})
+        self.not_run.append(NotRun(id=setting, reason=reason, **entry))
 
     def _study(self, setting, track, **overrides):
         dataset, backbone = setting.split("/")
-        study = {"id": f"study{len(self.experiment['studies'])}", "track": track}
-        study |= {"dataset": dataset, "backbone": backbone, "protocol": "", "held_out": ""}
-        study |= {"family": FAMILIES.get(backbone, "same_domain_cnn"), "trained_on": "base"}
-        self.experiment["studies"].append(
-            study | {"miniature": False, "deviations": []} | overrides
-        )
-        return study["id"]
+        fields = {"family": FAMILIES.get(backbone, "same_domain_cnn"), "trained_on": "base"}
+        study = StudyEntry(track=track, dataset=dataset, backbone=backbone, **fields | overrides)
+        self.studies.append(study)
+        return study.id
 
     def _compare(self, a, b, comparison, metric, noise, chosen_on="validation", seed_verdict=None):
         difference, noise = a[metric] - b[metric], noise / 100
@@ -146,8 +142,8 @@ def calshift_as_published(*, gain=1.0, noise=0.05, without=(), **study):
     scores = sources.calshift_scores().query("table <= 3 and shots > 0")
     for (dataset, protocol, domains), table in scores.groupby(["dataset", "protocol", "domains"]):
         runs = []
-        for (eval_set, classes, shots), cell in table.groupby(["eval_set", "classes", "shots"]):
-            printed = 100 * cell.set_index(["method", "metric"]).published
+        for (eval_set, classes, shots), entries in table.groupby(["eval_set", "classes", "shots"]):
+            printed = 100 * entries.set_index(["method", "metric"]).published
             coop = printed["coop"].to_dict() | {"eval_set": eval_set, "classes": classes}
             runs.append(coop | {"method": "coop", "shots": shots})
             for method, metric in [("coop_fim", "accuracy"), ("coop_cmp", "ece")]:

@@ -4,8 +4,7 @@ import subprocess
 import pandas as pd
 import pytest
 
-from frozencal.papers.latex import escape, write_latex
-from frozencal.papers.tables import write_paper_tables
+from frozencal.papers.latex import escape, to_latex
 from frozencal.records.shown import ShownTable
 from tests.unit.papers.paper_runs import probing_as_published
 
@@ -17,11 +16,10 @@ def test_a_name_stays_text():
     assert escape(r"\input{x}") == r"\textbackslash{}input\{x\}"
 
 
-def test_missing_cells_are_blank_and_only_wide_tables_wrap(tmp_path):
+def test_missing_entries_are_blank_and_only_wide_tables_wrap():
     def latex(text):
         frame = pd.DataFrame({"Name": [text], "Score": [float("nan")]})
-        write_latex(tmp_path / "table.tex", ShownTable("table", "Title", "Caption.", frame))
-        return (tmp_path / "table.tex").read_text()
+        return to_latex(ShownTable("table", "Title", "Caption.", frame))
 
     assert "{longtable}{ll}" in latex("short")
     assert r"short &  \\" in latex("short")
@@ -33,12 +31,12 @@ def test_missing_cells_are_blank_and_only_wide_tables_wrap(tmp_path):
 )
 def test_every_table_compiles_and_names_print_as_themselves(tmp_path):
     run = probing_as_published()
-    run.experiment["paper"].append("calshift")
+    run.paper.append("calshift")
     scores = [{"method": method, "accuracy": 80, "ece": 3} for method in ("coop", "calshift")]
     run.prompts("café_50%/clip_b16", scores)
-    write_paper_tables(*run.write(tmp_path))
     names = ShownTable("names", NAMES[0], NAMES[1], pd.DataFrame({NAMES[2]: NAMES}))
-    write_latex(tmp_path / "names.tex", names)
+    for shown in [names, *(table.shown for table in run.tables().values())]:
+        (tmp_path / f"{shown.name}.tex").write_text(to_latex(shown))
     tables = "".join(rf"\input{{{path.name}}}" for path in sorted(tmp_path.glob("*.tex")))
     preamble = r"\documentclass{article}\usepackage{array,booktabs,longtable}"
     (tmp_path / "all.tex").write_text(rf"{preamble}\begin{{document}}{tables}\end{{document}}")

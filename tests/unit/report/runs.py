@@ -3,6 +3,7 @@
 import html
 import re
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from frozencal.records.decisions import Policy
@@ -32,13 +33,20 @@ class Published:
 
     def __post_init__(self):
         self.contents = read_contents(self.folder / "experiment.json", self.folder / "tables")
-        self.terminal = (self.folder / "tables/summary.txt").read_text()
+        self.lines = (self.folder / "tables/summary.txt").read_text().splitlines()
+        self.terminal = " ".join(" ".join(self.lines).split())
 
     def csv(self, name):
         return read_csv(self.folder / f"tables/{name}.csv")
 
     def page(self, figures=(), **changes):
-        return render_page(replace(self.contents, **changes), figures)
+        if figures or changes:
+            return render_page(replace(self.contents, **changes), figures)
+        return self._plain_page
+
+    @cached_property
+    def _plain_page(self):
+        return render_page(self.contents, [])
 
 
 def words(page, section=None):
@@ -69,17 +77,20 @@ def probes(
     rows=300,
     policy=LENIENT,
     simulation=simulated.Simulation,
+    known=None,
     **fields,
 ):
+    """`known` replaces the built-in methods' titles and roles."""
+    fields |= {"methods": known} if known else {}
     study = simulated.make_study(folder, dataset, backbone, **fields)
     simulation(list(classes), rows, rows, list(seeds)).probes(study, methods, shifted)
     simulated.analyse(study, ANALYSIS, policy)
     return study
 
 
-def prompts(folder, protocol, dataset=AWKWARD, **fields):
+def prompts(folder, protocol, dataset=AWKWARD, policy=LENIENT, **fields):
     study = simulated.make_study(folder, dataset, "tiny", protocol, miniature=True, **fields)
     shots = (1, 4) if protocol == "few_shot" else (4,)
     simulated.Simulation(list("abcd"), 120, 120, [1, 2]).prompts(study, shots)
-    simulated.analyse(study, ANALYSIS, LENIENT)
+    simulated.analyse(study, ANALYSIS, policy)
     return study

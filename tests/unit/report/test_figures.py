@@ -6,25 +6,29 @@ import pytest
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.text import Text
 
+from frozencal.records.experiment import JobUsage
 from frozencal.report import figures
-from frozencal.report.plots import calibration, curves, dots, maps, style
-from frozencal.report.studies import load_studies
-from frozencal.storage.files import read_json
-from tests.unit.report.awkward import AWKWARD, simulate
+from frozencal.report.plots import answers, calibration, curves, dots, maps, style
+from frozencal.stages import draw_figures
+from frozencal.storage.figures import read_figures
+from tests.unit.report.runs import AWKWARD, probes, prompts, publish, words
 
 
 @pytest.fixture(scope="module")
 def drawn(tmp_path_factory):
     """Every kind of figure, and the text that each put on its PNG, with where it went."""
     folder = tmp_path_factory.mktemp("figures")
-    experiment = simulate(
+    methods = ["ce", "label_smoothing", "v1", AWKWARD]
+    shifted = ["blur-1", "blur-3", f"domain:{AWKWARD}"]
+    run = publish(
         folder,
-        classes="abc",
-        methods=["ce", "bcalerr", "v1", AWKWARD],
-        prompts=["few_shot", "lambda_sweep"],
-        shifted=["blur-1", "blur-3", f"domain:{AWKWARD}"],
+        [
+            probes(folder, AWKWARD, "$r_$18", methods=methods, shifted=shifted, rows=120),
+            *(prompts(folder, protocol) for protocol in ("few_shot", "lambda_sweep")),
+        ],
+        usage=[JobUsage(rule="fit", job="", seconds=3, peak_mb=9, device="cpu")],
+        paper=["probing", "calshift"],
     )
-    experiment["usage"] = [{"rule": "fit", "job": "", "seconds": 3, "peak_mb": 9, "device": "cpu"}]
     texts, draw = {}, Text.draw
 
     def record(text, renderer):
@@ -35,19 +39,20 @@ def drawn(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Text, "draw", record)
-        figures.draw_figures(folder / "tables", folder / "figures", experiment)
-    index = read_json(folder / "figures/index.json", "figures")["figures"]
-    pictures = dict(zip((entry["name"] for entry in index), texts.items(), strict=True))
-    return folder, load_studies(folder / "tables", experiment), pictures
+        draw_figures.run(
+            folder / "figures", experiment=folder / "experiment.json", tables=folder / "tables"
+        )
+    names = [each.entry.name for each in read_figures(folder / "figures")]
+    return run, run.contents.studies, dict(zip(names, texts.items(), strict=True))
 
 
 def test_each_figure_with_data_is_written_twice_under_a_safe_name(drawn):
-    folder, _, pictures = drawn
-    written = {path.name for path in (folder / "figures").iterdir()}
+    run, _, pictures = drawn
+    written = {path.name for path in (run.folder / "figures").iterdir()}
     assert written == {"index.json", *(f"{n}.{kind}" for n in pictures for kind in ("png", "pdf"))}
     assert all(re.fullmatch(r"[a-z0-9_-]+", name) for name in pictures)
     assert [name.split("_b-50")[0] for name in pictures] == [
-        *["probing_figure1", "prompting_few_shot", "prompting_lambda_sweep"],
+        *["answers", "answers", "probing_figure1", "prompting_few_shot", "prompting_lambda_sweep"],
         *["reliability_all", "accuracy_ece", "corruptions", "domains", "hyperparameters", "budget"],
         *["reliability_all", "accuracy_ece", "shots"],
         *["reliability_all", "accuracy_ece", "lambdas"],
@@ -83,9 +88,9 @@ def test_figure_1_draws_the_best_table_on_a_log_scale(drawn):
 def test_reliability_draws_each_bin_with_its_band(drawn):
     study = drawn[1][0]
     (drawing,) = calibration.reliability(study)
-    axes, name = drawing.figure.axes[0], study.headliners()[0]
+    axes, name = drawing.figure.axes[0], study.headliners[0]
     bins = study["reliability"][study["reliability"]["candidate"] == name]
-    assert axes.get_title().startswith(name)
+    assert axes.get_title().split() == study.title(name).split()
     assert axes.lines[-1].get_xydata() == pytest.approx(
         100 * bins[["confidence", "accuracy"]].values
     )
@@ -93,7 +98,7 @@ def test_reliability_draws_each_bin_with_its_band(drawn):
     assert boxes == pytest.approx(100 * bins[["lower", "band_low", "upper", "band_high"]].values)
 
 
-def test_a_map_boxes_its_lowest_cell_and_flags_edges(drawn):
+def test_a_map_boxes_its_lowest_score_and_flags_edges(drawn):
     study = drawn[1][0]
     (drawing,) = maps.hyperparameter_maps(study)
     canvas = drawing.figure.axes[0]
@@ -107,7 +112,7 @@ def test_a_map_boxes_its_lowest_cell_and_flags_edges(drawn):
 
 def test_a_corruption_curve_starts_from_the_clean_test_set(drawn):
     study = drawn[1][0]
-    rows = study["summary"].set_index(["candidate", "eval_set"]).loc[study.headliners()[0]]
+    rows = study["summary"].set_index(["candidate", "eval_set"]).loc[study.headliners[0]]
     line = next(curves.shift(study)).figure.axes[1].lines[0]
     assert list(line.get_xdata()) == [0, 1, 3]
     assert line.get_ydata() == pytest.approx(list(100 * rows["ece"][["test", "blur-1", "blur-3"]]))
@@ -126,4 +131,31 @@ def test_marks_are_distinct(names):
 
 
 def test_a_method_keeps_its_mark_among_other_rivals():
-    assert style.marks(["coop", "calshift"])["calshift"] == style.marks(["calshift"])["calshift"]
+    order = ["a", "b", "c"]
+    assert style.marks(["a", "c"], order)["c"] == style.marks(["c"], order)["c"]
+
+
+def test_the_curve_marks_the_threshold_where_the_decision_says(drawn):
+    run = drawn[0]
+    model, test = run.contents.models[0], run.csv("decisions").iloc[0]
+    goal, curve, dot = answers.error_against_share(model).figure.axes[0].lines[:3]
+    assert goal.get_ydata()[0] == pytest.approx(100 * test["target_error"])
+    point = 100 * test["share_answered"], 100 * test["error"]
+    assert tuple(dot.get_xydata()[0]) == pytest.approx(point)
+    assert np.abs(curve.get_xydata() - point).sum(axis=1).min() < 1e-6
+
+
+def test_a_figure_is_the_same_bytes_on_another_day(drawn, monkeypatch):
+    def rendered(day):
+        monkeypatch.setenv("SOURCE_DATE_EPOCH", day)  # the date that Matplotlib would write
+        return figures.render("", answers.error_against_share(drawn[0].contents.models[0]))
+
+    assert rendered("0") == rendered("86400")
+
+
+def test_the_page_shows_every_figure_and_fills_every_calshift_table_that_ran(drawn):
+    run = drawn[0]
+    page = run.page(read_figures(run.folder / "figures"))
+    assert sorted(re.findall(r"figures/([\w-]+)\.pdf", page)) == sorted(drawn[2])
+    assert re.findall(r"CalShift Table (\d)", page) == list("124567")
+    assert not re.search(r"\b(nan|None|NaN)\b", words(page))

@@ -1,149 +1,149 @@
-import html
+import base64
+import io
 import re
+from dataclasses import replace
 
+import pandas as pd
 import pytest
+from PIL import Image
 
-from frozencal.report.figures import draw_figures
-from frozencal.report.page import write_report
-from frozencal.storage.files import read_json, write_json
-from frozencal.storage.spreadsheets import read_csv
-from tests.simulated import make_study
-from tests.unit.report.awkward import AWKWARD, simulate
-from tests.unit.report.browser import CHROMIUM, open_tab
-
-SORT = """(() => {
-    const table = document.querySelector("#study-1 table");
-    const heading = [...table.querySelectorAll("th")].find((th) => th.textContent === "%s");
-    heading.querySelector("button").click();
-    return [...table.tBodies[0].rows].map((row) => row.cells[heading.cellIndex].textContent);
-})()"""
+from frozencal.analysis.given import GIVEN
+from frozencal.records.audit import Audit, Finding, SetScores
+from frozencal.records.heads import Run
+from frozencal.report.model_details import model_details
+from frozencal.storage.table_folder import read_tables
+from tests import simulated
+from tests.unit.report.runs import ANALYSIS, AWKWARD, publish, words
 
 
-def report(folder, experiment, name="first", *, figures=True):
-    if figures:
-        draw_figures(folder / "tables", folder / name, experiment)
-    else:
-        write_json(folder / name / "index.json", "figures", {"figures": []})
-    write_report(folder / "tables", folder / name, folder / name / "report.html", experiment)
-    return folder / name / "report.html"
+def test_the_page_says_what_the_experiment_says(one):
+    (model,), text = one.contents.models, words(one.page())
+    for expected in (model.choice.reason, one.contents.experiment.note, "c0ffee"):
+        assert expected in text
+    assert not re.search(r"\b(nan|None|NaN)\b", text)
 
 
-def words(path):
-    body = path.read_text().split("<main>")[1].split("</main>")[0]
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+def test_users_text_never_becomes_markup(one):
+    assert "<b>50" not in one.page()
+    assert one.page().count("<script>") == 1
 
 
-@pytest.fixture(scope="module")
-def probed(tmp_path_factory):
-    """Two classes, one seed, probing only, and markup in every piece of a user's text."""
-    folder = tmp_path_factory.mktemp("page")
-    experiment = simulate(folder, classes=[AWKWARD, "007"], methods=["ce", AWKWARD], seeds=[1])
-    dataset = {"classes": 2, "sizes": {"test": 120}, "made_splits": ["val"], "checksum": "c0ffee"}
-    missing = {"track": "probing", "dataset": "imagenet", "backbone": "b", "protocol": ""}
-    experiment |= {
-        "name": AWKWARD,
-        "note": "</p><script>alert(1)</script>",
-        "not_run": [missing | {"reason": f"get {AWKWARD} by hand"}],
-        "datasets": {AWKWARD: dataset | {"warnings": [f"{AWKWARD} has duplicates"]}},
-    }
-    return folder, experiment, report(folder, experiment)
+def test_the_parquet_tables_hold_what_the_csv_files_hold(one):
+    for name, typed in read_tables(one.folder / "tables", ["images", "confusion"]).items():
+        pd.testing.assert_frame_equal(typed, one.csv(name), check_dtype=False)
+        assert {"007", "NA"} < set(typed["predicted"])
 
 
-def test_the_page_says_what_the_tables_and_the_experiment_say(probed):
-    folder, experiment, page = probed
-    path = folder / "tables/recommendations.json"
-    (advice,) = read_json(path, "recommendations")["recommendations"]
-    test = advice["test"]
-    for expected in (
-        advice["reason"],
-        f"a test accuracy of {test['accuracy']:.2%} and an ECE of {test['ece']:.2%}",
-        f"answers {test['coverage']:.1%} of examples, and {test['answered_error']:.1%} of those",
-        experiment["note"],
-        f"get {AWKWARD} by hand",
-        f"{AWKWARD} has duplicates",
-        "c0ffee",
-    ):
-        assert expected in words(page)
-    assert not re.search(r"\b(nan|None|NaN)\b", words(page))
+def test_methods_go_by_their_titles_and_are_explained(paper):
+    page = paper.page()
+    assert not re.search(r"ce_ts|\b[12]L\b", words(page, "decision") + paper.terminal)
+    summary = paper.contents.studies[0].entry.method("bcalerr").summary
+    assert f"BCalErr {summary}" in words(page, "terms")
 
 
-def test_the_confusion_matrix_has_true_classes_as_rows(probed):
-    folder, _, page = probed
-    counts = read_csv(folder / "tables/confusion.csv").set_index(["true", "predicted"])["count"]
-    cells = [
-        counts.get((true, said), "·") for true in (AWKWARD, "007") for said in (AWKWARD, "007")
+def test_the_confusion_matrix_has_true_classes_as_rows(one):
+    counts = one.csv("confusion").set_index(["true", "predicted"])["count"]
+    classes = [AWKWARD, "007", "NA"]
+    rows = [[counts.get((true, said), "·") for said in classes] for true in classes]
+    assert rows != list(map(list, zip(*rows, strict=True)))
+    expected = " ".join(" ".join(map(str, [c, *row])) for c, row in zip(classes, rows, strict=True))
+    assert expected in words(one.page())
+
+
+@pytest.mark.parametrize(("name", "dataset"), [("many_classes", "pets"), ("five", "beetles")])
+def test_the_worst_class_is_first_even_where_nothing_is_answered(name, dataset, request):
+    run = request.getfixturevalue(name)
+    (model,) = (each for each in run.contents.models if each.choice.dataset == dataset)
+    images = run.csv("images").query("dataset == @dataset")
+    mistakes = images["label"] != images["predicted"]
+    counts = pd.DataFrame({"wrong": mistakes & ~images["abstain"], "mistakes": mistakes})
+    counts = counts.groupby(images["label"]).sum()
+    shown = [tuple(counts.loc[name]) for name in model_details(model).tables[0].frame["Class"]]
+    assert shown == sorted(shown, reverse=True)
+    assert shown[0] > shown[-1]
+
+
+def test_200_classes_make_a_small_page_with_no_matrix(many_classes):
+    page = many_classes.page()
+    assert "Commonest confusions" in words(page)
+    assert "none is called better" in words(page)
+    assert len(page) < 150_000
+
+
+def test_label_sets_and_every_shifted_set_are_reported(shifted):
+    text, sets = words(shifted.page(), "models"), shifted.csv("decisions")
+    assert f"the true class for {sets['set_coverage'][0]:.1%} of images" in text
+    for each in sets.itertuples():
+        assert f"{each.eval_set} {each.accuracy:.1%} {each.error:.1%}" in text
+
+
+def test_the_gallery_holds_the_most_confident_mistakes_with_pictures_only_if_given(one):
+    mistakes = one.csv("images").query("label != predicted").nlargest(12, "confidence")
+    thumbnails = {name: jpeg(shade) for shade, name in enumerate(mistakes["id"])}
+    page = one.page(thumbnails={one.contents.studies[0].entry.id: thumbnails})
+    gallery = page.split('<ul class="gallery">')[1].split("</ul>")[0]
+    assert re.findall("<code>(.*?)</code>", gallery) == list(mistakes["id"])
+    assert list(map(base64.b64decode, re.findall('base64,(.*?)"', gallery))) == [
+        *thumbnails.values()
     ]
-    assert cells[1] != cells[2]
-    assert f"{AWKWARD} {cells[0]} {cells[1]} 007 {cells[2]} {cells[3]}" in words(page)
+    assert "image/jpeg" not in one.page()
+    assert "The most confident mistakes" in one.page()
 
 
-def test_users_text_never_becomes_markup(probed):
-    source = probed[2].read_text()
-    assert "<b>" not in source
-    assert source.count("<script>") == 1
+def jpeg(shade):
+    file = io.BytesIO()
+    Image.new("L", (8, 8), 20 * shade).save(file, "JPEG")
+    return file.getvalue()
 
 
-def test_figures_and_page_are_the_same_bytes_on_another_day(probed, monkeypatch):
-    folder, experiment, page = probed
-    monkeypatch.setenv("SOURCE_DATE_EPOCH", "86400")  # the date that Matplotlib would write
-    first, second = (
-        {path.name: path.read_bytes() for path in each.parent.iterdir()}
-        for each in (page, report(folder, experiment, "second"))
+def test_near_copies_that_flatter_the_test_set_are_in_the_opening(one):
+    test = SetScores(images=300, accuracy=0.9, ece=0, nll=0, answered=300, wrong_answers=30)
+    found = {"label": "007", "split": "test", "strength": 1}
+    audit = Audit(
+        images=900,
+        findings=[
+            Finding(id="a.png", finding="label_doubt", other=AWKWARD, **found),
+            Finding(id="b.png", finding="near_copy", other="c.png", other_split="train", **found),
+        ],
+        mistakes=[],
+        test=test,
+        test_without_copies=replace(test, images=100, accuracy=0.7, answered=100),
     )
-    assert first == second
+    study = one.contents.studies[0].entry.id
+    page = one.page(audits={study: audit}, thumbnails={study: {"b.png": jpeg(0), "c.png": jpeg(9)}})
+    assert (
+        "200 test images may have a near copy in another split. Without them, accuracy is 70.0%, "
+        "and 30 of 100 answers are wrong, which is over the target."
+    ) in words(page, "decision")
+    assert "suspects 1 wrong label, 1 near copy across splits and 0 unfamiliar" in words(page)
+    assert f"Labelled 007 in test; looks like {AWKWARD} a.png" in words(page)
+    assert page.count("image/jpeg") == 2
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
-def test_chromium_opens_it_offline_without_errors_and_sorts(probed, tmp_path):
-    page = probed[2]
-    with open_tab(tmp_path) as tab:
-        tab.open(page)
-        widths = tab.evaluate("[...document.images].map((image) => image.naturalWidth)")
-        up, down = ([float(cell) for cell in tab.evaluate(SORT % "ECE %")] for _ in range(2))
-        assert tab.evaluate('document.querySelector("h1").textContent') == AWKWARD
-        assert not tab.seen("Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded")
-        requests = [event["request"]["url"] for event in tab.seen("Network.requestWillBeSent")]
-    assert [url for url in requests if not url.startswith("data:")] == [page.as_uri()]
-    assert widths
-    assert all(widths)
-    assert up == sorted(up)
-    assert down == up[::-1] != up
-
-
-def test_prompting_alone_is_labelled_miniature_in_every_heading(tmp_path):
-    experiment = simulate(tmp_path, classes="abc", prompts=["few_shot"])
-    page = report(tmp_path, experiment, figures=False)
-    assert "Prompts (miniature):" in words(page)
-    assert "Probes" not in words(page)
-    assert f"Recommended for prompts on {AWKWARD} / tiny (miniature)" in words(page)
-    studies = page.read_text().split('id="studies"')[1].split("</section>")[0]
-    headings = re.findall("<summary>(.*?)</summary>", studies)
+def test_a_miniature_is_labelled_in_every_heading(five):
+    study = five.page().split('id="study-5"')[1].split("</section>")[0]
+    headings = re.findall("<summary>(.*?)</summary>", study)
     assert len(headings) > 2
     assert all("miniature" in heading for heading in headings)
+    assert "Prompts (miniature):" in five.terminal
 
 
-def test_one_method_on_a_thousand_classes_makes_a_small_page(tmp_path):
-    classes = [f"class {number}" for number in range(1000)]
-    experiment = simulate(tmp_path, classes=classes, methods=["v1"], seeds=[1], rows=1000)
-    page = report(tmp_path, experiment)
-    assert "none is called better" in words(page)
-    assert "Commonest confusions" in words(page)
-    assert "the first 200 of 1,000 rows" in words(page)
-    assert page.stat().st_size < 500_000
+def test_a_users_own_predictions_have_no_backbone_and_no_training(tmp_path):
+    study = simulated.make_study(tmp_path, "mine", "predictions")
+    methods = {"given": GIVEN, "ts": study.methods["ts"]}
+    files = {kind: path for kind, path in study.files.items() if kind != "selection"}
+    study = replace(study, methods=methods, files=files)
+    simulation = simulated.Simulation(list("abc"), 300, 300, [0])
+    simulation._write_predictions(study, [Run(method="given", seed=0)], ())
+    simulated.analyse(study, ANALYSIS)
+    run = publish(tmp_path, [study])
+    for text in (run.terminal, words(run.page(), "decision") + words(run.page(), "methods")):
+        assert "Your model" in text
+        assert "Your predictions:" in text
+        assert not re.search("on predictions|/ predictions|[Pp]robe|layer|backbone|seeds", text)
 
 
-def test_studies_whose_runs_all_failed_draw_nothing(tmp_path):
-    experiment = simulate(tmp_path, classes="ab")
-    experiment["studies"] = [make_study(tmp_path, "a", "b", each) for each in ("", "few_shot")]
-    page = report(tmp_path, experiment)
-    assert words(page).count("No run gave a usable model") == 2
-    assert "<img" not in page.read_text()
-
-
-def test_nothing_run_says_so_and_why(tmp_path):
-    experiment = simulate(tmp_path, classes="ab")
-    missing = {"track": "prompting", "dataset": "vlcs", "backbone": "b", "protocol": "few_shot"}
-    page = report(tmp_path, experiment | {"not_run": [missing | {"reason": "its host is gone"}]})
-    assert "Nothing was run" in words(page)
-    assert "its host is gone" in words(page)
-    assert "<img" not in page.read_text()
+def test_studies_whose_runs_all_failed_say_so(one):
+    empty = {name: rows[:0] for name, rows in one.contents.tables.items()}
+    none = replace(one.contents.recommendations, recommendations=[])
+    assert "No run gave a usable model" in words(one.page(tables=empty, recommendations=none))

@@ -1,85 +1,74 @@
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+
+from frozencal.methods.declarations import built_in_methods
+from frozencal.records.methods import Method
+from frozencal.report.controls import controls
 from frozencal.report.terminal import closing_summary
-from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
+from tests.unit.report.runs import AWKWARD, probes, prompts, publish, words
 
-EXPORTED = {"accuracy": 0.91, "balanced_accuracy": 0.6, "ece": 0.021}
-
-
-def summary(run, folder):
-    lines = closing_summary(*run.write(folder)).splitlines()
-    assert len(lines) <= 25
-    assert max(map(len, lines)) <= 100
-    return lines
+DRIFT = "{} 2L, seed {}: validation ECE was 2.85% in the sweep and is 2.33% after retraining again."
+BEHIND = "The probe was still improving at its last epoch. Raise probing.epochs."
 
 
-def test_it_shows_the_baseline_the_best_row_and_the_recommendation(tmp_path):
-    run = Run()
-    study = run.probe("pets/resnet50", ts=2.0, bcalerr=1.9, v=5.0)
-    run.recommendations.append({"study": study, "candidate": "ce_ts 1L", "test": EXPORTED})
-    lines = summary(run, tmp_path)
-    assert lines[2].split() == ["pets/resnet50", "ce_ts", "1L", "90.00", "2.00", "0.30"]
-    assert lines[3].split() == ["pets/resnet50", "bcalerr", "1L", "90.00", "1.90", "0.30"]
-    assert lines[5:] == [
-        "Nothing beats CE+TS by more than noise.",
-        "Recommended: pets/resnet50, ce_ts 1L",
-        "  as exported: accuracy 91.00, balanced 60.00, ECE 2.10",
+def test_every_warning_is_said_in_words_and_repeats_only_once(one):
+    messages = [*(DRIFT.format(*each) for each in [("v1", 1), ("cmp", 2), ("mdfl", 3)]), BEHIND]
+    warnings = pd.DataFrame({"study": one.contents.studies[0].entry.id, "message": messages})
+    tables = {**one.contents.tables, "warnings": warnings}
+    text = " ".join(closing_summary(replace(one.contents, tables=tables)).split())
+    assert f"Warning, {AWKWARD}: Copies of {AWKWARD} are in train and test." in text
+    assert f"{messages[0]} (2 more like this" in text
+    assert BEHIND in text
+    assert all(message in words(one.page(tables=tables), "warnings") for message in messages)
+
+
+def test_lines_fit_and_a_name_cannot_move_the_cursor(five):
+    choice, *_ = five.contents.recommendations.recommendations
+    renamed = replace(choice, dataset="pets\x1b[2J\n" * 30)
+    recommendations = replace(five.contents.recommendations, recommendations=[renamed])
+    lines = closing_summary(replace(five.contents, recommendations=recommendations)).split("\n")
+    assert all(len(line) <= 100 and line.isprintable() for line in [*lines, *five.lines])
+
+
+def test_a_model_is_given_one_accuracy(one, paper):
+    assert "means over seeds" not in one.terminal
+    assert "means over seeds" in paper.lines[0]
+
+
+def test_the_mean_over_held_out_domains_counts_each_equally(tmp_path):
+    studies = [prompts(tmp_path, "leave_one_domain_out", "pacs", held_out=d) for d in ("a", "b")]
+    run = publish(tmp_path, studies)
+    means = 100 * run.csv("summary").query("method == 'coop'")[["accuracy", "ece"]].mean()
+    expected = f"CoOp {means['accuracy']:.2f} {means['ece']:.2f}"
+    assert "pacs / tiny (miniature) Mean over 2 held-out domains" in run.terminal
+    assert expected in run.terminal
+    assert expected in words(run.page(), "methods")
+
+
+def test_the_controls_follow_one_objective_through_each_conditioning(tmp_path):
+    known = built_in_methods("probing") | {"solved": Method("solved", "Solved", role="converged")}
+    studies = [
+        probes(tmp_path, methods=["ce", "bcalerr", "solved"], conditioning=each, known=known)
+        for each in ("raw", "whiten")
     ]
-
-
-def test_it_names_a_real_winner_but_not_a_real_loser(tmp_path):
-    run = Run()
-    run.probe("pets/resnet50", ts=2.0, bcalerr=0.5, v=5.0)
-    run.probe("cars/resnet50", ts=1.0, bcalerr=9.0, v=9.0)
-    assert summary(run, tmp_path)[-2:] == [
-        "CE+TS is beaten beyond noise in 1 of 2 studies (1 after Holm's correction), by most in:",
-        "  pets/resnet50: bcalerr 1L, 1.50 points of ECE",
-    ]
-
-
-def test_a_miniature_is_labelled_on_every_line_however_long_its_name(tmp_path):
-    run = Run()
-    accuracies = {"zero_shot": 50, "coop": 70, "calshift": 75}
-    runs = [{"method": name, "accuracy": value, "ece": 5} for name, value in accuracies.items()]
-    study = run.prompts("digits\n" * 20 + "/mini", runs, miniature=True)
-    run.recommendations.append(
-        {"study": study, "candidate": run.rows["summary"][1]["candidate"], "test": EXPORTED}
+    run = publish(tmp_path, studies)
+    (control,) = controls(run.contents.studies)
+    tests = run.csv("significance").query(
+        "comparison == 'vs_baseline' and metric == 'ece' and method_a == 'bcalerr'"
     )
-    lines = [line for line in summary(run, tmp_path) if "digits" in line]
-    assert len(lines) == 5
-    assert all("(miniature)" in line for line in lines)
+    converged = run.csv("summary").query("method == 'solved_ts'").sort_values("val_nll")
+    for test, features in zip(tests.itertuples(), ["raw", "whitened"], strict=True):
+        gain, low, high = (-100 * x for x in (test.difference, test.ci_high, test.ci_low))
+        assert f"{gain:+.2f} ({low:+.2f} to {high:+.2f}) on {features} features" in control.answer
+        gap = converged[converged["study"] == test.study]["ece"].iloc[0] - test.mean_a
+        assert f"{100 * gap:+.2f} on {features} features" in control.answer
+    assert len(control.table.frame) == 2
+    assert control.answer in run.terminal
+    assert control.answer in words(run.page(), "methods")
 
 
-def test_paper_sized_runs_fit_and_count_their_verdicts(tmp_path):
-    lines = summary(probing_as_published(), tmp_path)
-    assert sum("/" in line for line in lines[:17]) == 15
-    assert lines[-1] == "Claims: 7 reproduced"
-    run = calshift_as_published()
-    run.skip("imagenet/clip_rn50", "prompting", "shift")
-    lines = summary(run, tmp_path)
-    assert any("more in the report" in line for line in lines)
-    assert lines[-1] == "Not run (1): imagenet/clip_rn50"
-
-
-def test_the_zero_shot_check_gives_both_figures_and_whether_they_agree(tmp_path):
-    def check(**study):
-        run = Run("calshift")
-        for dataset, accuracy in {"eurosat": 48.2, "oxford_pets": 85.0}.items():
-            scores = {"method": "zero_shot", "classes": "all", "accuracy": accuracy, "ece": 5}
-            run.prompts(f"{dataset}/clip_b16", [scores], trained_on="all", **study)
-        return [line for line in summary(run, tmp_path) if line.startswith("Zero-shot")]
-
-    assert check() == [
-        "Zero-shot oxford_pets, all classes: ours 85.00, published 89.10, differs (tolerance 1.0)",
-        "Zero-shot eurosat, all classes: ours 48.20, published 47.50, agrees (tolerance 1.0)",
-    ]
-    assert check(deviations=["a subset"]) == [
-        "Zero-shot check: not run (ran only with changes: a subset)"
-    ]
-
-
-def test_a_users_own_objective_leads_where_none_of_the_papers_ran(tmp_path):
-    run = Run()
-    run.probe("pets/resnet50", ts=2.0, bcalerr=5.0, v=5.0, other=("mine", 1.0))
-    run.rows["best"] = [row for row in run.rows["best"] if row["role"] == "ts"]
-    for row in run.rows["summary"]:
-        row |= {"selected": True, "calibrator": "ts" if row["method"] == "ce_ts" else ""}
-    assert [line.split()[1] for line in summary(run, tmp_path)[2:4]] == ["ce_ts", "mine"]
+@pytest.mark.parametrize("name", ["one", "five"])
+def test_no_controls_without_several_conditionings(name, request):
+    assert not list(controls(request.getfixturevalue(name).contents.studies))

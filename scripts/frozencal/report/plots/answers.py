@@ -40,7 +40,7 @@ def error_against_share(model: RecommendedModel) -> Drawing:
     axes.set(xlabel="Images answered (%)", ylabel="Wrong among the answered (%)")
     style.add_legend(figure, entries)
 
-    caption = "Answering only the most confident images trades answers for errors."
+    caption = "A stricter threshold answers fewer images, and gets fewer wrong."
     caption += " No threshold is set." if choice.threshold is None else " A dot is the threshold."
     if len(shifted) > MOST_SHIFTED_SETS:
         caption += f" Of the shifted sets, the {MOST_SHIFTED_SETS} least accurate are drawn."

@@ -22,7 +22,7 @@ RING = {"marker": "o", "ms": 14, "mfc": "none", "color": style.BLACK, "ls": ""}
 
 def reliability(study: StudyTables) -> Iterator[Drawing]:
     """A diagram for each headline candidate, with its bins' counts underneath."""
-    bins, names = study.on_test("reliability"), study.headliners()
+    bins, names = study.on_test("reliability"), study.headliners
     for classes, rows in bins[bins["candidate"].isin(names)].groupby("classes", sort=False):
         shown = [name for name in names if name in set(rows["candidate"])]
         lines = -(-len(shown) // MOST_DIAGRAMS_IN_A_ROW)
@@ -83,9 +83,9 @@ def _boxes(
 
 def accuracy_against_ece(study: StudyTables) -> Iterator[Drawing]:
     """Every finalist as a point, a panel for each variant (probes) or set of classes (prompts)."""
-    rows = study.finalists()
+    rows = study.finalists
     is_usual = (rows["calibrator"] == "") | study.has_role(rows["calibrator"], "baseline")
-    rows = rows[is_usual | rows["candidate"].isin(study.headliners())]
+    rows = rows[is_usual | rows["candidate"].isin(study.headliners)]
     rows = rows.assign(series=study.method_titles(rows["objective"]))
     if len(rows) < 2:
         return

@@ -48,7 +48,7 @@ def equal_budget(study: StudyTables) -> Iterator[Drawing]:
 def shift(study: StudyTables) -> Iterator[Drawing]:
     """Curves over the strength of each corruption, and a dot plot of the other shifted sets."""
     rows = study["summary"]
-    rows = rows[rows["candidate"].isin(study.headliners()) & (rows["classes"] != "new")]
+    rows = rows[rows["candidate"].isin(study.headliners) & (rows["classes"] != "new")]
     rows = rows.assign(series=rows["candidate"].map(study.title))
     rows = rows.join(rows["eval_set"].astype(str).str.extract(CORRUPTED_SET))
     clean = rows[rows["eval_set"] == "test"].assign(x=0)

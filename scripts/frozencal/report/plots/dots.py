@@ -63,7 +63,7 @@ def family_comparison(studies: Sequence[StudyTables]) -> Iterator[Drawing]:
 
 def prompt_comparison(studies: Sequence[StudyTables]) -> Iterator[Drawing]:
     """One figure a protocol: every prompt method on every setting."""
-    prompts = [study for study in studies if not study.probing and not study.finalists().empty]
+    prompts = [study for study in studies if not study.probing and not study.finalists.empty]
     for protocol in dict.fromkeys(study.entry.protocol for study in prompts):
         members = [study for study in prompts if study.entry.protocol == protocol]
         points = pd.concat(map(_as_trained, members))
@@ -78,8 +78,7 @@ def prompt_comparison(studies: Sequence[StudyTables]) -> Iterator[Drawing]:
 
 
 def _as_trained(study: StudyTables) -> pd.DataFrame:
-    rows = study.finalists()
-    rows = rows[rows["calibrator"] == ""]
+    rows = study.uncalibrated_finalists
     return rows.assign(row=study.setting, series=study.method_titles(rows["method"]))
 
 

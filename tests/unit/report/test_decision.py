@@ -1,0 +1,159 @@
+"""The opening of the page and the end of the terminal summary, held to the tables."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from frozencal.records.recommendations import Baseline, NoModel, Recommendations
+from frozencal.report.decision import decide
+from frozencal.report.page import render_page
+from frozencal.report.terminal import closing_summary
+from frozencal.report.wording import share
+from tests.unit.report.runs import prompts, publish, words
+
+RUNS = ["one", "five", "missed", "shifted", "many_classes", "paper"]
+
+
+def opening(run):
+    return words(run.page(), "decision")
+
+
+def changed(run, **changes):
+    """The decision on a run's model, with some fields of its recommendation replaced."""
+    (model,) = run.contents.models
+    return decide(replace(model, choice=replace(model.choice, **changes)))
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_counts_are_those_of_the_tables(name, request):
+    run = request.getfixturevalue(name)
+    images, page = run.csv("images"), opening(run)
+    tests = run.csv("decisions").query("eval_set == 'test' and answered > 0")
+    assert len(tests)
+    for test in tests.itertuples():
+        own = images[images["study"] == test.study]
+        right, answered = own["label"] == own["predicted"], ~own["abstain"]
+        errors = test.error, test.error_low, test.error_high
+        for expected in (
+            f"{answered.sum()} of {len(own)}",
+            f"{(answered & ~right).sum()} of {answered.sum()}",
+            f"{right.sum()} of {len(own)}",
+            "{}, 95% interval {} to {}".format(*map(share, errors)),
+            f"at most {test.target_error:.0%} wrong answers",
+            f"/models/{test.dataset}",
+        ):
+            assert expected in page
+            assert expected in run.terminal
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_the_target_is_called_met_only_where_the_table_says_so(name, request):
+    run = request.getfixturevalue(name)
+    tests = run.csv("decisions").query("eval_set == 'test'")
+    met = list(tests["error"] <= tests["target_error"])
+    said = re.findall(r"wrong answers was (met|missed|not met)", run.terminal)
+    assert [each == "met" for each in said] == met
+    assert [decide(model).tone != "bad" for model in run.contents.models] == met
+
+
+def test_a_met_target_opens_the_page_without_cautions(one):
+    assert opening(one).startswith("The target of at most 20% wrong answers was met")
+    assert "!" not in one.terminal
+
+
+def test_a_missed_target_is_the_first_sentence(missed):
+    (error,) = missed.csv("decisions")["error"]
+    assert opening(missed).startswith("The target of at most 10% wrong answers was missed")
+    assert f"! {error:.1%} of its answers are wrong, against a target of 10%" in missed.terminal
+
+
+def test_a_fall_under_shift_is_in_the_opening(shifted):
+    sets = shifted.csv("decisions").set_index("eval_set")
+    worst = sets.loc["noise-4"]
+    assert sets["error"]["test"] <= 0.1 < worst["error"]
+    for text in (opening(shifted), shifted.terminal):
+        assert "It was missed on shifted images." in text
+        assert f"from {sets['accuracy']['test']:.1%} to {worst['accuracy']:.1%} on the" in text
+        assert f"On noise-4, {worst['wrong']} of {worst['answered']} answers are wrong" in text
+    assert decide(shifted.contents.models[0]).tone == "unsure"
+
+
+def test_five_datasets_get_a_row_each_and_their_own_cautions(five):
+    rows = re.findall(r'<td><a href="#model-\d">(.*?)</a>', five.page())
+    assert rows == ["pets", "flowers", "lesions", "beetles", "digits (prompts, miniature)"]
+    assert re.search(r"lesions: [\d.]+% of its answers are wrong", opening(five))
+    assert "beetles: The model abstains on every image" in opening(five)
+
+
+def test_a_model_that_always_abstains_is_not_advertised_by_its_accuracy(five):
+    (accuracy,) = five.csv("decisions").query("dataset == 'beetles'")["accuracy"]
+    only = Recommendations([five.contents.recommendations.recommendations[3]])
+    page = words(five.page(recommendations=only), "decision")
+    assert page.startswith("The model answers no test image")
+    assert share(accuracy) not in page
+    assert f"{round(15 * accuracy)} of 15" not in page
+    assert five.terminal.count("abstains on every image") == 1
+
+
+@pytest.mark.parametrize(
+    ("ece", "theirs", "warned"), [(0.09, 0.02, True), (0.03, 0.02, False), (0.09, 0.1, False)]
+)
+def test_worse_calibration_than_the_baseline_is_never_hidden(one, ece, theirs, warned):
+    (model,) = one.contents.models
+    other = next(c for c in model.study["summary"]["candidate"] if c != model.choice.candidate)
+    decision = changed(
+        one,
+        test={**model.choice.test, "ece": ece, "ece_floor_high": 0.04},
+        baseline=Baseline(other, "", {"ece": theirs}),
+    )
+    assert f"off by {100 * ece:.2f} points" in decision.calibration
+    assert f"is off by {100 * theirs:.2f}." in decision.calibration
+    assert any("worse calibrated" in each.lead for each in decision.cautions) == warned
+
+
+def test_accuracy_that_hides_rare_classes_is_qualified(one):
+    scores = {**one.contents.models[0].choice.test, "accuracy": 0.99, "balanced_accuracy": 0.5}
+    assert "accuracy is 50.0%" in changed(one, test=scores).cautions[0].detail
+
+
+def test_a_reviewers_page_opens_with_the_claims(paper):
+    page, verdicts = paper.page(), paper.csv("claims")["verdict"]
+    assert re.findall(r'<section id="(\w+)">', page)[:2] == ["claims", "decision"]
+    (tally,) = re.findall(r"Of 7 published claims: (.*?)\.", words(page, "claims"))
+    counts = dict(part.split(" ", 1)[::-1] for part in tally.split(", "))
+    assert counts == verdicts.value_counts().astype(str).to_dict()
+    assert "not run" in counts
+    assert "its host is gone" in words(page, "claims")
+    assert paper.terminal.endswith(f"{tally}.")
+    assert "Not run (1): cifar10/clip_b16" in paper.terminal
+
+
+def test_the_papers_tables_are_shown_only_where_a_paper_is_asked_for(one, paper):
+    assert "Probing Table" in words(paper.page())
+    assert "Probing Table" not in words(one.page())
+    assert (one.folder / "tables/probing_table3.tex").exists()
+
+
+def test_a_run_that_exports_no_model_says_so_and_why(one, tmp_path):
+    none = Recommendations([], [NoModel("pets", "probing", "None beats chance.")])
+    runs = {
+        "None beats chance.": replace(one.contents, recommendations=none),
+        "export: false": replace(
+            one.contents, experiment=replace(one.contents.experiment, export=False)
+        ),
+        "leaves out classes": publish(
+            tmp_path, [prompts(tmp_path, "base_to_new", trained_on="base")]
+        ).contents,
+        "Nothing was run": publish(tmp_path / "empty", []).contents,
+    }
+    for reason, contents in runs.items():
+        page = words(render_page(contents, []), "decision")
+        for text in (page, " ".join(closing_summary(contents).split())):
+            assert "no model is exported" in text.lower()
+            assert reason in text
+            assert "/models/" not in text
+
+
+def test_only_all_is_100_percent_and_only_none_is_0():
+    assert list(map(share, [0, 1e-5, 0.5, 0.99999, 1])) == ["0%", "0.1%", "50.0%", "99.9%", "100%"]
