@@ -12,7 +12,7 @@ from frozencal.heads.registry import head
 from frozencal.heads.rows import Axes, TrainingRows
 from frozencal.training.products import product
 
-_TOLERANCE = 1e-5
+_TOLERANCE = 1e-4
 _LEAST_CURVATURE = 0.01  # keeps the first step short where every row is already certain
 
 

@@ -96,7 +96,7 @@ def head(
     """Declare `function(rows, <parameters>)`, which returns a weight and a bias.
 
     `grid` gives each parameter's default values. The last parameter's are tried in rising order;
-    with `stop_early`, only until validation NLL rises. A head that `mixes` others is
+    with `stop_early`, only while validation NLL falls. A head that `mixes` others is
     `function(search)`, and returns a `Solution`. `title`, `role` and `caveat` are read from the
     source: see `methods.declarations`.
     """

@@ -23,6 +23,7 @@ from frozencal.training.products import product
 from frozencal.training.scores import balancing_weights, finish_scores, score_sums
 
 _ROWS_OF_ABSENT_CLASS = 0.5
+_LEAST_GAIN = 0.005  # of the NLL, for a search that stops early to go on
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Search:
             solution = with_params(self.mix([torch.stack(heads)])[1], params)
             trials.append(solution.trial)
             kept = [best_of([*kept, solution])]
-            if solver.stop_early and kept[0] is not solution:
+            if solver.stop_early and _stopped_improving(trials):
                 break
         return Line(trials, kept[0])
 
@@ -139,6 +140,11 @@ class Search:
         shares = rows.shares.new_full((self.classes,), _ROWS_OF_ABSENT_CLASS / len(rows))
         shares[rows.present] = rows.shares
         return shares.log()
+
+
+def _stopped_improving(trials: Sequence[Trial]) -> bool:
+    nll = [trial.scores["nll"] for trial in trials]
+    return len(nll) > 1 and nll[-1] > nll[-2] * (1 - _LEAST_GAIN)
 
 
 def best_of(solutions: Sequence[Solution]) -> Solution:

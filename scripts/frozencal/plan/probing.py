@@ -1,5 +1,6 @@
 """The probing track: cells, selection and fit for one setting."""
 
+import ast
 import math
 from dataclasses import replace
 from itertools import product
@@ -12,6 +13,7 @@ from frozencal.plan import costs
 from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job
+from frozencal.plan.prompting import plan_zero_shot
 from frozencal.plan.studies import PlannedStudy, describe, plan_study, scored_sets
 from frozencal.probing.folds import assign_folds
 from frozencal.records.recipe import Conditioning, FoldsOfSeeds, Recipe
@@ -103,7 +105,10 @@ class _Track:
 
     def _solved_cell(self, variant: str, head: Declaration) -> Job:
         probing = self.config.probing
-        cell = {"variant": variant, "method": head.name, "grid": probing.grids.get(head.name, {})}
+        cell: Record = {"variant": variant, "method": head.name}
+        cell["grid"] = probing.grids.get(head.name, {})
+        if _mixes(head):
+            cell["zero_shot"] = plan_zero_shot(self.planner, self.setting, named=self.train)
         return self._add(
             "probe_cell",
             f"{self.setting.label}/{variant}/{head.name}/all_seeds",
@@ -159,6 +164,12 @@ class _Track:
         kept_mb = min(budget / 2, folds * rows * width * 4 / costs.MB)
         megabytes = cost.memory_mb + kept_mb + 4 * folds * width**2 * 4 / costs.MB
         return replace(cost, flops=cost.flops + covariance, memory_mb=megabytes)
+
+
+def _mixes(head: Declaration) -> bool:
+    """Whether it is declared with `mixes=`. Only such a head can read the zero-shot logits."""
+    nodes = (node for decorator in head.definition.decorator_list for node in ast.walk(decorator))
+    return any(isinstance(node, ast.keyword) and node.arg == "mixes" for node in nodes)
 
 
 def _uses_folds(config: Config, setting: Setting) -> bool:

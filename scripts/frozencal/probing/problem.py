@@ -115,7 +115,8 @@ def make_problem(
         folds = train.examples.folds
         train_size = len(folds) - int(np.unique(folds, return_counts=True)[1].max())
         val_size = len(folds)
-    start = torch.from_numpy(starting_head(train, variant, train_rows)).to(training.features.dtype)
+    head = starting_head(train, variant, train_rows, centred=conditioner is not None)
+    start = torch.from_numpy(head).to(training.features.dtype)
     resolved = resolve_auto(recipe, train_size, val_size)
     return Problem(training, validation, start.to(device), recipe, *resolved, seed, conditioner)
 
@@ -129,16 +130,20 @@ def resolve_auto(recipe: Recipe, train_size: int, val_size: int) -> tuple[int, s
     )
 
 
-def starting_head(source: FeatureSet, variant: str, rows: Array) -> Array:
+def starting_head(source: FeatureSet, variant: str, rows: Array, centred: bool = False) -> Array:
     """The backbone's own classifier padded with zeros, or else unit-length class means."""
     values = source.variant(variant)
     head = np.zeros((len(source.examples.classes), values.shape[1] + 1))
     if source.head is not None:
         head[:, : source.final_width], head[:, -1] = source.head
         return head
-    sums = class_sums(values, rows, source.examples.labels[rows], len(head))
+    labels = source.examples.labels[rows]
+    sums = class_sums(values, rows, labels, len(head))
     lengths = np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)  # an absent class stays at 0
     head[:, :-1] = sums / lengths
+    if centred:  # then only the bias can say how rare a class is, and Adam moves it slowly
+        log_counts = np.log(np.bincount(labels, minlength=len(head)).clip(0.5))
+        head[:, -1] = log_counts - log_counts.mean()
     return head
 
 

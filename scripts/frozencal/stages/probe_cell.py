@@ -27,16 +27,17 @@ def run(
     tf32: bool = False,
     memory_mb: float = 2000,
 ) -> None:
-    """`recipe` is for an objective, and `zero_shot`, a file of one head, for a converged head."""
+    """`recipe` is for an objective, and `zero_shot`, a heads file, for a head that mixes."""
     place, found = pick_device(device, tf32), find_method(method, plugin)
     sets = read_features(train), read_features(val)
     if isinstance(found, Solver):
+        text_heads = read_heads(zero_shot).heads if zero_shot else []  # none without a text tower
         (cell,) = solve_cells(
             *sets,
             {found: grid},
             variant=variant,
             folds_of_seeds=folds_of_seeds,
-            zero_shot=read_heads(zero_shot).heads[0].weight if zero_shot else None,
+            zero_shot=text_heads[0].weight if text_heads else None,
             device=place,
             memory_mb=memory_mb,
         )

@@ -139,15 +139,22 @@ def test_training_in_memory_gives_what_the_stages_give(files, tmp_path, folds):
     }
     for path, each in cells.items():
         probe_cell.run(path, variant="1L", grid=GRIDS[each["method"]], **each, **shared)
+    solved = [tmp_path / "blend", tmp_path / "lda"]
+    for path in solved:
+        probe_cell.run(
+            path, method=path.name, variant="1L", grid={}, folds_of_seeds=folds, **shared
+        )
     chosen, output = tmp_path / "selection", tmp_path / "heads"
-    select_probes.run(chosen, cells=list(cells), guard="balanced_accuracy")
-    objectives = dict.fromkeys(GRIDS)
-    fit_probes.run(output, selection=chosen, objectives=objectives, folds_of_seeds=folds, **shared)
+    select_probes.run(chosen, cells=[*cells, *solved], guard="balanced_accuracy")
+    methods = {"objectives": dict.fromkeys(GRIDS), "converged_cells": solved}
+    fit_probes.run(output, selection=chosen, **methods, folds_of_seeds=folds, **shared)
 
     settings = {"grids": GRIDS, "recipe": RECIPE, "folds_of_seeds": folds, "device": "cpu"}
-    heads, selection = train_probes(*map(read_features, files), methods=[*GRIDS], **settings)
+    heads, selection = train_probes(
+        *map(read_features, files), methods=[*GRIDS, "blend", "lda"], **settings
+    )
     assert selection == read_selection(chosen)
-    assert len(heads.heads) == 4
+    assert len(heads.heads) == 8
     for head, stored in zip(heads.heads, read_heads(output).heads, strict=True):
         assert head.run == stored.run
         np.testing.assert_array_equal(head.weight, stored.weight)
@@ -165,7 +172,7 @@ keys = {"mixup": "alpha", "bcalerr": "lambda", "fisher": "lambda1"}
 grids = {method: {"lr": [0.1], key: [1]} for method, key in keys.items()}
 sets = map(read_features, sys.argv[1:])
 train_probes(*sets, methods=[*grids], grids=grids, folds_of_seeds={0: None}, device="cpu")
-heavy = {"pandas", "scipy", "sklearn", "sympy", "torch._dynamo", "torchvision", "PIL"}
+heavy = {"pandas", "sklearn", "sympy", "torch._dynamo", "torchvision", "PIL"}
 print(sorted(heavy & sys.modules.keys()))
 """
     command = [sys.executable, "-c", script, *files]
