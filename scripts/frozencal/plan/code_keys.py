@@ -58,7 +58,7 @@ def _key(starts: list[Place], without: Iterable[str], kinds: Iterable[str]) -> s
     # Where a function's result is used as a value, its use as a message adds nothing.
     places -= {Place(file, name, True) for file, name, as_message in places if not as_message}
     code = {module_at(file).part(name, as_message).code for file, name, as_message in places}
-    folders = {place.file.parent for place in places if place.name != ON_IMPORT}
+    folders = {file.parent for file in {place.file for place in places if place.name != ON_IMPORT}}
     return digest(sorted(code.union(*map(_assets_in, folders)) - {""}))
 
 

@@ -81,7 +81,7 @@ def cnn_states(label: str) -> list[str]:
 def released_shards(backbone: str, options: Record) -> dict[str, str]:
     """Each weights file that has shards, and their folder. The job picks by the file's content."""
     found = {}
-    for weights in sorted(Path(CACHE, "weights").glob(f"{backbone}-{_ANY_KEY}.safetensors")):
+    for weights in _weights_files(backbone):
         encoding = digest([_RELEASED_CODE["extract_features"], weights.stem[-KEY_LENGTH:], options])
         folder = Path(CACHE, "shards", f"{backbone}-{encoding[:KEY_LENGTH]}")
         if folder.is_dir():
@@ -99,8 +99,15 @@ def kept_work(job: Job) -> set[Path]:
         used = shards["folder"] if job.rule == "extract_features" else ""
         with suppress(FileNotFoundError, DamagedFileError):
             used = used and shards_behind(job.output)
-        kept += [used, *shards["released"], *shards["released"].values()]
+        # Also with other options: that release kept no list of the configs that it ran.
+        backbone = Path(shards["folder"]).name
+        folders = [*Path(CACHE, "shards").glob(f"{backbone}-{_ANY_KEY}")]
+        kept += [used, *folders, *(_weights_files(backbone) if folders else [])]
     return {Path(each) for each in kept if each}
+
+
+def _weights_files(backbone: str) -> list[Path]:
+    return sorted(Path(CACHE, "weights").glob(f"{backbone}-{_ANY_KEY}.safetensors"))
 
 
 def _adopted(rule: str, label: str, candidates: list[Any]) -> str | None:

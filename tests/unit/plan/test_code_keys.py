@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-from frozencal.methods.declarations import declared_in
+from frozencal.methods.declarations import BUILT_IN, built_in, declared_in
 from frozencal.methods.syntax import PACKAGE
 from frozencal.plan.code_keys import code_key, method_key
+from frozencal.plan.source.reach import Place, reach
 
 LOSSES = '''
 SCALE = 2
@@ -57,6 +58,31 @@ def keys(tmp_path):
 def test_an_edit_changes_the_keys_of_the_objectives_that_it_can_affect(keys, old, new, changed):
     before, after = keys(LOSSES), keys(LOSSES.replace(old, new))
     assert {name for name in before if before[name] != after[name]} == changed
+
+
+@pytest.mark.parametrize(
+    ("call", "reached"),
+    [
+        ("logits", set()),
+        ("focal(logits)", {"focal"}),
+        ('OBJECTIVES["v1"](logits)', {"v1"}),
+        ('find("v2")(logits)', {"v2"}),
+        ("OBJECTIVES[name](logits)", set(built_in("objective"))),
+    ],
+)
+def test_a_method_reaches_the_built_in_ones_that_it_can_run(tmp_path, call, reached):
+    file = tmp_path / "mine.py"
+    file.write_text(
+        "from frozencal import objective\n"
+        "from frozencal.training.objectives import focal\n"
+        "from frozencal.training.registry import OBJECTIVES\n"
+        f"@objective\ndef mine(logits): return {call}"
+    )
+    names = {place.name for place in reach([Place(file, "mine")], [], BUILT_IN)}
+    assert "Objective" in names
+    assert {
+        n for n, each in built_in("objective").items() if each.definition.name in names
+    } == reached
 
 
 @pytest.fixture

@@ -1,21 +1,27 @@
-import ast
 import re
 import sys
+from functools import cache
 from importlib.metadata import packages_distributions
 
 import numpy as np
 import pytest
 import yaml
 
-from frozencal.config.load import load_config, overlay, preset
-from frozencal.config.locations import SCRIPTS
+from frozencal.config.layers import overlay, preset
+from frozencal.config.load import load_config
+from frozencal.config.locations import SCRIPTS, STAGES
 from frozencal.errors import InputError
+from frozencal.methods.declarations import BUILT_IN
+from frozencal.plan import extraction, features
 from frozencal.plan.experiment import plan_experiment
 from frozencal.plan.probing import assign_folds
 from frozencal.plan.prompt_cells import coop_epochs
+from frozencal.plan.source.modules import ON_IMPORT, module_at
+from frozencal.plan.source.reach import everything_in, reach
 from frozencal.runtime.provenance import is_whole
-from frozencal.storage import keys
 from frozencal.storage.fingerprints import Fingerprints
+
+providers = cache(packages_distributions)
 
 
 @pytest.fixture
@@ -25,14 +31,20 @@ def plan(tmp_path, monkeypatch):
 
 
 def deviations(experiment):
-    return {s.description["id"]: s.description["deviations"] for s in experiment.studies}
+    return {s.study.id: s.study.deviations for s in experiment.studies}
 
 
-@pytest.mark.parametrize("name", ["probing_paper", "calshift_paper", "laptop", "zero_shot_check"])
+@pytest.mark.parametrize("name", ["probing_paper", "calshift_paper", "zero_shot_check"])
 def test_the_presets_follow_the_papers(plan, name):
     found = deviations(plan(preset(name)))
     assert found
     assert not any(found.values())
+
+
+def test_the_laptop_preset_follows_the_papers_but_for_its_views(plan):
+    found = deviations(plan(preset("laptop")))
+    assert found["stl10/clip_b16"] == []
+    assert found["eurosat/clip_b16/few_shot"] == ["not the paper's prompting.views"]
 
 
 @pytest.mark.parametrize(
@@ -101,9 +113,10 @@ def test_a_held_out_domain_reaches_neither_training_nor_validation(plan):
 
     assert len(experiment.studies) == 4
     for study in experiment.studies:
-        domain = [study.description["held_out"]]
-        for cell in study.export["heads"]:
-            assert jobs[cell.arguments["train"]].arguments["selection"]["exclude_domains"] == domain
+        domain = [study.study.held_out]
+        for cell in study.predictions.arguments["heads"]:
+            rows = jobs[jobs[cell].arguments["train"]].arguments["selection"]
+            assert rows["exclude_domains"] == domain
         for entry in study.predictions.arguments["sets"]:
             rows = jobs[entry["features"]].arguments["selection"]
             assert rows["exclude_domains" if entry["eval_set"] == "val" else "domains"] == domain
@@ -144,35 +157,71 @@ def test_an_experiment_that_cannot_work_is_refused(plan, given, message):
         plan(given)
 
 
-def third_party_imports(script):
-    """What a script needs, at any depth. Imports under TYPE_CHECKING count too."""
-    files, modules = [script], set()
-    for file in files:
-        files += [found for found in keys._imported_by(file) if found not in files]
-        for node in ast.walk(keys.syntax_tree(file)):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", None) or alias.name for alias in node.names]
-                modules |= {name.split(".")[0] for name in names}
-    return modules - sys.stdlib_module_names - {"frozencal"}
+def third_party_imports(stage):
+    """What the code that a stage can reach imports, at any depth."""
+    places = reach(everything_in(STAGES / f"{stage}.py"), [], BUILT_IN)
+    if stage == "label_images":  # it reaches all of `Model`, whose other methods import on use
+        places = {place for place in places if place.name == ON_IMPORT}
+    targets = {each for file, name, _ in places for each in module_at(file).part(name).imports}
+    return {each.split(".")[0] for each in targets} - sys.stdlib_module_names - {"frozencal", ""}
 
 
-def rules_with_scripts():
+def rules_with_stages():
     text = "".join(file.read_text() for file in (SCRIPTS.parent / "rules").glob("*.smk"))
-    return re.findall(r'(\w+)_ENV\n(?:.*\n)*? +"\.\./scripts/(\w+)\.py"', text)
+    found = re.findall(r"^rule (\w+):\n(?: .*\n)*? +(\w+)_ENV\n", text, re.M)
+    return [(rule, kind) for rule, kind in found if (STAGES / f"{rule}.py").exists()]
 
 
-@pytest.mark.parametrize(("kind", "script"), rules_with_scripts())
-def test_each_rules_env_lists_what_its_script_imports(kind, script):
+def test_every_stage_has_a_rule_with_an_env():
+    stages = {file.stem for file in STAGES.glob("*.py") if "run" in module_at(file).names}
+    assert stages == dict(rules_with_stages()).keys()
+
+
+@pytest.mark.parametrize(("stage", "kind"), rules_with_stages())
+def test_each_rules_env_lists_what_its_stage_imports(stage, kind):
     def plain(name):
         return re.sub(r"-(base|cpu|gpu)$", "", name.split("=")[0].lower().replace("_", "-"))
 
-    providers = packages_distributions()
     for file in (SCRIPTS.parent / "envs").glob(f"{kind.lower()}*.yaml"):
         entries = yaml.safe_load(file.read_text())["dependencies"]
         specs = [s for e in entries for s in (e["pip"] if isinstance(e, dict) else [e])]
         listed = {plain(spec).replace("pytorch", "torch") for spec in specs}
-        needed = {
-            plain(providers[name][0]) for name in third_party_imports(SCRIPTS / f"{script}.py")
-        }
+        needed = {plain(providers()[name][0]) for name in third_party_imports(stage)}
         assert needed <= listed
         assert all("=" in spec or spec == "pip" for spec in specs)
+
+
+def encoding_jobs(experiment):
+    jobs = experiment.jobs.by_output.values()
+    return [
+        [job for job in jobs if job.rule == rule] for rule in ("encode_part", "extract_features")
+    ]
+
+
+def test_one_job_encodes_the_sets_of_a_probed_dataset(plan):
+    [whole], sets = encoding_jobs(plan({"probing": {"settings": ["stl10/resnet18"]}}))
+    assert [job.arguments["parts"] for job in sets] == [[whole.output]] * 3
+
+
+def test_a_very_large_set_is_spread_over_jobs_without_changing_its_key(plan, monkeypatch):
+    given = {"probing": {"settings": ["stl10/resnet18"]}, "shift": {"corruptions": ["blur"]}}
+    _, whole = encoding_jobs(plan(given))
+    for module in (extraction, features):
+        monkeypatch.setattr(module, "IMAGES_PER_JOB", 3000)
+
+    _, spread = encoding_jobs(plan(given))
+
+    assert [job.output for job in spread] == [job.output for job in whole]
+    shares = {job.arguments["view"]["kind"]: len(job.arguments["parts"]) for job in spread}
+    assert shares == {"plain": 5, "corrupted": 3}
+
+
+@pytest.mark.parametrize("cause", ["library", "tf32"])
+def test_what_may_change_the_features_changes_all_keys_after_them(plan, monkeypatch, cause):
+    given = {"probing": {"settings": ["stl10/resnet18"]}}
+    before = plan(given).jobs.by_output
+    if cause == "library":
+        monkeypatch.setattr(extraction, "installed_versions", lambda _: {"torch": "99"})
+    after = plan(given | {"tf32": cause == "tf32"}).jobs.by_output
+    kept = {job.rule for path, job in after.items() if path in before}
+    assert kept == {"download_dataset", "build_manifest", "store_weights"}

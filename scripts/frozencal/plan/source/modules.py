@@ -20,7 +20,7 @@ from frozencal.storage.files import write_text
 ON_IMPORT = ""  # the name of the part that runs whenever its file is imported
 
 # Here words are the product, and redoing it trains nothing.
-_WORDY_ROOMS = [PACKAGE / room for room in ("analysis", "papers", "report", "serving")]
+_WORDY_ROOMS = {"analysis", "papers", "report", "serving"}
 
 _remembered: dict[str, dict[str, Any]] = {}  # what parsing found, by the content of each file
 _in_use: dict[str, dict[str, Any]] = {}
@@ -38,7 +38,8 @@ class Part(NamedTuple):
 class Module:
     def __init__(self, file: Path) -> None:
         self.file = file
-        self._is_wordy = any(room in file.parents for room in _WORDY_ROOMS)
+        self.is_built_in = file.is_relative_to(PACKAGE)
+        self._is_wordy = self.is_built_in and file.parts[len(PACKAGE.parts)] in _WORDY_ROOMS
         content = hashlib.sha256(_parser() + bytes([self._is_wordy]) + file.read_bytes())
         self._found = _in_use.setdefault(content.hexdigest(), {})
         self._found.update(_remembered.get(content.hexdigest(), {}))
@@ -76,6 +77,7 @@ class Module:
             value = getattr(statement, "value", None)
             if isinstance(value, ast.Call) and called(value) == "Registry":
                 registry = text_of(value.args[0])
+                names.discard(name)  # making it does not read it
         roots = sorted({each.partition(".")[0] for each in names | message_names})
         meanings = [[root, self.imported[root]] for root in roots if root in self.imported]
         outlines = [each for each in outlines if each]

@@ -10,6 +10,7 @@ _WORDS_OF_A_METHOD = {"title", "caveat"}
 _ANY_NAME = {"globals", "eval", "exec"}
 
 WHOLE_MODULE = "*"
+QUOTED = "'"  # stands before a call's first argument, which may be the name of a method
 
 
 class Outline(ast.NodeVisitor):

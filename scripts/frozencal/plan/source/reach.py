@@ -6,10 +6,13 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from frozencal.methods.declarations import built_in
+from frozencal.methods.declarations import BUILT_IN, built_in
 from frozencal.methods.syntax import PACKAGE
 from frozencal.plan.source.modules import ON_IMPORT, module_at
-from frozencal.plan.source.outline import WHOLE_MODULE
+from frozencal.plan.source.outline import QUOTED, WHOLE_MODULE
+
+_IMPORT_ROOT = PACKAGE.parent
+_TOP = str(PACKAGE / "__init__.py")
 
 
 class Place(NamedTuple):
@@ -50,12 +53,12 @@ def everything_in(file: Path) -> list[Place]:
 def _anything_of(file: Path) -> Iterator[Place | EveryMethod]:
     yield from everything_in(file)
     for name, kind in module_at(file).method_kinds.items():
-        yield EveryMethod(kind) if PACKAGE in file.parents else Place(file, name)
+        yield EveryMethod(kind) if module_at(file).is_built_in else Place(file, name)
 
 
 @cache
 def _next_to(place: Place) -> list[Place | EveryMethod]:
-    file = place.file
+    file = module_at(place.file).file  # one object for each path, which is quick to compare
     part = module_at(file).part(place.name, place.as_message)
     found: list[Place | EveryMethod] = [Place(file, ON_IMPORT)]
     for name in part.names:
@@ -66,13 +69,15 @@ def _next_to(place: Place) -> list[Place | EveryMethod]:
         found += [Place(each, ON_IMPORT) for each in _files_along(file, target)[0]]
     for target in part.whole_modules:
         found += _follow(file, target, False)
-    return found
+    return list(dict.fromkeys(found))
 
 
 def _look_up(file: Path, name: str, as_message: bool) -> Iterator[Place | EveryMethod]:
     """What a dotted name means in a file."""
     module = module_at(file)
     root, _, rest = name.partition(".")
+    if root == QUOTED:
+        yield from _methods_named(rest)
     if root == WHOLE_MODULE:
         yield from _anything_of(file)
     if root in module.names:
@@ -81,7 +86,7 @@ def _look_up(file: Path, name: str, as_message: bool) -> Iterator[Place | EveryM
             yield from _methods(kind, rest.partition(".")[0])
     for target in module.imported.get(root, []):
         yield from _follow(file, f"{target}.{rest}" if rest else target, as_message)
-    for target in module.imported.get("*", []):
+    for target in module.imported.get("*", []) if root.isidentifier() else []:
         yield from _follow(file, target.replace("*", name), as_message)
 
 
@@ -93,11 +98,9 @@ def _follow(file: Path, target: str, as_message: bool) -> Iterator[Place | Every
     origin = files[-1]
     if not rest:  # a module that is passed around may be asked for anything
         yield from _anything_of(origin)
-    elif (
-        origin == PACKAGE / "__init__.py" and rest.partition(".")[0] not in module_at(origin).names
-    ):
+    elif str(origin) == _TOP and rest.partition(".")[0] not in module_at(origin).names:
         yield from _public(rest.partition(".")[0])
-    elif origin != file:
+    elif origin is not file:
         yield from _look_up(origin, rest, as_message)
 
 
@@ -109,37 +112,45 @@ def _methods(kind: str, member: str) -> Iterator[Place | EveryMethod]:
 
 
 @cache
+def _methods_named(name: str) -> list[Place]:
+    methods = (built_in(kind).get(name) for kind in BUILT_IN)
+    return [Place(each.file, each.definition.name) for each in methods if each]
+
+
+@cache
 def _public(name: str) -> list[Place]:
     """The package exports its names lazily, so they are found by their definitions."""
     definition = re.compile(rf"^(def|class) {re.escape(name)}\b".encode(), re.MULTILINE)
     return [Place(f, name) for f in PACKAGE.rglob("*.py") if definition.search(f.read_bytes())]
 
 
-@cache
 def _files_along(file: Path, target: str) -> tuple[list[Path], str]:
     """The packages and the module that an import passes through, and the name inside the last."""
-    steps = target.lstrip(".").split(".")
-    if level := len(target) - len(target.lstrip(".")):
+    name = target.lstrip(".")
+    if level := len(target) - len(name):
         folder = file.absolute().parents[level - 1]
-    elif steps[0] == PACKAGE.name:
-        folder = PACKAGE.parent
-    elif PACKAGE in file.parents:
-        return [], ""
-    else:  # a user's file may import its neighbours
-        folder = file.absolute().parent
-    files = _package_file(folder) if level else []
-    while steps and {steps[0], f"{steps[0]}.py"} & _listing(folder):
-        step = steps.pop(0)
-        if f"{step}.py" in _listing(folder):
-            files.append(folder / f"{step}.py")
-            break
-        folder /= step
-        files += _package_file(folder)
-    return files, ".".join(steps)
+        files, rest = _descend(folder, name)
+        return [*_package_file(folder), *files], rest
+    if name.partition(".")[0] == PACKAGE.name:
+        return _descend(_IMPORT_ROOT, name)
+    # A user's file may import its neighbours.
+    return ([], "") if module_at(file).is_built_in else _descend(file.absolute().parent, name)
 
 
+@cache
+def _descend(folder: Path, name: str) -> tuple[list[Path], str]:
+    step, _, rest = name.partition(".")
+    if f"{step}.py" in _listing(folder):
+        return [module_at(folder / f"{step}.py").file], rest
+    if step not in _listing(folder):
+        return [], name
+    files, rest = _descend(folder / step, rest)
+    return [*_package_file(folder / step), *files], rest
+
+
+@cache
 def _package_file(folder: Path) -> list[Path]:
-    return [folder / name for name in _listing(folder) & {"__init__.py"}]
+    return [module_at(folder / name).file for name in _listing(folder) & {"__init__.py"}]
 
 
 @cache

@@ -10,7 +10,7 @@ import builtins
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from frozencal.plan.source.outline import Outline, called, dotted
+from frozencal.plan.source.outline import QUOTED, Outline, called, dotted, text_of
 
 _TELLING = {"print", "warn", "warning", "error", "info", "debug", "set_description"}
 _HOLDING = {"warning", "warnings"}
@@ -88,6 +88,8 @@ class Wordless(Outline):
         if called(node) == "tqdm":
             items = [*node.args[:1], *(k.value for k in node.keywords if k.arg == "iterable")]
             return ["tqdm", self.plain(items)]
+        if node.args and text_of(node.args[0]).isidentifier():
+            self.names.add(f"{QUOTED}.{text_of(node.args[0])}")
         return super().visit_Call(node)
 
     def _holds_message(self, target: ast.AST, change: ast.AST) -> bool:
