@@ -11,7 +11,6 @@ from frozencal.analysis.budget import budget_rows
 from frozencal.analysis.columns import STUDY_COLUMNS, Row, columns_of_tables
 from frozencal.analysis.recommending import recommend
 from frozencal.analysis.seed_tests import holm
-from frozencal.decisions.wording import describe_promise
 from frozencal.records.recommendations import Finalist, NoModel, Recommendations
 from frozencal.records.scored import ScoredStudy
 from frozencal.records.studies import AnalysisSettings, Study
@@ -99,7 +98,7 @@ def _add_model(rows: _Rows, scored: ScoredStudy, model: Finalist) -> None:
         rows.add(table, study, make_rows(model), candidate=chosen.candidate)
     if scored.audit:
         rows.add("audit", study, map(vars, scored.audit.findings))
-    always_abstains = [describe_promise(chosen.promise)] if chosen.threshold is None else []
+    always_abstains = [str(chosen.promise)] if chosen.threshold is None else []
     rows.warn(study, [*always_abstains, *model.model_warnings])
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from frozencal.config.checks.common import PRECOMPUTED
 from frozencal.config.layers import overlay, preset
 from frozencal.config.sections.datasets import Dataset
+from frozencal.data.own.kinds import kind_of
 from frozencal.errors import InputError
 from frozencal.storage.files import Record
 
@@ -44,7 +45,3 @@ def expand_shortcut(given: Record) -> Record:
 def _names(given: object) -> list[str]:
     names = given if isinstance(given, list) else str(given).split(",")
     return [str(name).strip() for name in names]
-
-
-def kind_of(path: Path) -> str:
-    return "features" if path.suffix.lower() == ".npz" else "table" if path.is_file() else "folder"
