@@ -16,7 +16,7 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from frozencal.config.load import overlay
+from frozencal.config.layers import overlay
 from frozencal.runtime.planning import Planner
 from frozencal.storage.spreadsheets import read_csv
 from tests.unit.backbones.tiny import write_tiny_checkpoint

@@ -8,6 +8,7 @@ from typing import Any
 
 from frozencal.config.load import load_config
 from frozencal.plan.code_keys import remembering_code
+from frozencal.plan.datasets import retry_downloads
 from frozencal.plan.experiment import Experiment, parts_of, plan_experiment
 from frozencal.plan.links import plan_links
 from frozencal.plan.publishing import publish
@@ -17,15 +18,18 @@ from frozencal.runtime.gpus import visible_gpus
 from frozencal.runtime.orders import Orders
 from frozencal.storage.files import PathLike
 from frozencal.storage.fingerprints import FINGERPRINTS, Fingerprints
-from frozencal.storage.records import to_plain
 
 
 class Planner:
-    def __init__(self, given: Mapping[str, Any], files: Sequence[PathLike]) -> None:
+    def __init__(
+        self, given: Mapping[str, Any], files: Sequence[PathLike], may_download: bool = False
+    ) -> None:
         self._started = time.time_ns()
         self._config = config = load_config(given, [os.path.relpath(file) for file in files])
         if config.archive:
             config.name = name_for_rebuild(config.archive, given.get("name") and config.name)
+        elif may_download:
+            retry_downloads(config)
         with remembering_code(Path(FINGERPRINTS, "code.json")):
             self._whole = (
                 plan_rebuild(config) if config.archive else plan_experiment(config, Fingerprints())
@@ -43,7 +47,7 @@ class Planner:
 
 def _plan_of(experiment: Experiment) -> Plan:
     config = experiment.config
-    reasons = {entry["dataset"]: entry["reason"] for entry in to_plain(experiment.not_run)}
+    reasons = {entry.dataset: entry.reason for entry in experiment.not_run}
     return Plan(
         config.name,
         RunSettings(config.device, list(config.paper), config.archive),

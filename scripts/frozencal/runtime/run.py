@@ -65,13 +65,14 @@ class Run:
         """Plan the experiment, in the process that the user started."""
         Console.stop_on_interrupt()
         with stopping_on_bad_input():
-            planner = Planner(config, files)
+            is_alone = is_dry or release_stale_locks()
+            planner = Planner(config, files, may_download=is_alone and not is_dry)
             run = cls(planner.orders(on_cluster), planner)
             orders_file = new_orders_file()
             os.environ[ORDERS_VARIABLE] = str(orders_file)
             if not is_dry:
-                run._is_alone = release_stale_locks()
-                if run._is_alone:
+                run._is_alone = is_alone
+                if is_alone:
                     remove_earlier_orders()
                 run._orders_file = orders_file
                 write_orders(orders_file, run.orders)

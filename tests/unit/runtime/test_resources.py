@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from frozencal.config.load import preset
+from frozencal.config.layers import preset
 from frozencal.plan import costs
 from frozencal.plan.overview import Machine, overview
 from tests.workflow.harness import Project, features_project, write_feature_file

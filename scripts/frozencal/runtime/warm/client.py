@@ -18,7 +18,7 @@ def run_warm(arguments: list[str], server_command: list[str]) -> int | None:
         try:
             _connect(connection, server_command)
             socket.send_fds(connection, [b"."], [1, 2])
-            connection.sendall(marshal.dumps((arguments, dict(os.environ), os.getpgrp())))
+            connection.sendall(marshal.dumps((arguments, dict(os.environ))))
             if connection.recv(1) != STARTED:
                 return None
         except OSError:  # the folder is out of a container's sight, or the server died
@@ -44,8 +44,5 @@ def _connect(connection: socket.socket, server_command: list[str]) -> None:
                 (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0),
                 (os.POSIX_SPAWN_DUP2, 1, 2),
             ]
-            # In a process group of its own, it outlives Ctrl-C for long enough to tidy up.
-            os.posix_spawn(
-                server_command[0], server_command, os.environ, file_actions=streams, setpgroup=0
-            )
+            os.posix_spawn(server_command[0], server_command, os.environ, file_actions=streams)
             connection.connect(address)

@@ -19,6 +19,8 @@ from typing import NoReturn
 from frozencal.runtime.warm import FOLDER_VARIABLE, LIFELINE, REFUSED, STARTED
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# So that finished jobs leave no zombies, and the server outlives Ctrl-C for long enough to tidy up.
+_IGNORED = (signal.SIGCHLD, signal.SIGINT)
 
 
 def serve() -> NoReturn:
@@ -28,7 +30,8 @@ def serve() -> NoReturn:
     lifeline = os.open(os.path.join(folder, LIFELINE), os.O_RDONLY | os.O_NONBLOCK)
     # Neither a thread pool nor CUDA survives a fork, so no import may start one.
     os.environ |= dict.fromkeys(_THREAD_VARIABLES, "1") | {"PYTORCH_NVML_BASED_CUDA_CHECK": "1"}
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # leaves no zombies
+    for number in _IGNORED:
+        signal.signal(number, signal.SIG_IGN)
     gc.disable()  # imports make little garbage, and are quicker so
     while _is_open(lifeline):
         if listener in select.select([listener, lifeline], [], [])[0]:
@@ -51,7 +54,7 @@ def _answer(connection: socket.socket, listener: socket.socket, lifeline: int) -
     streams = socket.recv_fds(connection, 1, 2)[1]
     try:
         with connection.makefile("rb") as request:
-            arguments, environment, process_group = marshal.load(request)
+            arguments, environment = marshal.load(request)
         if not preload(arguments[0]):
             connection.sendall(REFUSED)
             return
@@ -59,7 +62,7 @@ def _answer(connection: socket.socket, listener: socket.socket, lifeline: int) -
         if os.fork() == 0:
             try:
                 listener.close()
-                _take_the_clients_place(streams, environment, process_group)
+                _take_the_clients_place(streams, environment)
                 connection.sendall(STARTED)
                 _run(arguments, connection, lifeline)
             finally:
@@ -69,13 +72,13 @@ def _answer(connection: socket.socket, listener: socket.socket, lifeline: int) -
             os.close(stream)
 
 
-def _take_the_clients_place(streams: list[int], environment: dict[str, str], group: int) -> None:
+def _take_the_clients_place(streams: list[int], environment: dict[str, str]) -> None:
     for number, stream in enumerate(streams, start=1):
         os.dup2(stream, number)
     os.environ.clear()
     os.environ.update(environment)
-    os.setpgid(0, group)  # so that Ctrl-C and Ctrl-Z reach it
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    for number in _IGNORED:
+        signal.signal(number, signal.SIG_DFL)
     gc.enable()
 
 
