@@ -1,5 +1,6 @@
 """Exactly which jobs each kind of change reruns, with and without Snakemake's own records."""
 
+import ast
 import fcntl
 import os
 import shutil
@@ -13,10 +14,12 @@ from tests.workflow.harness import PUBLISHING, write_image
 pytestmark = pytest.mark.xdist_group("finished")
 
 PUBLISH = dict.fromkeys([*PUBLISHING, "label_images"], 1)
-ANALYSE = {"predict_study": 1, "score_study": 1, "compare_study": 1}
+AFTER_SCORES = ("compare_study", "build_model", "audit_data", "make_thumbnails")
+ANALYSE = dict.fromkeys(["predict_study", "score_study", *AFTER_SCORES], 1)
+BOTH_SCORED = dict.fromkeys(["score_study", *AFTER_SCORES], 2) | PUBLISH
 AFTER_PROBES = {"select_probes": 1, "fit_probes": 1, **ANALYSE, **PUBLISH}
 ALL_PROBES = {"probe_cell": 4, **AFTER_PROBES}
-ALL_FEATURES = {"extract_features": 3, **ALL_PROBES}
+ALL_FEATURES = {"encode_part": 1, "extract_features": 3, **ALL_PROBES}
 
 
 def edit(project, path, old, new):
@@ -26,8 +29,25 @@ def edit(project, path, old, new):
 
 
 def add_code(project, path):
+    """An edit to a module's functions that changes no result, though no key can tell."""
     file = project.source(f"scripts/{path}")
-    file.write_text(file.read_text() + "\nNEW_CONSTANT = 1\n")
+    assert "\n    return " in file.read_text()
+    file.write_text(file.read_text().replace("\n    return ", "\n    pass\n    return "))
+
+
+def reword_every_error_and_log_line(project):
+    for file in project.source("scripts/frozencal").rglob("*.py"):
+        tree = ast.parse(file.read_text())
+        raised = [node for node in ast.walk(tree) if isinstance(node, ast.Raise)]
+        printed = [
+            node
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Call) and ast.unparse(node.func) in {"print", "problems.warn"}
+        ]
+        for node in (node for message in raised + printed for node in ast.walk(message)):
+            if isinstance(node, ast.Constant) and " " in str(node.value).strip():
+                node.value += " Reworded."
+        file.write_text(ast.unparse(tree))
 
 
 def touch_everything(project):
@@ -40,8 +60,7 @@ def touch_everything(project):
 
 def reword(project):
     edit(project, "frozencal/probing/sweep.py", '"""', '# A comment.\n"""Reworded. ')
-    edit(project, "frozencal/training/objectives.py", '"""Cross-entropy."""', '"""Plain CE."""')
-    edit(project, "extract_features.py", '"""', '"""Reworded. ')
+    edit(project, "frozencal/stages/extract_features.py", '"""', '"""Reworded. ')
 
 
 def reorder(project):
@@ -62,6 +81,11 @@ CHANGES = {
     "nothing": (lambda p: None, {}),
     "every file touched": (touch_everything, {}),
     "comments and docstrings": (reword, {}),
+    "an objective's sentence": (
+        lambda p: edit(p, "frozencal/training/objectives.py", "Cross-entropy.", "Plain CE."),
+        PUBLISH,
+    ),
+    "errors and log lines": (reword_every_error_and_log_line, {}),
     "lists reordered": (reorder, {}),
     "experiment renamed": (lambda p: p.change(name="other"), PUBLISH),
     "device and memory": (lambda p: p.change(device="cpu", memory_mb=500), PUBLISH),
@@ -98,11 +122,11 @@ CHANGES = {
     "a figure": (lambda p: add_code(p, "frozencal/report/figures.py"), PUBLISH),
     "a reported metric": (
         lambda p: add_code(p, "frozencal/analysis/scoring.py"),
-        {"score_study": 2, "compare_study": 2, **PUBLISH},
+        BOTH_SCORED,
     ),
     "alpha": (
         lambda p: p.change(analysis={"alpha": 0.01}),
-        {"score_study": 2, "compare_study": 2, **PUBLISH},
+        BOTH_SCORED,
     ),
     "image added": (
         lambda p: write_image(p.folder / "pets/train/cat/new.png", 0, 777),
@@ -117,7 +141,7 @@ CHANGES = {
         {"build_manifest": 1, **ALL_FEATURES},
     ),
     "label fixed": (fix_label, {"build_manifest": 1, **ALL_FEATURES}),
-    "data moved": (move_data, {"build_manifest": 1, "extract_features": 3, **PUBLISH}),
+    "data moved": (move_data, {"build_manifest": 1, **PUBLISH}),
     "weights": (
         lambda p: write_tiny_checkpoint(p.folder / "tiny.safetensors", seed=1),
         {"store_weights": 1, **ALL_FEATURES},
@@ -174,11 +198,25 @@ def test_only_new_images_are_encoded_and_test_labels_choose_nothing(project):
 
     project.run()
 
-    assert "encoded 0 of 60" in project.log_of("features/pets/cnn/train")
-    assert "encoded 1 of 31" in project.log_of("features/pets/cnn/test")
+    assert "encoded 1 of 121" in project.log_of("encoded_parts/pets/cnn/part1of1")
     assert choices() == chosen
     assert reason in (project.results() / "models/pets/model.json").read_text()
     assert project.table("probing")["accuracy"].mean() < accuracy.mean() - 0.2
+
+
+def test_a_damaged_cached_tensor_is_named_and_can_be_remade(project):
+    [train] = project.folder.glob("results/cache/features/pets/cnn/train-*")
+    whole = train.read_bytes()
+    train.write_bytes(whole[:4000] + bytes(8192) + whole[4000 + 8192 :])
+    project.change(probing={"seeds": [1, 2, 3], "methods": ["ce"]})
+
+    failed = project.run("--until", "probe_cell", check=False)
+
+    assert failed.status
+    assert f"{train.name} is damaged" in failed.text
+    train.unlink()
+    project.run("--until", "probe_cell")
+    assert train.read_bytes() == whole
 
 
 def test_clean_removes_only_what_neither_a_plan_nor_published_results_rest_on(project):
