@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from frozencal.backbones.extract import extract_features
+from frozencal.backbones.views import View
 from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.records.extraction import Shards
+from frozencal.stages import extract_features
 from frozencal.storage.features import read_features
 from tests.unit.backbones.tiny import store_weights
 
@@ -47,8 +49,13 @@ def cifar(real_data, tmp_path_factory):
 
 
 def features_of_test_rows(manifest, weights, folder, **arguments):
-    arguments |= {"selection": {"splits": ["test"]}, "view": {"kind": "plain"}, "options": {}}
-    extract_features(manifest, weights, folder / "features", shards=folder / "shards", **arguments)
+    arguments |= {"selection": {"splits": ["test"]}, "view": View(), "options": {}}
+    arguments |= {
+        "manifest": manifest,
+        "weights": weights,
+        "shards": Shards(str(folder / "shards"), "", ""),
+    }
+    extract_features.run(folder / "features", **arguments)
     return read_features(folder / "features")
 
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from frozencal.backbones.libraries.lookup import load_library
-from frozencal.backbones.stored import Weights, WeightsSpec, write_weights
+from frozencal.backbones.stored import Weights, WeightsSpec
 from frozencal.errors import InputError
-from frozencal.storage.files import PathLike, Record
 
 
 def fetch_weights(spec: WeightsSpec, checkpoint: Path | None = None) -> Weights:
@@ -20,9 +19,3 @@ def fetch_weights(spec: WeightsSpec, checkpoint: Path | None = None) -> Weights:
                 "Use an earlier checkpoint."
             )
     return weights
-
-
-def store_weights(spec: Record, output: PathLike, *, checkpoint: PathLike | None = None) -> None:
-    write_weights(
-        output, fetch_weights(WeightsSpec(**spec), Path(checkpoint) if checkpoint else None)
-    )

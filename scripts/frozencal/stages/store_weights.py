@@ -4,10 +4,14 @@ from pathlib import Path
 
 from frozencal.backbones.stored import WeightsSpec, write_weights
 from frozencal.backbones.weights import fetch_weights
+from frozencal.storage.arrays import read_arrays
 from frozencal.storage.freshness import require_unchanged
+from frozencal.storage.places import CACHE
 
 
 def run(output: str, *, spec: WeightsSpec, checkpoint: Path | None = None) -> None:
+    if checkpoint and checkpoint.is_relative_to(Path(CACHE, "checkpoints")):
+        read_arrays(checkpoint, "checkpoint")  # a CNN trained here has a checksum to verify
     weights = fetch_weights(spec, checkpoint)
     if checkpoint:
         require_unchanged(*(checkpoint.rglob("[!.]*") if checkpoint.is_dir() else [checkpoint]))

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,8 +9,9 @@ from frozencal.backbones import cnn_training
 from frozencal.backbones.cifar_networks import cifar_network
 from frozencal.backbones.cnn_training import SgdRecipe, crop_and_flip, learning_rate
 from frozencal.backbones.stored import read_weights
-from frozencal.errors import InputError
+from frozencal.errors import DamagedFileError, InputError
 from frozencal.runtime.stage import run_stage
+from frozencal.storage.places import CACHE
 from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {
@@ -98,6 +101,17 @@ def test_a_finished_state_in_any_folder_serves_until_the_pixels_change(train, ca
     np.save(tmp_path / "store.npy", 255 - np.load(tmp_path / "store.npy"))
     assert train("new", folders=["new", "old"]) != first
     assert "other pixels" in capsys.readouterr().out
+
+
+def test_a_damaged_checkpoint_in_the_cache_is_named(train, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    checkpoint = Path(CACHE, "checkpoints", "cnn.safetensors")
+    checkpoint.parent.mkdir(parents=True)
+    content = train("state", epochs=1)
+    middle = len(content) // 2
+    checkpoint.write_bytes(content[:middle] + bytes(8192) + content[middle + 8192 :])
+    with pytest.raises(DamagedFileError, match=r"cnn\.safetensors"):
+        store_weights({"library": "cifar", "model": "resnet8"}, "weights", checkpoint=checkpoint)
 
 
 def test_held_out_rows_are_not_trained_on(train):

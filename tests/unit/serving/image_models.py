@@ -5,7 +5,6 @@ from PIL import Image
 
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.stored import read_weights
-from frozencal.backbones.weights import store_weights
 from frozencal.calibrators.cross_fitting import fit_calibrators
 from frozencal.decisions.classifier import fit_classifier
 from frozencal.records.decisions import Policy
@@ -14,6 +13,7 @@ from frozencal.records.heads import Head, Run
 from frozencal.serving.card import BackboneCard, Card, FeatureLayout
 from frozencal.serving.folder import write_model
 from frozencal.storage.files import file_digest
+from tests.unit.backbones.tiny import store_weights
 from tests.unit.decisions.made_up import CLASSES
 
 
