@@ -69,9 +69,8 @@ def hash_features(rows: pd.DataFrame, file: FeatureFile) -> list[Hashed]:
     hashed: list[Hashed] = []
     for piece in file.pieces():
         shape = repr(piece.shape[1:]).encode()
-        for values, is_finite in zip(
-            np.ascontiguousarray(piece), np.isfinite(piece).all(axis=1).tolist(), strict=True
-        ):
+        finite = np.isfinite(piece).all(axis=1).reshape(-1).tolist()
+        for values, is_finite in zip(np.ascontiguousarray(piece), finite, strict=True):
             # Sure predictions are often equal, without being copies of one example.
             salt = str(len(hashed)).encode() if file.outputs else b""
             digest = hashlib.sha256(salt + shape + values.tobytes()).hexdigest()[:HASH_LENGTH]

@@ -45,6 +45,11 @@ def plain_number(text: str) -> str:
     return str(int(float(text))) if is_whole else text
 
 
+def numbered_family(header: str) -> str:
+    """`f0` and `f17` are both `f#`."""
+    return re.sub(r"\d+$", "#", header)
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `2` before `10`."""
     pieces = re.split(r"([0-9]+)", folded(name))

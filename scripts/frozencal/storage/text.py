@@ -24,13 +24,12 @@ def read_text_and_encoding(path: PathLike, encoding: str | None = None) -> tuple
     except OSError as error:
         raise InputError(f"{path} cannot be read ({error.strerror}). Check the path.") from error
     encoding = encoding or _detect(data)
-    not_text = InputError(f"{path} is not text in {encoding}. Save it as UTF-8.")
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise not_text from error
+        raise InputError(f"{path} is not text in {encoding}. Save it as UTF-8.") from error
     if "\0" in text:
-        raise not_text
+        raise InputError(f"{path} is not text: it holds zero bytes. Save it as UTF-8.")
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 

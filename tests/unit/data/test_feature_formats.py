@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 from scipy.special import softmax
 
-from frozencal.data.own import sheets
+from frozencal.data.own import table_limits
 from frozencal.data.own.kinds import kind_of
 from tests.unit.data.examples import built, features_of, refusal
 
@@ -110,6 +110,13 @@ def test_labels_are_matched_by_id_and_bring_their_splits_and_groups():
     assert "lacks the ids 000" in refusal(built, features="f", **keys)
 
 
+def test_other_arrays_change_no_id_or_split():
+    npz(x=X, y=Y)
+    expected = built(features="f").rows
+    npz(x=X, y=Y, paths=NAMES[Y], split="all", patient=NAMES[Y].astype(object), targets=Y[:9])
+    pd.testing.assert_frame_equal(built(features="f").rows, expected)
+
+
 class LeavesATrace:
     def __reduce__(self):
         return Path.touch, (Path("unpickled"),)
@@ -123,7 +130,8 @@ class LeavesATrace:
         (lambda: Path("f").write_bytes(pickle.dumps(LeavesATrace())), "f is a pickle"),
         (lambda: Path("f").write_bytes(b"\x89HDF\r\n"), "f is an HDF5 file"),
         (lambda: Path("f").write_text("version https://git-lfs.github.com/spec/v1"), "Git LFS"),
-        (lambda: Path("f").write_text("f0,f1,y\n1.5,2,0\n1,two,1\n"), 'line 3: "two" is no number'),
+        (lambda: Path("f").write_text("f0,f1,y\n1.5,two,0\n1,2,1\n"), 'line 2: "two" is no plain'),
+        (lambda: Path("f").write_text('f0,f1,y\n1.5,"1,200",0\n'), '"1,200" is no plain number'),
         (lambda: Path("f").write_text("f0,f1,y\n1.5,2,0\n1\n"), "line 3: 1 values"),
         (lambda: Path("f").touch(), "f has no rows"),
     ],
@@ -144,7 +152,7 @@ def test_a_file_that_is_cut_short(form):
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_tables_of_features_have_the_limit_of_label_tables(monkeypatch, form):
     WITH_LABELS[form]()
-    monkeypatch.setattr(sheets, "MAX_ROWS", 10)
+    monkeypatch.setattr(table_limits, "MAX_ROWS", 10)
     assert "over the limit" in refusal(built, features="f")
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from frozencal.data.own import sheets
+from frozencal.data.own import table_limits
 from frozencal.storage.text import read_text
 from tests.unit.data.examples import listed, refusal, write_image
 
@@ -184,7 +184,7 @@ def test_missing_files_are_skipped_only_on_request_and_never_silently():
 @pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 50), ("MAX_ROWS", 3)])
 def test_the_size_limits(monkeypatch, limit, value):
     workbook(labels=ROWS).save("labels.xlsx")
-    monkeypatch.setattr(sheets, limit, value)
+    monkeypatch.setattr(table_limits, limit, value)
     assert "over the limit" in refusal(read, CLEAN)
     assert "over the limit" in refusal(read, table="labels.xlsx")
 

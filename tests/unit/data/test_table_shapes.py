@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from frozencal.data.own import sheets
+from frozencal.data.own import table_limits
 from frozencal.data.own.kinds import kind_of
 from tests.unit.data.examples import built, labelled_ids, listed, refusal, write_image
 
@@ -35,7 +35,7 @@ def lines(form):
 
 SHAPES = {
     "one-hot": "image,MEL,NV,BCC\np0,1,0,0\np 1,0,1,0\np2,0,0,1\n",
-    "one-hot floats": "image,MEL,NV,BCC,UNK\np0,1.0,0.0,0.0,0.0\np 1,0.0,1.0,0.0,0.0\np2,0,0,1,0\n",
+    "one-hot floats": "image,MEL,NV,BCC,UNK\np0,1.0,0.0,0,0\np 1,0.0,1.0,0.0,0.0\np2,0,0,1E+00,0\n",
     "one-hot and more": "Lesions\n;image;age;MEL;NV;BCC\n"
     "0;p0;61;TRUE;;\n1;p 1;40;;TRUE;\n2;p2;1;;;TRUE",
     "list": lines("{} {}"),
@@ -53,7 +53,7 @@ def test_every_shape_gives_the_same_labels_within_the_same_limits(monkeypatch, s
     assert kind_of("t") == "table"
     for limit, value in {"MAX_BYTES": 20, "MAX_ROWS": 1}.items():
         with monkeypatch.context() as patch:
-            patch.setattr(sheets, limit, value)
+            patch.setattr(table_limits, limit, value)
             assert "over the limit" in refusal(read, SHAPES[shape])
 
 
@@ -66,6 +66,7 @@ def test_every_shape_gives_the_same_labels_within_the_same_limits(monkeypatch, s
         ),
         ("image,MEL,NV\np0,1,0\np2,0,0\n", "Rows without a label"),
         ("image,MEL,NV\np0,1,0\np2,0,-1\np 1,0,1\n", "Rows without a label"),
+        ("// exported\n" + SHAPES["json lines"], "line 1: this is not whole JSON"),
         (lines("{} 0 1"), "Start the table with a header"),
         ("scan,grade\n" + lines("{},{}"), "columns: {path: HEADER, label: HEADER}"),
         (SHAPES["json lines"] + '{"file_name": "a', "line 5: this is not whole JSON"),

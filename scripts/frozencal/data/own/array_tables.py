@@ -2,13 +2,14 @@
 
 import itertools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
 from frozencal.data.formats import file_format
-from frozencal.data.names import bare, plain_number
+from frozencal.data.names import bare, numbered_family, plain_number
 from frozencal.data.own.number_tables import Columns, parquet_columns, text_columns
 from frozencal.data.own.roles import LOGITS, PER_ROW, PROBABILITIES, UNNAMED_OUTPUTS, split_of
 from frozencal.data.own.stored_arrays import StoredArray, held
@@ -50,10 +51,18 @@ def _arrays(
     if path == source.labels and len(columns.by_header) == 1:
         roles = dict.fromkeys(roles, "y")
     chosen = set(map(bare, source.columns.values()))
+    ids = sorted((h for h in roles if roles[h] == "id"), key=lambda h: bare(h) != "id")
+    chosen |= set(map(bare, ids[:1]))
     arrays, numbers, labels = [], {}, set[str]()
     for header, values in columns.by_header.items():
         if roles[header]:
-            values = np.array([plain_number(str(value)) for value in values.tolist()], str)
+            values = np.array(
+                [
+                    plain_number(unicodedata.normalize("NFC", str(value)))
+                    for value in values.tolist()
+                ],
+                str,
+            )
             labels |= set(values.tolist()) if roles[header] == "y" else set()
             is_renamed = bare(header) in chosen or len(roles) == 1
             arrays.append(held(roles[header] if is_renamed else header, values))
@@ -83,7 +92,7 @@ def _feature_columns(headers: list[str]) -> list[str]:
     """Beside `f0`, `f1` and so on, a column such as `age` or `fold` is no feature."""
     families = defaultdict(list)
     for header in headers:
-        families[re.sub(r"\d+$", "#", header)].append(header)
+        families[numbered_family(header)].append(header)
     return [h for family in families.values() if len(family) > 1 for h in family] or headers
 
 

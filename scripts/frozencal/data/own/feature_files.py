@@ -61,21 +61,9 @@ class FeatureFile:
 
 def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
     arrays = arrays_of(source, problems)
-    parts: dict[str, Part] = {split: {} for split in _PART_ORDER}
-    used = set()
-    for role, ranks in {"x": _value_names(source), "mid": ("mid",), **roles.PER_ROW}.items():
-        for split, array in roles.best_named(arrays, ranks):
-            if role == "split" and (split or not parts[""]):
-                continue
-            used.add(array.name)
-            if (first := parts[split].setdefault(role, array)) is not array:
-                problems.error(
-                    "Arrays of one meaning", f"{first.name} and {array.name}", "Keep one."
-                )
-    shared = {
-        r: a for a in arrays for r, names in roles.SHARED.items() if bare(a.name) in names.split()
-    }
-    unused = [a.name for a in arrays if a.name not in used and a not in shared.values()]
+    parts, shared = _by_split_and_role(arrays, source, problems), _shared(arrays)
+    used = {array.name for part in (*parts.values(), shared) for array in part.values()}
+    unused = [array.name for array in arrays if array.name not in used]
     parts = {s: p for s, p in parts.items() if any(a.shape[:1] != (0,) for a in p.values())}
     if not any("x" in part for part in parts.values()):
         wanted = (source.outputs or "logits or probabilities") if source.holds_predictions else "x"
@@ -92,6 +80,30 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
     for name in unused:
         problems.warn("Arrays that were not used", name)
     return FeatureFile(parts, shared, _outputs(source, parts, problems))
+
+
+def _by_split_and_role(
+    arrays: list[StoredArray], source: FeatureSource, problems: Problems
+) -> dict[str, Part]:
+    parts: dict[str, Part] = {split: {} for split in _PART_ORDER}
+    for role, ranks in {"x": _value_names(source), **roles.SURE}.items():
+        for split, array in roles.best_named(arrays, ranks):
+            if (first := parts[split].setdefault(role, array)) is not array:
+                case = f"{first.name} and {array.name}"
+                problems.error("Arrays of one meaning", case, "Keep one.")
+    # Names such as `patient` and `split` count only where they give a plain value for each row.
+    for role in ("group", "split"):
+        for split, array in roles.best_named(arrays, roles.PER_ROW[role][-1:]):
+            values = parts[split].get("x")
+            fits = values and array.shape == values.shape[:1] and not array.dtype.hasobject
+            if fits and not (role == "split" and split):
+                parts[split].setdefault(role, array)
+    return parts
+
+
+def _shared(arrays: list[StoredArray]) -> Part:
+    names = {name: role for role, words in roles.SHARED.items() for name in words.split()}
+    return {names[bare(array.name)]: array for array in arrays if bare(array.name) in names}
 
 
 def _value_names(source: FeatureSource) -> Sequence[str]:

@@ -9,8 +9,10 @@ from contextlib import suppress
 from typing import Literal
 
 from frozencal.data.formats import file_format, is_named_as_image
+from frozencal.data.names import numbered_family
 from frozencal.data.own.headers import matches_of
-from frozencal.data.own.sheets import best_sheet, first_rows, opened_parquet, read_sheets
+from frozencal.data.own.object_tables import opened_parquet
+from frozencal.data.own.sheets import best_sheet, first_rows, read_sheets
 from frozencal.errors import InputError
 from frozencal.storage.files import PathLike
 
@@ -60,8 +62,8 @@ def _are_features(header: list[str], rows: list[list[str]]) -> bool:
         if (count := len(_FRACTION.findall(value))) and not is_named_as_image(value)
         if value.startswith("[") or "|" in value or _FRACTION.fullmatch(value)
     }
-    families = Counter(re.sub(r"\d+$", "#", header[index]) for index in fractions)
-    if max(families.values(), default=0) > _BOX / 2 or max(fractions.values(), default=0) > _BOX:
+    sizes = Counter(map(numbered_family, header))
+    if any(n > _BOX or sizes[numbered_family(header[i])] > _BOX / 2 for i, n in fractions.items()):
         return True
     has_images = matches_of(header, "path", {}) or any(map(is_named_as_image, rows[0]))
     return sum(fractions.values()) > 1 and not has_images

@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frozencal.data.names import numbered_family
+from frozencal.data.own.object_tables import opened_parquet
 from frozencal.data.own.sheets import (
+    HEADER_WITHIN,
     Row,
     best_sheet,
     field_at,
     first_rows,
-    opened_parquet,
     read_sheets,
 )
 from frozencal.errors import InputError
@@ -56,20 +58,16 @@ def text_columns(path: str, encoding: str | None, is_text: Callable[[str], objec
     sheet = best_sheet(sheets.by_name)
     header, start = _find_header(first_rows(sheet), is_text)
     rows = (row for row in itertools.islice(sheet(), start, None) if _is_data(row, header))
-    first = next(rows, None)
-    if first is None:
+    early = list(itertools.islice(rows, HEADER_WITHIN))
+    if not early:
         raise InputError(f"{path} has no rows. Write a row for each example.")
-    if len(first[1]) == len(header) + 1 and first[1][-1]:
+    if all(len(fields) == len(header) + 1 and fields[-1] for _, fields in early):
         header = ["", *header]  # R leaves its row numbers without a header
-    numeric: list[int] = []
-    texts: dict[int, list[str]] = {}
-    for index, name in enumerate(header):
-        if name and not is_text(name) and _is_number(field_at(first[1], index) or "0"):
-            numeric.append(index)
-        elif name:
-            texts[index] = []
+    numeric = _numeric_columns(header, early, is_text)
+    others = sorted(set(range(len(header))) - set(numeric))
+    texts: dict[int, list[str]] = {index: [] for index in others if header[index]}
     numbers = []
-    for line, fields in itertools.chain([first], rows):
+    for line, fields in itertools.chain(early, rows):
         if len(fields) < len(header) or any(fields[len(header) :]):
             fields = _fitted(path, line, fields, header, numeric)
         numbers.append(_numbers(path, line, [fields[index] for index in numeric]))
@@ -81,6 +79,19 @@ def text_columns(path: str, encoding: str | None, is_text: Callable[[str], objec
     if len(by_header) < len(columns):
         raise InputError(f"{path} has two columns with one header. Rename one.")
     return Columns(by_header, sheets.guessed_encoding)
+
+
+def _numeric_columns(
+    header: list[str], early: list[Row], is_text: Callable[[str], object]
+) -> list[int]:
+    """Those of mostly numbers and their numbered kin, so that a slip in one is reported."""
+    free = [index for index, name in enumerate(header) if name and not is_text(name)]
+    families = {
+        numbered_family(header[index])
+        for index in free
+        if sum(_is_number(field_at(fields, index)) for _, fields in early) > len(early) / 2
+    }
+    return [index for index in free if numbered_family(header[index]) in families]
 
 
 def _find_header(early: list[Row], is_text: Callable[[str], object]) -> tuple[list[str], int]:
@@ -140,9 +151,12 @@ def _numbers(path: str, line: int, fields: list[str]) -> Array:
     try:
         return np.array(fields, np.float64)
     except ValueError:  # decimal commas and missing values take the slow way
+        has_points = any("." in field for field in fields)  # then a comma is no decimal mark
         for field in fields:
-            if field and not _is_number(field):
-                raise InputError(f'{path}, line {line}: "{field}" is no number. Mend it.') from None
+            if field and (not _is_number(field) or (has_points and "," in field)):
+                raise InputError(
+                    f'{path}, line {line}: "{field}" is no plain number. Mend it.'
+                ) from None
         return np.array(list(map(_number, fields)))
 
 

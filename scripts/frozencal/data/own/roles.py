@@ -22,6 +22,8 @@ PER_ROW = {
     "domain": ("domain domains",),
     "split": ("split splits",),
 }
+# The names that give an array its role whatever it holds. An array of `paths` is no id.
+SURE = {"y": PER_ROW["y"], "mid": ("mid",)} | {r: PER_ROW[r][:1] for r in ("id", "group", "domain")}
 SHARED = {"classes": "classes classnames", "head_weight": "headweight", "head_bias": "headbias"}
 
 

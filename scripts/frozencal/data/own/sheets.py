@@ -4,23 +4,21 @@ import csv
 import datetime
 import io
 import itertools
-import json
 import os
 import re
 import statistics
 import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 from frozencal.data.formats import file_format
+from frozencal.data.own.object_tables import json_rows, parquet_rows
+from frozencal.data.own.table_limits import check_rows, check_size
 from frozencal.errors import InputError
 from frozencal.storage.text import read_text_and_encoding
 
-MAX_BYTES = 200_000_000
-MAX_ROWS = 2_000_000
 HEADER_WITHIN = 50  # rows that are not blank
 
 Row = tuple[int, list[str]]  # the line, counted as an editor does, and its fields
@@ -30,7 +28,7 @@ _SEPARATORS = ",;\t| "
 _END = "\0"  # never in decoded text
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON = re.compile(r'(?:(?://|`).*\n)?\s*(\[\s*)?\{\s*"')
 
 
 class Sheets(NamedTuple):
@@ -40,18 +38,18 @@ class Sheets(NamedTuple):
 
 def read_sheets(path: str, encoding: str | None = None) -> Sheets:
     """Each way to read the file."""
-    _check_size(path, os.path.getsize(path))
+    check_size(path, os.path.getsize(path))
     found = file_format(path)
     if is_workbook(path):
         return _held(_workbook_sheets(path))
     if found == "a Parquet file":
-        return _held({"": _parquet_rows(path)})
+        return _held({"": parquet_rows(path)})
     if found:
         raise InputError(f"{path} is {found}, not a table. Save the labels as CSV or xlsx.")
     text, used = read_text_and_encoding(path, encoding)
     guessed = "" if encoding or used.startswith("utf") or text.isascii() else used
     if _JSON.match(text):
-        return Sheets(_held({"": _json_rows(path, text)}).by_name, guessed)
+        return Sheets(_held({"": json_rows(path, text)}).by_name, guessed)
     check_rows(path, text.count("\n"))
 
     def separated(separator: str) -> Iterator[Row]:
@@ -91,19 +89,6 @@ def is_workbook(path: str) -> bool:
     return file_format(path) in ("a zip archive", "an old or encrypted Office file")
 
 
-@contextmanager
-def opened_parquet(path: str) -> Iterator[Any]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    try:
-        with pq.ParquetFile(path) as file:
-            check_rows(path, file.metadata.num_rows)
-            yield file
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is not a whole Parquet file ({error}). Save it again.") from error
-
-
 def _held(sheets: dict[str, list[Row]]) -> Sheets:
     return Sheets({name: partial(_tidy, rows) for name, rows in sheets.items()})
 
@@ -138,52 +123,12 @@ def _text_rows(path: str, text: str, separator: str) -> Iterator[Row]:
     raise InputError(f'{path}, line {line}: a quote (") is never closed. Close or remove it.')
 
 
-def _json_rows(path: str, text: str) -> list[Row]:
-    """JSON lines, or one JSON list of objects."""
-    is_list = text.lstrip().startswith("[")
-    pieces = [text] if is_list else text.split("\n")
-    objects = []
-    for line, piece in enumerate(pieces, start=1):
-        try:
-            parsed = json.loads(piece) if piece.strip() else []
-        except (ValueError, RecursionError) as error:
-            line += getattr(error, "lineno", 1) - 1
-            fix = 'Write an object on each line: {"path": "a.jpg", "label": "cat"}'
-            raise InputError(f"{path}, line {line}: this is not whole JSON. {fix}") from error
-        listed = parsed if isinstance(parsed, list) else [parsed]
-        objects += enumerate(listed, start=1) if is_list else [(line, each) for each in listed]
-    check_rows(path, len(objects))
-    return _object_rows(path, objects)
-
-
-def _parquet_rows(path: str) -> list[Row]:
-    with opened_parquet(path) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        _check_size(path, sum(group.total_byte_size for group in groups))
-        return _object_rows(path, list(enumerate(file.read().to_pylist(), start=1)))
-
-
-def _object_rows(path: str, objects: Sequence[tuple[int, Any]]) -> list[Row]:
-    for line, each in objects:
-        if not isinstance(each, dict):
-            raise InputError(f"{path}, line {line}: this is no JSON object. Write one an image.")
-    header = list(dict.fromkeys(name for _, each in objects for name in each))
-    rows = [(line, [_as_text(each.get(name)) for name in header]) for line, each in objects]
-    return [(1, header), *rows]
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, list):
-        return "|".join(map(_as_text, value))
-    return "" if value is None or value != value else str(value)  # NaN differs from itself
-
-
 def _workbook_sheets(path: str) -> dict[str, list[Row]]:
     import openpyxl
 
     try:
         with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
+            check_size(path, sum(member.file_size for member in archive.infolist()))
         # Given a file object, openpyxl goes by content and not by extension.
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
@@ -216,18 +161,3 @@ def _as_shown(stored: Any) -> str:
         digits = len(stored.number_format) if re.fullmatch("0+", stored.number_format or "") else 0
         return str(int(value)).zfill(digits)
     return str(value)
-
-
-def _check_size(path: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{path} holds {size / 1e6:,.0f} MB, over the limit of {MAX_BYTES / 1e6:,.0f} MB for a "
-            "table. Drop the columns that are not needed, or save features as .npz."
-        )
-
-
-def check_rows(path: str, rows: int) -> None:
-    if rows > MAX_ROWS + 1:
-        raise InputError(
-            f"{path} is over the limit of {MAX_ROWS:,} rows for a table. Use a part of it."
-        )

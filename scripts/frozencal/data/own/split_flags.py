@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from frozencal.data.names import bare, split_named
+from frozencal.data.names import bare, folded, plain_number, split_named
 from frozencal.data.own.sheets import Row, field_at
 from frozencal.data.problems import Problems
 
@@ -59,4 +59,4 @@ def rewrite_as_splits(body: Sequence[Row], flags: Mapping[int, str]) -> int:
 
 def answer(fields: Sequence[str], index: int) -> bool | None:
     """Yes or no, however it is spelt; None for anything else."""
-    return _ANSWERS.get(field_at(fields, index).lower().removesuffix(".0").removesuffix(",0"))
+    return _ANSWERS.get(plain_number(folded(field_at(fields, index)).replace(",", ".")))

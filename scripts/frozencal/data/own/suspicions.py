@@ -1,6 +1,7 @@
 """Warnings of what was read as written, but is seldom meant that way."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 from frozencal.data.listing import Entry
@@ -22,8 +23,10 @@ _PERSON = re.compile(r"(?<![a-z])(patient|subject|participant|sub)([_ -]?)\d+", 
 
 
 def note_odd_labels(labels: Collection[str], problems: Problems) -> None:
-    known = set(labels)
+    known, spellings = set(labels), Counter(map(folded, labels))
     for label in labels:
+        if len(label) > 1 and spellings[folded(label)] > 1:
+            problems.warn("Labels that differ only in letter case, each taken as a class", label)
         if folded(label) in _NO_LABEL and known != {"-1", "1"}:
             kind = 'Labels that look like "no label" or "uncertain", each taken as a class'
             problems.warn(kind, label, "Remove those rows unless that is meant.")

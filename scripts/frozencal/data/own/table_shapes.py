@@ -108,14 +108,15 @@ def _one_hot(path: str, sheet: Sheet, named: Named) -> Headed | None:
 
     rows = []
     for number, fields in body:
-        marked = [i for i in classes if field_at(fields, i) and answer(fields, i) is not False]
+        answers = {index: answer(fields, index) for index in classes if field_at(fields, index)}
+        marked = [index for index in answers if answers[index]]
         if len(marked) > 1 and not fields[0].startswith("#"):
             raise InputError(
                 f"{path}, line {number}: {some([classes[i] for i in marked])} are all marked. "
                 "This is a multi-label table, and frozencal takes one class an image. Choose one "
                 "column with `columns: {label: HEADER}`, or remove the columns that are no class."
             )
-        label = classes[marked[0]] if marked and answer(fields, marked[0]) else ""
+        label = classes[marked[0]] if marked and None not in answers.values() else ""
         rows.append((number, with_label(label, fields)))
     return (line, [*header, "label"]), rows
 

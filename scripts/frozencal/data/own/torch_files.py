@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from frozencal.data.own.sheets import MAX_BYTES
 from frozencal.data.own.stored_arrays import StoredArray, from_bfloat16, held
+from frozencal.data.own.table_limits import MAX_BYTES
 from frozencal.errors import InputError
 from frozencal.records.arrays import Array
 
