@@ -17,6 +17,7 @@ _SUFFICIENT_DECREASE = 1e-4
 _MOST_HALVINGS = 20
 
 
+@torch.inference_mode()
 def minimise(
     loss_and_gradient: Callable[[Tensor], tuple[float, Tensor]],
     start: Tensor,

@@ -4,29 +4,32 @@ With S the covariance within classes, that is (1 - shrinkage) S + shrinkage T. T
 diagonal of S if `diagonal` is 1, and the identity times S's mean variance if it is 0.
 """
 
+from collections.abc import Iterable
+from functools import cached_property
+
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from frozencal.heads.lbfgs import minimise
 from frozencal.heads.registry import head
 from frozencal.heads.rows import Axes, TrainingRows
-from frozencal.training.products import product
 
 _TOLERANCE = 1e-4
+_FEW_ROWS_A_COLUMN = 4
 _LEAST_CURVATURE = 0.01  # keeps the first step short where every row is already certain
 
 
 @head(
     title="LDA",
     role="converged",
-    grid={"diagonal": [0, 1], "shrinkage": [0.001, 0.01, 0.03, 0.1, 0.2, 0.4, 0.7, 0.9, 1]},
+    grid={"diagonal": [0, 1], "shrinkage": [0.003, 0.03, 0.1, 0.2, 0.4, 0.7, 1]},
 )
 def lda(rows: TrainingRows, diagonal: float, shrinkage: float) -> tuple[Tensor, Tensor]:
     """Linear discriminant analysis with a shrunk covariance, in closed form."""
     axes = rows.axes(bool(diagonal))
-    means = axes.coordinates(rows.class_means)
-    weight = means / axes.shrunk(shrinkage)
-    return axes.on_features(weight), rows.shares.log() - (weight * means).sum(1) / 2
+    weight = axes.class_means / axes.shrunk(shrinkage)
+    return axes.on_features(weight), rows.shares.log() - (weight * axes.class_means).sum(1) / 2
 
 
 @head(
@@ -40,63 +43,72 @@ def logistic(
 ) -> tuple[Tensor, Tensor]:
     """Cross-entropy with an L2 penalty on whitened features, solved to convergence."""
     axes = rows.axes(bool(diagonal))
-    loss = _PenalisedLoss(rows, axes, axes.shrunk(shrinkage) / inverse_penalty)
-    start = rows.notes.get(line := ("logistic", diagonal, shrinkage), loss.class_shares_alone())
+    loss = rows.notes.setdefault(("logistic", diagonal, shrinkage), _CrossEntropy(rows, axes))
+    penalties = functional.pad(axes.shrunk(shrinkage) / inverse_penalty, (0, 1))  # none on the bias
     # Measuring each number in units of its curvature saves most of the steps.
-    unit = loss.curvature(start).rsqrt()
+    unit = (loss.curvature(loss.last_solution) + penalties).rsqrt()
 
-    def in_units(point: Tensor) -> tuple[float, Tensor]:
-        value, gradient = loss(point * unit)
-        return value, gradient.mul_(unit)
+    def penalised(in_units: Tensor) -> tuple[float, Tensor]:
+        point = in_units * unit
+        (value, gradient), pull = loss(point), point * penalties
+        return float(value + (pull * point).sum() / 2), gradient.add_(pull).mul_(unit)
 
-    point, converged = minimise(in_units, start / unit, _TOLERANCE)
+    in_units, converged = minimise(penalised, loss.last_solution / unit, _TOLERANCE)
     if not converged:
         rows.warnings.append(
             f"Logistic regression did not converge at inverse_penalty {inverse_penalty:g}. "
             "Its last step is used."
         )
-    rows.notes[line] = solution = point * unit
-    return axes.on_features(solution[:, :-1]), solution[:, -1]
+    loss.last_solution = in_units * unit
+    return axes.on_features(loss.last_solution[:, :-1]), loss.last_solution[:, -1]
 
 
-class _PenalisedLoss:
-    """Summed cross-entropy and the penalty, of a head [classes, axes + 1] that ends in its bias."""
+class _CrossEntropy:
+    """Summed over the rows, for a head [classes, axes + 1] that ends in its bias.
 
-    def __init__(self, rows: TrainingRows, axes: Axes, penalties: Tensor) -> None:
+    Few rows are turned to the axes once. With many, the weight is turned to the features on each
+    pass instead, which needs no copy of them.
+    """
+
+    def __init__(self, rows: TrainingRows, axes: Axes) -> None:
         self.rows, self.axes = rows, axes
-        self.penalties = torch.nn.functional.pad(penalties, (0, 1))
+        self.has_few_rows = len(rows) <= _FEW_ROWS_A_COLUMN * len(axes.scale)
+        self.last_solution = functional.pad(rows.shares.log()[:, None], (len(axes.variances), 0))
 
-    def __call__(self, point: Tensor) -> tuple[float, Tensor]:
+    def __call__(self, point: Tensor) -> tuple[Tensor, Tensor]:
         """The loss and its gradient."""
-        weight, pull = self.axes.on_features(point[:, :-1]), point * self.penalties
-        value = (pull * point).sum() / 2
-        of_weight, of_bias = torch.zeros_like(weight), torch.zeros_like(point[:, -1])
-        for features, labels in self.rows.batches():
-            log_p, at_labels = _log_probabilities(weight, point, features), labels.unsqueeze(0)
+        weight, bias = self._weight(point), point[:, -1:]
+        value, of_weight, of_bias = bias.new_zeros(()), torch.zeros_like(weight), 0 * bias
+        for inputs, labels in self._batches():
+            log_p, at_labels = _log_probabilities(weight, bias, inputs), labels.unsqueeze(0)
             true = log_p.gather(0, at_labels)
             value -= true.sum()
             residuals = log_p.exp_().scatter_(0, at_labels, true.expm1_())
-            of_weight += product(residuals, features)
-            of_bias += residuals.sum(1)
-        return float(value), pull + torch.column_stack([self.axes.coordinates(of_weight), of_bias])
-
-    def class_shares_alone(self) -> Tensor:
-        return torch.nn.functional.pad(
-            self.rows.shares.log().unsqueeze(1), (len(self.axes.variances), 0)
-        )
+            of_weight.addmm_(residuals, inputs)
+            of_bias += residuals.sum(1, keepdim=True)
+        on_axes = of_weight if self.has_few_rows else self.axes.coordinates(of_weight)
+        return value, torch.cat([on_axes, of_bias], dim=1)
 
     def curvature(self, point: Tensor) -> Tensor:
         """The Hessian's diagonal, if a row's doubt had nothing to do with where it lies."""
-        rows, weight = self.rows, self.axes.on_features(point[:, :-1])
-        doubt = torch.full_like(rows.shares, _LEAST_CURVATURE)
-        for features, _ in rows.batches():
-            p = _log_probabilities(weight, point, features).exp_()
+        weight, doubt = self._weight(point), torch.full_like(self.rows.shares, _LEAST_CURVATURE)
+        for inputs, _ in self._batches():
+            p = _log_probabilities(weight, point[:, -1:], inputs).exp_()
             doubt += (p * (1 - p)).sum(1)
-        between = rows.shares @ self.axes.coordinates(rows.class_means).square()
-        variances = torch.nn.functional.pad(self.axes.variances + between, (0, 1), value=1.0)
-        return torch.outer(doubt, variances) + self.penalties
+        variances = self.axes.variances + self.rows.shares @ self.axes.class_means.square()
+        return torch.outer(doubt, functional.pad(variances, (0, 1), value=1.0))
+
+    def _weight(self, point: Tensor) -> Tensor:
+        return point[:, :-1] if self.has_few_rows else self.axes.on_features(point[:, :-1])
+
+    def _batches(self) -> Iterable[tuple[Tensor, Tensor]]:
+        return self._turned if self.has_few_rows else self.rows.batches()
+
+    @cached_property
+    def _turned(self) -> list[tuple[Tensor, Tensor]]:
+        return [(self.axes.coordinates(each), labels) for each, labels in self.rows.batches()]
 
 
-def _log_probabilities(weight: Tensor, point: Tensor, features: Tensor) -> Tensor:
+def _log_probabilities(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
     """[classes, rows]. With the rows last, sums over few classes vectorise."""
-    return product(weight, features.T).add_(point[:, -1:]).log_softmax(0)
+    return torch.addmm(bias, weight, inputs.T).log_softmax(0)

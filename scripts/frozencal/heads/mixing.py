@@ -15,6 +15,7 @@ _DOUBTED_ROWS = 0.4
 _USUAL_SPREAD = 3.0  # of a good head's logits over the classes
 
 
+@torch.inference_mode()
 def best_amounts(evidence: Sequence[Tensor], prior: Tensor, labels: Tensor) -> Array:
     """The amounts, none below 0, for which prior + sum of amount * evidence has the lowest NLL.
 
@@ -34,7 +35,7 @@ def best_amounts(evidence: Sequence[Tensor], prior: Tensor, labels: Tensor) -> A
         return float(loss), slopes.cpu().numpy() * units
 
     start, bounds = np.full(len(evidence), 1 / len(evidence)), [(0, None)] * len(evidence)
-    found = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-6})
+    found = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-5})
     amounts: Array = found.x * units
     return amounts
 

@@ -46,17 +46,18 @@ class Axes:
     scale: Tensor  # [width]: it turns the covariance to shrink towards into the identity
     directions: Tensor  # [width, axes], orthonormal, for the scaled features
     variances: Tensor  # [axes], within classes
+    class_means: Tensor  # [classes, axes]
 
     def shrunk(self, shrinkage: float) -> Tensor:
         return (1 - shrinkage) * self.variances + shrinkage
 
     def coordinates(self, features: Tensor) -> Tensor:
         """From [any, width] to [any, axes]."""
-        return product(features * self.scale, self.directions)
+        return (features * self.scale) @ self.directions
 
     def on_features(self, weight: Tensor) -> Tensor:
         """From a weight on the coordinates to the same map on the features."""
-        return product(weight, self.directions.T) * self.scale
+        return (weight @ self.directions.T).mul_(self.scale)
 
 
 class TrainingRows:
@@ -105,7 +106,9 @@ class TrainingRows:
             # With one row a class, nothing varies within classes.
             within = self._variances_within.maximum(self.variances / len(self))
             scale = scale_to_unit_variance(within if diagonal else within.mean().expand_as(within))
-            self._axes[diagonal] = Axes(scale, *(each.to(scale) for each in self._decompose(scale)))
+            directions, variances = (each.to(scale) for each in self._decompose(scale))
+            class_means = (self.class_means * scale) @ directions
+            self._axes[diagonal] = Axes(scale, directions, variances, class_means)
         return self._axes[diagonal]
 
     def _decompose(self, scale: Tensor) -> tuple[Tensor, Tensor]:

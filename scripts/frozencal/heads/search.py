@@ -19,11 +19,11 @@ from frozencal.records.arrays import Array
 from frozencal.records.cells import VALIDATION_SCORES, Trial
 from frozencal.records.recipe import Grid
 from frozencal.training.grids import grid_points
-from frozencal.training.products import product
 from frozencal.training.scores import balancing_weights, finish_scores, score_sums
 
 _ROWS_OF_ABSENT_CLASS = 0.5
-_LEAST_GAIN = 0.005  # of the NLL, for a search that stops early to go on
+# A search that stops early goes on while the summed NLL falls by this share and by this much.
+_LEAST_SHARE, _LEAST_GAIN = 0.005, 0.5
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class Search:
             solution = with_params(self.mix([torch.stack(heads)])[1], params)
             trials.append(solution.trial)
             kept = [best_of([*kept, solution])]
-            if solver.stop_early and _stopped_improving(trials):
+            if solver.stop_early and _stopped_improving(trials, len(self.labels)):
                 break
         return Line(trials, kept[0])
 
@@ -130,7 +130,7 @@ class Search:
     def _held_out_logits(self, evidence: Tensor) -> Tensor:
         """[classes, rows of all splits]."""
         pieces = [
-            product(head[:, :-1].contiguous(), features.T).add_(head[:, -1:])
+            torch.addmm(head[:, -1:], head[:, :-1], features.T)
             for head, split in zip(evidence, self.splits, strict=True)
             for features in split.held_out
         ]
@@ -142,9 +142,9 @@ class Search:
         return shares.log()
 
 
-def _stopped_improving(trials: Sequence[Trial]) -> bool:
-    nll = [trial.scores["nll"] for trial in trials]
-    return len(nll) > 1 and nll[-1] > nll[-2] * (1 - _LEAST_GAIN)
+def _stopped_improving(trials: Sequence[Trial], rows: int) -> bool:
+    nll = [trial.scores["nll"] * rows for trial in trials]
+    return len(nll) > 1 and nll[-2] - nll[-1] < max(_LEAST_GAIN, _LEAST_SHARE * nll[-2])
 
 
 def best_of(solutions: Sequence[Solution]) -> Solution:
