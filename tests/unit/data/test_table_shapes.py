@@ -159,3 +159,10 @@ def test_the_encoding_key_overrules_the_guess():
 def test_one_accent_far_down_a_long_table_is_read():
     notes = "".join(f"# note {number:060}\n" for number in range(5000))
     assert read(f"path,label\np0,a\n{notes}p2,é\n")["im/p2.jpg"] == "é"
+
+
+def test_a_long_table_is_told_by_its_start_and_a_box_is_no_feature():
+    Path("t").write_text("path,label,x1,y1,x2,y2\n" + "é.jpg,a,0.1,0.2,0.3,0.4\n" * 20_000)
+    assert kind_of("t") == "table"
+    Path("t").write_text("path,label,f1,f2,f3,f4\n" + "é.jpg,a,0.1,0.2,0.3,0.4\n" * 20_000)
+    assert kind_of("t") == "features"
