@@ -1,9 +1,9 @@
 # The demo, which runs when no experiment is given.
 name: demo
 note: >-
-  This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, with LP-2L alone, three seeds
-  and smaller grids than the paper's. Prompts adapt a miniature CLIP, trained here on other digits,
-  to digits turned sideways. None of it reproduces either paper.
+  This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, with LP-2L alone, whitened
+  features, three seeds and smaller grids than the paper's. Prompts adapt a miniature CLIP, trained
+  here on other digits, to digits turned sideways. None of it reproduces either paper.
 
 datasets:
   digits: {val_fraction: 0.2, test_fraction: 0.3}
@@ -24,7 +24,9 @@ probing:
   settings: [digits/resnet18, digits/dinov2_s14]
   variants: [2L]
   methods:
-    [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4, dual_focal, cmp, fisher, calshift]
+    [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4, dual_focal, cmp, fisher, calshift,
+     logistic, lda, blend]
+  conditioning: whiten
   seeds: [42, 123, 456]
   learning_rates: [5e-4, 1e-3, 5e-3]
   grids:

@@ -4,8 +4,6 @@ Every contestant trains with Adam and scores validation after each epoch. Times 
 configuration and epoch actually run, so early stopping favours nobody.
 """
 
-import contextlib
-import io
 import math
 import statistics
 import tempfile
@@ -20,13 +18,12 @@ import yaml
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
+from frozencal.probing.cell import sweep_cell
 from frozencal.probing.problem import starting_head
 from frozencal.records.arrays import Streamed
 from frozencal.records.cells import Trial
 from frozencal.records.features import Examples
 from frozencal.records.recipe import Recipe
-from frozencal.stages import probe_cell
-from frozencal.storage.cells import read_cell
 from frozencal.storage.features import read_features, write_features
 from frozencal.training.cpu import tuned_cpu
 from frozencal.training.products import product
@@ -52,11 +49,18 @@ CASES = [
 ]
 
 
+def default_probing() -> dict:
+    return yaml.safe_load((Path(__file__).parents[2] / "config/defaults.yaml").read_text())[
+        "probing"
+    ]
+
+
 def default_grids() -> dict[str, dict[str, list[float]]]:
-    defaults = yaml.safe_load((Path(__file__).parents[2] / "config/defaults.yaml").read_text())
-    rates = [float(rate) for rate in defaults["probing"]["learning_rates"]]
-    grids = {"ce": {}, **defaults["probing"]["grids"]}
-    return {method: {"lr": rates, **grid} for method, grid in grids.items()}
+    probing = default_probing()
+    rates = [float(rate) for rate in probing["learning_rates"]]
+    return {
+        method: {"lr": rates, **grid} for method, grid in {"ce": {}, **probing["grids"]}.items()
+    }
 
 
 def write_synthetic(folder: Path, rows: int, width: int, classes: int) -> Files:
@@ -78,15 +82,11 @@ def write_synthetic(folder: Path, rows: int, width: int, classes: int) -> Files:
 
 
 def cell(files: Files, method: str, grid: dict, epochs: int, **options: object) -> list[Trial]:
-    """Run a cell from its feature files to its own file, and return its trials."""
-    output = files[0].with_name(files[0].name + ".parquet")
+    """Train a cell from its feature files, and return its trials."""
     recipe = Recipe(epochs=epochs, batch_size=BATCH, select_on="ece")
-    sets = {"train": files[0], "val": files[1], "variant": "1L", "folds_of_seeds": {42: None}}
-    with contextlib.redirect_stdout(io.StringIO()):
-        probe_cell.run(
-            output, method=method, grid=grid, recipe=recipe, device=DEVICE, **sets, **options
-        )
-    return read_cell(output).trials
+    shared = {"variant": "1L", "seed": 42, "fold": None, "device": torch.device(DEVICE), **options}
+    sets, objective = map(read_features, files), load_objective(method)
+    return list(sweep_cell(*sets, objective, grid=grid, recipe=recipe, **shared).trials)
 
 
 def v1_loss(z: Tensor, y: Tensor, gamma: float = 2, tau: float = 2) -> Tensor:
@@ -222,6 +222,16 @@ def time_objectives(files: Files, epochs: int, matmul: MatmulRate) -> dict[tuple
     return times
 
 
+def time_paper_grids(files: Files, epochs: int, matmul: MatmulRate) -> float:
+    """Seconds per configuration and epoch, over the paper's ten cells of one variant and seed."""
+    grids, trials, total = default_grids(), [], 0.0
+    for method in default_probing()["methods"]:
+        total += seconds(lambda name=method: trials.extend(cell(files, name, grids[name], epochs)))
+        matmul.read(1)
+    assert len(trials) == 828
+    return total / sum(trial.epochs_run for trial in trials)
+
+
 def v1_row(case: Case, found: dict[str, float], rows: int, matmul: MatmulRate) -> list[object]:
     loops = min(found["tensors"], found["our kernel"]), found["loader"]
     rate = operations(rows, case.width, case.classes) / found["cell"]
@@ -241,6 +251,10 @@ def main(quick: bool = False) -> None:
             for case in CASES
         }
         objectives = time_objectives(synthetic(768, 10), 1 if quick else 2, matmul)
+        paper_grids = {
+            classes: time_paper_grids(synthetic(768, classes), 1 if quick else most, matmul)
+            for classes, most in [(10, 5), (100, 2)]
+        }
     print_table(
         f"V1's 150 configurations on {rows:,} rows, {DEVICE}, "
         f"{torch.get_num_threads()} threads (targets in brackets)",
@@ -251,6 +265,17 @@ def main(quick: bool = False) -> None:
             f"Of its median, {matmul.usual / 1e9:.0f}",
         ],
         [v1_row(case, found, rows, matmul) for case, found in v1.items()],
+    )
+    print_table(
+        "All 828 configurations of one setting, variant and seed, 768 features",
+        ["Classes", "ms a configuration and epoch", "Of matmul's median"],
+        [
+            [
+                *(classes, f"{time * 1e3:.1f}"),
+                against(operations(rows, 768, classes) / time / matmul.usual, "{:.0%}", least=0.8),
+            ]
+            for classes, time in paper_grids.items()
+        ],
     )
     print_table(
         "Two epochs of each objective's default grid, 768 features and 10 classes, slowest first",

@@ -12,7 +12,7 @@ from frozencal.records.features import FeatureSet
 from frozencal.records.recipe import Conditioning
 from frozencal.training.products import product
 
-_SHRINKAGE = 0.1  # without any, directions that the training rows barely span would be blown up
+_SHRINKAGE = 0.5  # without any, directions that the training rows barely span would be blown up
 _HOST = torch.device("cpu")
 
 

@@ -16,6 +16,7 @@ from frozencal.probing.adam import AdamState, adam_update_on
 from frozencal.probing.gradient import overwrite_with_gradient
 from frozencal.probing.problem import Problem
 from frozencal.records.arrays import Array
+from frozencal.training.cpu import cpu_has_bfloat16
 from frozencal.training.logits import Batch, Logits
 from frozencal.training.products import product
 from frozencal.training.registry import Objective
@@ -64,7 +65,7 @@ class Stack:
         """Nothing here waits for the device."""
         problem, recipe = self.problem, self.problem.recipe
         self.epoch += 1
-        mixed = not self.weights.is_cpu and recipe.precision != "float32"
+        mixed = recipe.precision != "float32" and (not self.weights.is_cpu or cpu_has_bfloat16())
         for inputs, labels in problem.training_batches(self.epoch):
             self.step += 1
             batch = Batch(labels, problem.seed, self.step, recipe.detach_weights, inputs)

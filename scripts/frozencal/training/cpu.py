@@ -6,6 +6,12 @@ from contextlib import contextmanager
 import torch
 
 
+def cpu_has_bfloat16() -> bool:
+    """Whether it multiplies bfloat16 in hardware. Emulation is slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
 @contextmanager
 def tuned_cpu() -> Iterator[None]:
     """Avoid fresh pages for each temporary, and denormal numbers."""

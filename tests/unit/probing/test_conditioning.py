@@ -35,7 +35,7 @@ def test_conditioning_follows_its_formulas_on_the_training_rows(rows):
     residuals = seen - np.stack([seen[labels == label].mean(0) for label in range(3)])[labels]
     scale = np.maximum(residuals.var(0), seen.var(0) / len(rows)) ** -0.5
     variances, axes = np.linalg.eigh(np.cov((residuals * scale).T, bias=True))
-    expected = centred * scale @ (axes / np.sqrt(0.9 * variances + 0.1)) @ axes.T
+    expected = centred * scale @ (axes / np.sqrt(0.5 * variances + 0.5)) @ axes.T
     np.testing.assert_allclose(whitened, expected, atol=1e-3)
 
 

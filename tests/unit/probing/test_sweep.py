@@ -173,3 +173,15 @@ def test_an_epoch_never_reads_from_the_device(tmp_path, monkeypatch, precision):
     assert problem.train.features.is_meta
     assert multiplied == {getattr(torch, precision)}
     assert stack.weights.dtype == torch.float32
+
+
+@pytest.mark.parametrize("in_hardware", [False, True])
+def test_a_cpu_multiplies_in_bfloat16_only_if_it_can(tmp_path, monkeypatch, in_hardware):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": in_hardware})
+    files, configurations = write_blobs(tmp_path, dtype=np.float32), configurations_of("ce", [0.01])
+    exact, rounded = (
+        retrain(problem_of(files, precision=precision), configurations, [2])[0][0]
+        for precision in ("float32", "bfloat16")
+    )
+    np.testing.assert_allclose(rounded, exact, atol=5e-3)
+    assert np.array_equal(rounded, exact) != in_hardware
