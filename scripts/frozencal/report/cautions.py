@@ -30,18 +30,22 @@ def cautions(model: RecommendedModel) -> list[Caution]:
     return sorted(found, key=lambda caution: caution.tone != "bad")
 
 
+def is_missed(assessment: Assessment, target_error: float) -> bool:
+    return verdict(assessment, target_error) in ("missed", "probably_missed")
+
+
 def missed_sets(choice: Recommendation) -> list[str]:
     """The shifted sets whose answers are wrong more often than the target allows."""
     return [
         name
         for name, assessment in choice.assessments.items()
-        if name != "test" and _is_missed(assessment, choice.target_error)
+        if name != "test" and is_missed(assessment, choice.target_error)
     ]
 
 
 def _missed_target(model: RecommendedModel) -> Iterator[Caution]:
     choice, test = model.choice, model.choice.assessments["test"]
-    if _is_missed(test, choice.target_error):
+    if is_missed(test, choice.target_error):
         yield Caution(
             "bad",
             f"{share(test.error or 0)} of its answers are wrong, against a target of "
@@ -49,10 +53,6 @@ def _missed_target(model: RecommendedModel) -> Iterator[Caution]:
             "Check its threshold on more labelled images, with frozencal evaluate, before you rely "
             "on it.",
         )
-
-
-def _is_missed(assessment: Assessment, target_error: float) -> bool:
-    return verdict(assessment, target_error) in ("missed", "probably_missed")
 
 
 def _abstention(model: RecommendedModel) -> Iterator[Caution]:

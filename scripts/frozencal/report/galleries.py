@@ -27,7 +27,7 @@ _FINDINGS: dict[Kind, tuple[str, str]] = {
 class Exhibit:
     ids: list[str]  # the image, then any twin
     pictures: list[bytes]  # JPEG files; none where thumbnails are off
-    text: str
+    lines: list[str]
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,11 @@ def confident_mistakes(model: RecommendedModel) -> Gallery:
     images = model.study["images"]
     mistakes = images[images["label"] != images["predicted"]]
     worst = mistakes.sort_values("confidence", ascending=False, kind="stable").head(GALLERY_SIZE)
-    exhibits = [
-        _exhibit(
-            model,
-            [row["id"]],
-            f"Labelled {row['label']}; {'abstained, leaning to' if row['abstain'] else 'answered'} "
-            f"{row['predicted']} at {share(row['confidence'])}",
-        )
-        for row in worst.to_dict("records")
-    ]
+    exhibits = []
+    for row in worst.to_dict("records"):
+        verb = "Abstained, but guessed" if row["abstain"] else "Answered"
+        said = f"{verb}: {row['predicted']}, at {share(row['confidence'])}"
+        exhibits.append(_exhibit(model, [row["id"]], f"Label: {row['label']}", said))
     caption = (
         f"{len(worst)} of the {counted(len(mistakes), 'test image')} whose top class is wrong. "
         "tables/images.csv has every test image."
@@ -88,9 +84,12 @@ def _finding(model: RecommendedModel, finding: Finding) -> Exhibit:
     if finding.finding == "near_copy":
         text = f"In {finding.split} and in {finding.other_split}"
         return _exhibit(model, [finding.id, finding.other], text)
-    likelier = f"; looks like {finding.other}" if finding.finding == "label_doubt" else ""
-    return _exhibit(model, [finding.id], f"Labelled {finding.label} in {finding.split}{likelier}")
+    likelier = [f"Looks like: {finding.other}"] if finding.finding == "label_doubt" else []
+    return _exhibit(
+        model, [finding.id], f"Label: {finding.label}", *likelier, f"In {finding.split}"
+    )
 
 
-def _exhibit(model: RecommendedModel, ids: list[str], text: str) -> Exhibit:
-    return Exhibit(ids, [model.thumbnails[each] for each in ids if each in model.thumbnails], text)
+def _exhibit(model: RecommendedModel, ids: list[str], *lines: str) -> Exhibit:
+    pictures = [model.thumbnails[each] for each in ids if each in model.thumbnails]
+    return Exhibit(ids, pictures, list(lines))

@@ -6,6 +6,7 @@ import pandas as pd
 
 from frozencal.decisions.wording import verdict
 from frozencal.records.shown import ShownTable
+from frozencal.report.cautions import is_missed
 from frozencal.report.contents import RecommendedModel
 from frozencal.report.decision import VERDICTS
 from frozencal.report.table_builder import table
@@ -39,11 +40,10 @@ def model_details(model: RecommendedModel) -> ModelDetails:
 def _paragraphs(model: RecommendedModel) -> list[str]:
     choice, test = model.choice, model.choice.assessments["test"]
     methods = model.study.methods_of(choice.candidate)
-    paragraphs = [
-        " ".join(f"{capitalised(each.title)}: {each.summary}" for each in methods if each.summary)
-    ]
+    paragraphs = [f"{capitalised(each.title)}: {each.summary}" for each in methods if each.summary]
     if choice.threshold is not None:  # otherwise the promise is a caution at the top of the page
-        paragraphs.append(str(choice.promise))
+        broken = " The test set did not bear this out." * is_missed(test, choice.target_error)
+        paragraphs.append(f"{choice.promise}{broken}")
     if test.share_flagged is not None:
         paragraphs.append(
             "It also abstains on an image that is unfamiliar, which means far from all training "
@@ -55,7 +55,7 @@ def _paragraphs(model: RecommendedModel) -> list[str]:
             f"hold the true class for {share(test.set_coverage)} of images, with "
             f"{test.set_size:.2f} classes on average."
         )
-    return list(filter(None, paragraphs))
+    return paragraphs
 
 
 def _reason(model: RecommendedModel) -> str:
@@ -132,5 +132,8 @@ def _commonest_confusions(confusion: pd.DataFrame) -> ShownTable:
         "Commonest confusions",
         "The whole confusion matrix is in tables/confusion.csv.",
         errors.to_dict("records"),
-        lambda row: {"True": row["true"], "Images": row["count"], "Predicted": row["predicted"]},
+        lambda row: {
+            "Confusion": f"{row['true']}, taken for {row['predicted']}",
+            "Images": row["count"],
+        },
     )

@@ -48,6 +48,7 @@ def _decision(decision: Decision) -> list[str]:
             f"  Answers {decision.answered.count} test images ({decision.answered.detail}).",
             f"  Wrong answers: {decision.wrong.count} ({decision.wrong.detail}).",
             f"  Right if made to answer all: {decision.right.count} ({decision.right.detail}).",
+            f"  {decision.calibration}",
         ]
     lines += [f"  ! {caution.lead} {caution.detail}" for caution in decision.cautions]
     if model.audit and model.audit.findings:

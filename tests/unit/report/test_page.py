@@ -116,7 +116,7 @@ def test_near_copies_that_flatter_the_test_set_are_in_the_opening(one):
         "and 30 of 100 answers are wrong, which is over the target."
     ) in words(page, "decision")
     assert "suspects 1 wrong label, 1 near copy across splits and 0 unfamiliar" in words(page)
-    assert f"Labelled 007 in test; looks like {AWKWARD} a.png" in words(page)
+    assert f"Label: 007 Looks like: {AWKWARD} In test a.png" in words(page)
     assert page.count("image/jpeg") == 2
 
 
