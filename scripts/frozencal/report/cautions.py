@@ -48,8 +48,8 @@ def _missed_target(model: RecommendedModel) -> Iterator[Caution]:
     if is_missed(test, choice.target_error):
         yield Caution(
             "bad",
-            f"{share(test.error or 0)} of its answers are wrong, against a target of "
-            f"{target(choice.target_error)}.",
+            f"{out_of(test.wrong, test.answered)} answers are wrong ({share(test.error or 0)}), "
+            f"which is over the target of {target(choice.target_error)}.",
             "Check its threshold on more labelled images, with frozencal evaluate, before you rely "
             "on it.",
         )
@@ -108,7 +108,14 @@ def _calibration(model: RecommendedModel) -> Iterator[Caution]:
 
 
 def _near_copies(model: RecommendedModel) -> Iterator[Caution]:
-    if not (model.audit and (clean := model.audit.test_without_copies)):
+    if not model.audit:
+        return
+    if not (clean := model.audit.test_without_copies):
+        if any(
+            "test" in (each.split, each.other_split) for each in model.audit.of_kind("near_copy")
+        ):
+            lead = "Every test image may have a near copy in another split."
+            yield Caution("bad", lead, "If so, the test scores say nothing about new images.")
         return
     copies = model.audit.test.images - clean.images
     is_over = clean.wrong_answers > model.choice.target_error * clean.answered

@@ -127,6 +127,7 @@ def held_out_means(studies: Sequence[StudyTables]) -> pd.DataFrame:
     for study in (study for study in studies if study.entry.held_out):
         entry, rows = study.entry, study.uncalibrated_finalists
         setting = f"{entry.dataset} / {entry.backbone}{' (miniature)' * entry.miniature}"
+        setting += f": {study.protocol}"
         rows = rows.assign(method=study.method_titles(rows["method"]))
         settings.setdefault(setting, []).append(rows)
     means = [
@@ -142,7 +143,7 @@ def held_out_table(studies: Sequence[StudyTables]) -> ShownTable:
     return table(
         "held_out",
         "Mean over held-out domains",
-        "Each domain is left out of training in turn, and counts equally.",
+        "Each domain is left out of training in turn, and counts equally. At the most shots.",
         held_out_means(studies).itertuples(),
         lambda row: {
             "Method": row.method,

@@ -65,7 +65,8 @@ def test_a_met_target_opens_the_page_without_cautions(one):
 def test_a_missed_target_is_the_first_sentence(missed):
     (error,) = missed.csv("decisions")["error"]
     assert opening(missed).startswith("The target of at most 10% wrong answers was missed")
-    assert f"! {error:.1%} of its answers are wrong, against a target of 10%" in missed.terminal
+    assert f"are wrong ({error:.1%}), which is over the target of 10%" in missed.terminal
+    assert "The test set did not bear this out." in words(missed.page(), "models")
 
 
 def test_a_fall_under_shift_is_in_the_opening(shifted):
@@ -82,7 +83,7 @@ def test_a_fall_under_shift_is_in_the_opening(shifted):
 def test_five_datasets_get_a_row_each_and_their_own_cautions(five):
     rows = re.findall(r'<td><a href="#model-\d">(.*?)</a>', five.page())
     assert rows == ["pets", "flowers", "lesions", "beetles", "digits (prompts, miniature)"]
-    assert re.search(r"lesions: [\d.]+% of its answers are wrong", opening(five))
+    assert re.search(r"lesions: \d+ of \d+ answers are wrong", opening(five))
     assert "beetles: The model abstains on every image" in opening(five)
 
 

@@ -118,6 +118,8 @@ def test_near_copies_that_flatter_the_test_set_are_in_the_opening(one):
     assert "suspects 1 wrong label, 1 near copy across splits and 0 unfamiliar" in words(page)
     assert f"Label: 007 Looks like: {AWKWARD} In test a.png" in words(page)
     assert page.count("image/jpeg") == 2
+    all_copies = {study: replace(audit, test_without_copies=None)}
+    assert "Every test image may have a near copy" in words(one.page(audits=all_copies), "decision")
 
 
 def test_a_miniature_is_labelled_in_every_heading(five):

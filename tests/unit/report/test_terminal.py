@@ -42,7 +42,9 @@ def test_the_mean_over_held_out_domains_counts_each_equally(tmp_path):
     run = publish(tmp_path, studies)
     means = 100 * run.csv("summary").query("method == 'coop'")[["accuracy", "ece"]].mean()
     expected = f"CoOp {means['accuracy']:.2f} {means['ece']:.2f}"
-    assert "pacs / tiny (miniature) Mean over 2 held-out domains" in run.terminal
+    assert (
+        "pacs / tiny (miniature): leave one domain out Mean over 2 held-out domains" in run.terminal
+    )
     assert expected in run.terminal
     assert expected in words(run.page(), "methods")
 

@@ -18,7 +18,7 @@ def error_against_share(model: RecommendedModel) -> Drawing:
     figure = Figure(figsize=(WIDTH, HEIGHT), layout="constrained")
     axes = figure.subplots()
     axes.set_title(style.shorten(model.subject, 50), loc="left", weight="bold")
-    goal = {"color": style.BLACK, "ls": "--", "lw": 1}
+    goal: style.Mark = {"color": style.BLACK, "ls": "--", "lw": 1}
     axes.axhline(100 * choice.target_error, **goal)
     entries = [style.key(f"target, {target(choice.target_error)}", goal)]
     highest = choice.target_error
