@@ -68,6 +68,7 @@ SAVED = {
     "another computer": CLEAN.replace("img/", "C:/Users/me/IMG/").replace("/", "\\"),
     "bare ids": CLEAN.replace("img/", "").replace("sub/", "").replace(".png", ""),
     "capital extensions": CLEAN.replace(".png", ".PNG").replace("img/", "./img/"),
+    "end-of-file mark": CLEAN + "\x1a",
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
 } | {

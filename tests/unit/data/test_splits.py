@@ -105,3 +105,12 @@ def test_selecting_base_classes_and_domains():
     assert base.classes == manifest.classes
     assert len(select_rows(manifest, splits=["train"], domains=["x"]).rows) == 6
     assert "no val images in x" in refusal(select_rows, manifest, splits=["val"], domains=["x"])
+
+
+def test_splits_and_folds_are_those_of_the_first_release():
+    groups = (np.arange(24) ** 2 % 17).astype(str)
+    rows = manifest_of([14, 10], group=groups, domain=["x", "x", "y"] * 8).rows
+    assert (
+        "".join(split[1] for split in make_splits(rows, FRACTIONS, 0)) == "rrarerrreerrrerarrrarerr"
+    )
+    assert "".join(map(str, make_folds(rows, 5, 0))) == "010443221122344010104432"

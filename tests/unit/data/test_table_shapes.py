@@ -135,6 +135,7 @@ def test_an_id_that_fits_two_equal_files_is_one_image():
         ("cp1251", ["кошка", "собака"]),
         ("gbk", ["正常", "肺炎"]),
         ("cp1250", ["kočka", "kůň"]),
+        ("cp1250", ["kočka", "dog"]),
         ("mac-roman", ["Bär", "Löwe"]),
         *(
             ("cp1252", labels.split())

@@ -12,7 +12,8 @@ from frozencal.data.own.label_tables import read_label_tables
 from frozencal.data.source import Source
 from frozencal.errors import InputError
 
-_TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".jsonl", ".xlsx", ".parquet"}
+_SURE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
+_TABLE_SUFFIXES = (*_SURE_SUFFIXES, ".txt", ".parquet")
 _TABLE_NAMES = ("classes", "metadata", "labels", "annotations")  # alone, or beside a split's name
 
 
@@ -26,7 +27,7 @@ def read_image_folder(source: Source) -> Listing:
     else:
         listing = read_class_folders(source, files)
         listing.excluded = len(found.files) - len(files)
-        for parts in tables:
+        for parts in (parts for parts in files if parts[-1].lower().endswith(_SURE_SUFFIXES)):
             advice = "The folders give the classes. If the table should, name it under `table`."
             listing.problems.warn("Tables that were not read", "/".join(parts), advice)
     listing.consulted += [*found.folders, *(os.path.join(folder, *parts) for parts in files)]
