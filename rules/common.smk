@@ -1,3 +1,4 @@
+import shlex
 import sys
 
 from snakemake.settings.types import DeploymentMethod
@@ -41,7 +42,14 @@ ANALYSIS_ENV = "../envs/analysis.yaml"
 # covers. It is a shell command because `script:` takes longer to start than a small cell to train.
 USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
 PYTHON = "python" if USES_CONDA else sys.executable
-RUN_STAGE = "{PYTHON:q} -S {SCRIPTS:q}/run_stage.py {output:q} {log:q} {threads}"
+
+
+def python_command(script, arguments, options=()):
+    command = shlex.join([PYTHON, *options, str(Path(SCRIPTS, script))])
+    return " ".join([command.replace("{", "{{").replace("}", "}}"), arguments])
+
+
+RUN_STAGE = python_command("run_stage.py", "{output:q} {log:q} {threads}", options=["-S"])
 
 # On one machine, four cells share a GPU. On a cluster a cell takes all of its allocation's shares,
 # so the cells of a group take turns, and the group asks for one GPU and the sum of their times.

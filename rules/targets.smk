@@ -19,7 +19,7 @@ rule plan:
         mem_mb=2000,
         runtime=5,
     shell:
-        "{PYTHON:q} {SCRIPTS:q}/show_plan.py {log:q} {threads}"
+        python_command("show_plan.py", "{log:q} {threads}")
 
 
 rule clean:
@@ -35,7 +35,7 @@ rule clean:
         mem_mb=2000,
         runtime=60,
     shell:
-        "{PYTHON:q} {SCRIPTS:q}/clean_cache.py {log:q}"
+        python_command("clean_cache.py", "{log:q}")
 
 
 # Each table of a preset, and each setting, is a target of its own.

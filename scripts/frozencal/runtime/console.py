@@ -23,7 +23,7 @@ class Console(logging.Filter):
         self.was_interrupted = False
         self._names: dict[str, str] = {}  # of planned jobs, by their logs
         self._started: dict[int, tuple[str, str]] = {}  # each job's name and log, by its id
-        self._last_finished = ""
+        self._last_finished = ("", "")
         self._errors: dict[str, None] = {}  # that jobs gave in their own words
         self._other_errors: list[str] = []  # Snakemake's, shown if those do not explain all
         self._all_explained = True
@@ -56,11 +56,12 @@ class Console(logging.Filter):
                 log = next(iter(fields["log"]), "")
                 self._started[fields["jobid"]] = self._names.get(log, fields["rule_name"]), log
             case "job_finished":
-                self._last_finished, log = self._started.get(fields["job_id"], ("", ""))
-                self._show_notices(log)
+                self._last_finished = self._started.get(fields["job_id"], ("", ""))
+                self._show_notices(self._last_finished[1])
             case "progress":
                 done, total = fields["done"], fields["total"]
-                name = "done" if done == total else self._last_finished
+                name, log = self._last_finished
+                name = "done" if done == total and not log else name
                 print(f"[{done:>{len(str(total))}}/{total}] {name}", file=sys.stderr)
             case "job_error":
                 return not self._explain(fields["log"])
