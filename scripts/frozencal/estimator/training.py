@@ -68,6 +68,7 @@ def train_on_folds(
             grids, [name for name in methods if isinstance(find_method(name), Objective)]
         ),
         recipe=recipe,
+        guard="none",  # an estimator always fits, and warns below if it learned nothing
         zero_shot=zero_shot,
         device=device,
         memory_mb=memory_mb,
