@@ -2,6 +2,7 @@
 
 from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
+from typing import Any
 
 COMMANDS = {
     "predict": "Label images. An unreadable one gets a row that says why.",
@@ -14,7 +15,12 @@ DATASET_KEYS = {
     "group_pattern": "a regular expression that takes each image's group from its name",
     "encoding": "the table's text encoding, if it is misread",
     "exclude": "a regular expression for files to leave out",
-    "unreadable": "stop (the default) or skip",
+    "unreadable": "what an unreadable image does (default: stop)",
+    "domain_folders": "the class folders lie inside a folder for each domain",
+}
+_KINDS: dict[str, dict[str, Any]] = {
+    "unreadable": {"choices": ["stop", "skip"]},
+    "domain_folders": {"action": "store_true"},
 }
 _LABELLED = "a folder of class folders, or a label table"
 
@@ -51,7 +57,7 @@ def parse_arguments(arguments: list[str]) -> Namespace:
     for parser in (evaluate, recalibrate):
         group = parser.add_argument_group("reading labelled images, as for a dataset")
         for key, meaning in DATASET_KEYS.items():
-            group.add_argument(_option(key), default=SUPPRESS, help=meaning)
+            group.add_argument(_option(key), default=SUPPRESS, help=meaning, **_KINDS.get(key, {}))
     for parser in (predict, recalibrate, export):
         parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
     for parser in (predict, evaluate, recalibrate):
@@ -64,6 +70,7 @@ def parse_arguments(arguments: list[str]) -> Namespace:
 
 
 def share(text: str) -> float | None:
+    """argparse shows this function's name when it refuses a value."""
     return None if text.lower() in {"none", "null"} else float(text)
 
 

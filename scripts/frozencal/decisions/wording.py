@@ -3,7 +3,7 @@
 from typing import Literal
 
 from frozencal.records.decisions import Assessment
-from frozencal.records.promises import Promise, in_percent
+from frozencal.records.promises import in_percent
 
 Verdict = Literal["met", "probably_met", "probably_missed", "missed", "no_answers"]
 
@@ -13,10 +13,6 @@ _VERDICTS: dict[Verdict, str] = {
     "probably_missed": "That is over the target of {target}, though chance could explain it.",
     "missed": "That misses the target of {target}.",
 }
-
-
-def describe_promise(promise: Promise) -> str:
-    return str(promise)
 
 
 def verdict(assessment: Assessment, target_error: float) -> Verdict:

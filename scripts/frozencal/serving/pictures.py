@@ -2,18 +2,25 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
 from frozencal.data.folders import list_images
-from frozencal.errors import InputError
+from frozencal.data.images import UnreadableImageError, open_image
+from frozencal.data.own.labelled import list_labelled
+from frozencal.errors import InputError, did_you_mean
+from frozencal.records.images import Rendering
 from frozencal.storage.files import PathLike
 
 Picture = PathLike | Image.Image
 Pictures = Picture | Iterable[Picture]
+
+_READING_KEYS = frozenset(
+    ["root", "columns", "encoding", "exclude", "group_pattern", "domain_folders", "unreadable"]
+)
 
 
 def listed(images: Pictures) -> list[Picture]:
@@ -35,16 +42,33 @@ def listed(images: Pictures) -> list[Picture]:
     return pictures
 
 
-def with_own_labels(source: Pictures | None, **dataset_keys: Any) -> tuple[Any, Any, Any]:
+def with_own_labels(
+    source: Pictures | None, rendering: Rendering, dataset_keys: Mapping[str, Any]
+) -> tuple[list[str], list[str], list[str]]:
     """The paths, labels and groups of a folder of class folders, or of a label table."""
-    from frozencal.data.own.labelled import list_labelled  # its table readers are slow to import
-
     if not isinstance(source, str | Path):
         raise InputError(
             "Give labels=, one for each row. Only a folder of class folders or a label table "
             "brings its own."
         )
+    for key in dataset_keys.keys() - _READING_KEYS:
+        raise InputError(f"There is no argument {key}={did_you_mean(key, _READING_KEYS)}.")
     labelled = list_labelled(source, **dataset_keys)
     for warning in labelled.warnings:
         warnings.warn(warning, stacklevel=2)
-    return labelled.paths, labelled.labels, labelled.groups
+    rows = list(zip(labelled.paths, labelled.labels, labelled.groups, strict=True))
+    if dataset_keys.get("unreadable") == "skip":
+        rows = [row for row in rows if _opens(row[0], rendering)]
+    if not rows:
+        raise InputError(f"{source} has no readable images. Check the files.")
+    paths, labels, groups = map(list, zip(*rows, strict=True))
+    return paths, labels, groups
+
+
+def _opens(path: str, rendering: Rendering) -> bool:
+    try:
+        open_image(path, rendering=rendering)
+    except UnreadableImageError as error:
+        warnings.warn(f"{path} is left out: {error.cause}.", stacklevel=2)
+        return False
+    return True

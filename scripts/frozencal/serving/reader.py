@@ -81,7 +81,7 @@ class FeatureReader:
     ) -> FeatureSet:
         """Labels are checked before any image is encoded."""
         if labels is None:
-            images, labels, own_groups = with_own_labels(images, **dataset_keys)
+            images, labels, own_groups = with_own_labels(images, self._card.rendering, dataset_keys)
             groups = own_groups if groups is None else groups
         elif dataset_keys:
             raise InputError(

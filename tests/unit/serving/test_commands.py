@@ -2,14 +2,16 @@ import io
 import json
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 import frozencal
 from frozencal.cli import main
 from frozencal.serving import labelling
 from frozencal.storage.spreadsheets import read_csv
-from tests.unit.serving.test_folder import zero_second_half
+from tests.unit.serving.test_folder import edit_card, zero_second_half
 
 
 def run(*arguments):
@@ -104,3 +106,24 @@ def test_a_damaged_backbone_stops_a_command_with_its_name(cnn_model, photos, tmp
     zero_second_half(folder / "backbone.safetensors")
     with pytest.raises(SystemExit, match=r"backbone\.safetensors is not the file"):
         run("predict", folder, photos)
+
+
+def test_a_labelled_image_that_is_cut_short_stops_unless_skipped(cnn_model, photos, tmp_path):
+    folder, model = shutil.copytree(photos, tmp_path / "photos"), frozencal.load_model(cnn_model)
+    (folder / "cat/p0_cat.png").write_bytes((photos / "cat/p0_cat.png").read_bytes()[:200])
+    with pytest.raises(frozencal.InputError, match=r"p0_cat\.png cannot be read"):
+        model.evaluate(folder)
+    with pytest.raises(frozencal.InputError, match='did you mean "unreadable"'):
+        model.evaluate(folder, unredable="skip")
+    with pytest.warns(UserWarning, match="p0_cat.png is left out|already fitted"):
+        assert model.evaluate(folder, unreadable="skip")["examples"] == 59
+
+
+def test_a_model_shows_deep_images_in_the_range_that_it_was_trained_with(cnn_model, tmp_path):
+    folder = shutil.copytree(cnn_model, tmp_path / "model")
+    edit_card(folder, lambda card: card["rendering"].update(intensity_range=[1000, 1255]))
+    model = frozencal.load_model(frozencal.load_model(folder).save(tmp_path / "copy"))
+    scan = Image.fromarray(np.full((40, 40), 1100, np.uint16))
+    scan.save(tmp_path / "scan.png")
+    assert (model.fit(scan) == 100).all()
+    assert (model.fit(tmp_path / "scan.png") == 100).all()

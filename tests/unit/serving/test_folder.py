@@ -21,6 +21,8 @@ def edit_card(folder, change):
 
 def as_first_release(folder):
     (folder / "examples.safetensors").unlink()
+    head = folder / "head.safetensors"
+    head.write_bytes(head.read_bytes().replace(b'"crc32"', b'"other"'))
     added = ("rules", "shift", "checksums", "history", "rendering")
     edit_card(folder, lambda card: [card.pop(key) for key in added])
 
