@@ -7,7 +7,7 @@ from frozencal.heads.search import Search, Solution, with_params
 
 @head(title="Blend", role="converged", mixes=True)
 def blend(search: Search) -> Solution:
-    """A weighted sum of LDA, logistic regression and any zero-shot logits, by validation NLL."""
+    """A weighted average of LDA, logistic regression and any zero-shot logits."""
     members = [
         (solver.name, line.best.evidence)
         for solver in (lda, logistic)

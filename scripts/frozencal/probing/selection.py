@@ -144,11 +144,3 @@ class _MethodSweep:
             if len(values) > 1 and chosen[name] in (values[0], values[-1])
             if not (self.cells[0].heads and values == [0, 1])  # a head's switch has no edge
         )
-
-
-def select(cells: Any, output: Any, *, guard: str) -> None:
-    """For callers that have not yet moved to `stages.select_probes.run`."""
-    from frozencal.storage.cells import read_cell
-    from frozencal.storage.selections import write_selection
-
-    write_selection(output, select_configurations(map(read_cell, cells), guard))

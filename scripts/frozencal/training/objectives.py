@@ -15,14 +15,15 @@ CENTRE = 0.5
 
 @objective(title="Cross-entropy", role="baseline")
 def ce(logits: Logits) -> Tensor:
-    """Cross-entropy."""
+    """The usual loss for a classifier, with nothing added for calibration."""
     return logits.cross_entropy
 
 
 @objective(title="V1", role="paper_proposal")
 def v1(logits: Logits, gamma: Tensor, tau: Tensor) -> Tensor:
-    """Cross-entropy weighted by 1 - margin at temperature tau, summed so that nothing cancels."""
+    """Cross-entropy weighted by 1 - margin at temperature tau."""
     q = logits.at(tau)
+    # 1 - margin is written as a sum, so that nothing cancels.
     return logits.focused(q.true_class_deficit + q.rival, gamma)
 
 
@@ -47,7 +48,7 @@ def v4(logits: Logits, gamma: Tensor, tau: Tensor) -> Tensor:
 
 @objective(title="Focal loss", role="paper")
 def focal(logits: Logits, gamma: Tensor) -> Tensor:
-    """Cross-entropy weighted by the true class's deficit."""
+    """Cross-entropy that counts easy images less."""
     return logits.focused(logits.true_class_deficit, gamma)
 
 
