@@ -3,6 +3,7 @@
 import multiprocessing
 import tempfile
 import threading
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,11 @@ def _growth(tiny: Files, files: Files, configurations: int) -> int:
     if DEVICE == "cuda":
         one_epoch(files, configurations)
         return torch.cuda.max_memory_allocated()
+    return peak_growth(partial(one_epoch, files, configurations))
+
+
+def peak_growth(task: Callable[[], object]) -> int:
+    """In bytes of this process's resident memory."""
     process, done = psutil.Process(), threading.Event()
     resident = [process.memory_info().rss]
 
@@ -46,7 +52,7 @@ def _growth(tiny: Files, files: Files, configurations: int) -> int:
             resident.append(process.memory_info().rss)
 
     threading.Thread(target=watch, daemon=True).start()
-    one_epoch(files, configurations)
+    task()
     done.set()
     return max(resident) - resident[0]
 
