@@ -15,9 +15,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from frozencal.backbones.encoder import load_encoder
+from frozencal.backbones.stored import WeightsSpec, write_weights
+from frozencal.backbones.weights import fetch_weights
 from frozencal.data.images import open_image
 from frozencal.records.audit import KINDS
-from frozencal.stages import store_weights
 from tests.audited import Data, audit_of, draw_splits, ids_of, pairs_of
 from tests.benchmarks.timing import print_table
 
@@ -87,7 +88,7 @@ def main():
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         weights = f"{folder}/weights.safetensors"
-        store_weights.run(weights, spec={"library": "transformers", "model": given.model})
+        write_weights(weights, fetch_weights(WeightsSpec("transformers", given.model)))
         encoder = load_encoder(weights, {})
 
         def encode(images):
