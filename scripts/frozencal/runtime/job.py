@@ -12,7 +12,6 @@ from pathlib import Path
 
 from frozencal.errors import InputError
 from frozencal.runtime.usage import measure_usage, write_usage
-from frozencal.runtime.usage import peak_megabytes as peak_megabytes
 from frozencal.storage.files import PathLike
 from frozencal.storage.freshness import require_unchanged_code, start_watching
 

@@ -34,7 +34,7 @@ def serve() -> NoReturn:
         signal.signal(number, signal.SIG_IGN)
     gc.disable()  # imports make little garbage, and are quicker so
     while _is_open(lifeline):
-        if listener in select.select([listener, lifeline], [], [])[0]:
+        if listener.fileno() in select.select([listener.fileno(), lifeline], [], [])[0]:
             with listener.accept()[0] as connection, suppress(OSError, EOFError):
                 _answer(connection, listener, lifeline)
     shutil.rmtree(folder, ignore_errors=True)
@@ -86,7 +86,7 @@ def _run(arguments: list[str], connection: socket.socket, lifeline: int) -> None
     from frozencal.runtime.stage import run_job
 
     def end_with_client_or_snakemake() -> None:
-        select.select([connection, lifeline], [], [])
+        select.select([connection.fileno(), lifeline], [], [])
         os._exit(1)
 
     threading.Thread(target=end_with_client_or_snakemake, daemon=True).start()
