@@ -77,7 +77,7 @@ def head(function: Callable[..., Any]) -> Solver: ...
 def head(
     *,
     title: str = "",
-    role: Role = "other",
+    role: Role = "converged",
     caveat: str = "",
     grid: Grid | None = None,
     stop_early: bool = False,
@@ -87,7 +87,7 @@ def head(
     function: Callable[..., Any] | None = None,
     *,
     title: str = "",
-    role: Role = "other",
+    role: Role = "converged",
     caveat: str = "",
     grid: Grid | None = None,
     stop_early: bool = False,

@@ -2,17 +2,16 @@
 
 import ast
 import math
-from dataclasses import replace
 from itertools import product
 
 from frozencal.config.methods import Declarations
 from frozencal.config.schema import Config
 from frozencal.errors import InputError
 from frozencal.methods.declarations import Declaration
-from frozencal.plan import costs
 from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job
+from frozencal.plan.probing_costs import solving_cost, sweep_cost
 from frozencal.plan.prompting import plan_zero_shot
 from frozencal.plan.studies import PlannedStudy, describe, plan_study, scored_sets
 from frozencal.probing.folds import assign_folds
@@ -21,7 +20,6 @@ from frozencal.storage.files import Record
 
 # Under this many images a 10% validation split has fewer than 500 and is mostly noise.
 FOLDS_BELOW_ROWS = 5000
-_SOLVER_PASSES = 100  # over the rows, for a usual path of logistic regression
 
 
 def plan_probing(
@@ -73,7 +71,7 @@ class _Track:
             unkeyed={"objectives": {each.name: each.user_file for each in self.objectives}},
             depends_on=None,
             # Heads trained apart cost more than in a stack.
-            cost=self._sweep_cost("2L", 4 * len(swept), conditioning),
+            cost=sweep_cost(config, setting, "2L", 4 * len(swept), conditioning),
         )
 
         sets: list[Record] = [{"eval_set": "val", "features": self.val}]
@@ -92,6 +90,7 @@ class _Track:
         grid = {"lr": probing.learning_rates}
         grid |= {parameter: probing.grids[name][parameter] for parameter in objective.parameters}
         recipe = _recipe(self.config, [objective], conditioning)
+        configurations = math.prod(map(len, grid.values()))
         features = variant if conditioning == "raw" else f"{variant}-{conditioning}"
         return self._add(
             "probe_cell",
@@ -100,7 +99,7 @@ class _Track:
             [seed],
             unkeyed={"plugin": objective.user_file},
             depends_on=method_key(objective),
-            cost=self._sweep_cost(variant, math.prod(map(len, grid.values())), conditioning),
+            cost=sweep_cost(self.config, self.setting, variant, configurations, conditioning),
         )
 
     def _solved_cell(self, variant: str, head: Declaration) -> Job:
@@ -116,7 +115,7 @@ class _Track:
             probing.seeds,
             unkeyed={"plugin": head.user_file},
             depends_on=method_key(head),
-            cost=self._solving_cost(variant),
+            cost=solving_cost(self.config, self.setting, variant, len(set(self.folds.values()))),
         )
 
     def _add(
@@ -144,26 +143,6 @@ class _Track:
             depends_on=depends_on,
             cost=cost,
         )
-
-    def _shape(self, variant: str) -> tuple[int, int, int]:
-        dataset = self.setting.dataset
-        return dataset.sizes["train"], self.setting.width(variant), dataset.classes
-
-    def _sweep_cost(self, variant: str, heads: int, conditioning: Conditioning) -> Cost:
-        rows, width, classes = self._shape(variant)
-        head_epochs = heads * self.config.probing.epochs
-        cost = costs.sweep(rows, width, classes, head_epochs, heads, self.config.memory_mb)
-        copied = rows + self.setting.dataset.sizes["val"] if conditioning != "raw" else 0
-        return replace(cost, memory_mb=cost.memory_mb + copied * width * 4 / costs.MB)
-
-    def _solving_cost(self, variant: str) -> Cost:
-        rows, width, classes = self._shape(variant)
-        folds, budget = len(set(self.folds.values())), self.config.memory_mb
-        cost = costs.sweep(rows, width, classes, folds * _SOLVER_PASSES, 2 * folds, budget)
-        covariance = folds * (2 * rows * width**2 + 40 * min(rows, width) ** 3)
-        kept_mb = min(budget / 2, folds * rows * width * 4 / costs.MB)
-        megabytes = cost.memory_mb + kept_mb + 4 * folds * width**2 * 4 / costs.MB
-        return replace(cost, flops=cost.flops + covariance, memory_mb=megabytes)
 
 
 def _mixes(head: Declaration) -> bool:

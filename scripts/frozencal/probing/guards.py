@@ -12,6 +12,8 @@ _CLEAR_LIKELIHOOD_RATIO = 20  # a model without signal reaches it at most one ti
 
 def apply_guard(guard: str, scores: Mapping[str, Array], class_counts: Array) -> tuple[Array, str]:
     """Which configurations pass, and what the guard asks in words."""
+    if guard == "none":
+        return np.ones(len(scores["nll"]), bool), "finite scores"
     if guard == "twice_chance":
         least = 2 / len(class_counts)
         passes = scores["accuracy"] >= least - 1e-7  # scores may have been through float32

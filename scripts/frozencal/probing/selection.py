@@ -79,7 +79,10 @@ class _MethodSweep:
     def verdict(self) -> tuple[Array, str]:
         # Seeds that share their validation rows add no evidence; other folds do.
         by_fold = {frozenset(c.folds_of_seeds.values()): c.val_class_counts for c in self.cells}
-        return apply_guard(self.guard, self.means, np.sum(list(by_fold.values()), axis=0))
+        # A converged head is chosen by NLL, which a model that has learned nothing cannot win.
+        is_exempt = self.cells[0].heads and self.guard == "balanced_accuracy"
+        guard = "none" if is_exempt else self.guard
+        return apply_guard(guard, self.means, np.sum(list(by_fold.values()), axis=0))
 
     @cached_property
     def eligible(self) -> Array:

@@ -111,10 +111,11 @@ def test_a_column_that_gives_the_label_away_is_used_without_certainty():
         assert 1e-4 < nll(trained, method, values, LABELS) < 0.05
 
 
-def test_equal_rows_give_no_head_and_say_so():
-    trained, _ = cross_validated(feature_set(np.ones((90, 4), np.float32), LABELS))
-    assert trained.heads == []
-    assert "blend 1L has no result" in trained.warnings[0]
+def test_equal_rows_give_the_class_shares():
+    trained, _ = cross_validated(feature_set(values := np.ones((90, 4), np.float32), LABELS))
+    for method in CONVERGED:
+        found = np.exp(log_probabilities(trained, method, values[:1]))
+        np.testing.assert_allclose(found[0], np.array(COUNTS) / 90, atol=0.01)
 
 
 def test_a_class_of_one_in_a_hundred_keeps_its_probabilities():
@@ -158,7 +159,7 @@ def test_blend_takes_zero_shot_logits_as_far_as_they_help(variant):
     knowing = np.stack([many[labels == label, :100].mean(0) for label in range(5)])
     found = {}
     for name, zero_shot in {"none": None, "good": knowing, "wrong": -knowing}.items():
-        options = {"variants": [variant], "zero_shot": zero_shot, "guard": "twice_chance"}
+        options = {"variants": [variant], "zero_shot": zero_shot}
         trained, selection = cross_validated(pool, ["blend"], **options)
         found[name] = nll(trained, "blend", *new), selection.choices[0].params.get("zero_shot")
     assert found["good"][0] < 0.7 * found["none"][0]
