@@ -105,24 +105,32 @@ def _unreadable(path: Path) -> InputError:
     )
 
 
-def _find_state(saved: object, file: Path, place: str = "") -> State:
-    """Find the weights among an epoch number, an optimiser's state and so on."""
+def _find_state(saved: object, file: Path) -> State:
+    candidates = _networks_in(saved)
+    require_one_network(candidates, file)
+    return next(iter(candidates.values()))
+
+
+def _networks_in(saved: object, place: str = "") -> dict[str, State]:
+    """The weights among an epoch number, an optimiser's state and so on, by the keys to them.
+
+    They lie under a usual key, or else are the largest set of tensors. Its twins are listed too.
+    """
     if not isinstance(saved, Mapping):
-        return {}
+        return {place: {}}
+
+    def under(name: object) -> dict[str, State]:
+        return _networks_in(saved.get(name), f"{place}.{name}".lstrip("."))
+
     for name in _NESTS:
-        if state := _find_state(saved.get(name), file, f"{place}{name}."):
-            return state
+        if any((usual := under(name)).values()):
+            return usual
     own = {str(name): value for name, value in saved.items() if isinstance(value, Tensor)}
-    nested = {
-        f"{place}{name}": _find_state(value, file, f"{place}{name}.")
-        for name, value in saved.items()
-        if isinstance(name, str)  # an optimiser numbers its entries, which all look alike
-    }
+    nested = {keys: state for name in saved for keys, state in under(name).items()}
     largest = max([own, *nested.values()], key=len)
-    if largest is not own:
-        alike = {name: state for name, state in nested.items() if state.keys() == largest.keys()}
-        require_one_network(alike, file)
-    return largest
+    if largest is own:
+        return {place: own}
+    return {keys: state for keys, state in nested.items() if state.keys() == largest.keys()}
 
 
 def _all_tensors(saved: object, place: str = "") -> Iterator[tuple[str, Tensor]]:

@@ -35,7 +35,7 @@ class PromptLoss:
             return {"loss": loss}
         kind = self.recipe.loss
         loss = (symmetric_loss if kind == "symmetric" else functional.cross_entropy)(logits, labels)
-        terms = {kind: loss}
+        terms: dict[str, Tensor] = {kind: loss}
         if self.penalties.fisher:
             trace = fisher_estimate(logits, context, self._signs(logits, step))
             undivided = self.recipe.fisher_scale == "sum"

@@ -78,6 +78,10 @@ def test_two_networks_need_a_prefix(tmp_path, saved, listed, prefix):
     [
         (prefixed("backbone.") | prefixed("online.backbone."), None),  # one network under two names
         (STATE | prefixed("ema.", OTHER), None),
+        (
+            {"mine": STATE, "log": {"a": {"loss": torch.ones(1)}, "b": {"loss": torch.zeros(1)}}},
+            None,
+        ),
         ({"model": STATE, "model_ema": OTHER}, None),
         ({"model": OTHER, "model_ema": STATE}, "model_ema"),
         ({"teacher": prefixed("backbone.", OTHER), "student": prefixed("backbone.")}, "student"),

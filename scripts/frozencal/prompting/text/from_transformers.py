@@ -34,6 +34,7 @@ def transformers_tower(weights: Weights, device: torch.device) -> TextTower[Any]
     kind = weights.architecture["model_type"]
     if kind not in _CLASSES or "logit_scale" not in weights.state:
         raise NoTextTowerError("its weights hold no text tower")
+    transformers.logging.set_verbosity_error()  # SigLIP's own config draws a warning
     whole = transformers.CONFIG_MAPPING[kind].from_dict(dict(weights.architecture))
     config, is_clip = whole.text_config, kind == "clip"
     if is_clip:
