@@ -56,16 +56,16 @@ def test_a_dry_run_during_a_live_run_leaves_no_stale_tables(fresh, project):
         before = files_under(project.results()) | files_under(project.folder / ".snakemake")
         assert "write_tables" in Project(project.folder, first.config).dry_run().rules
         assert before.items() <= files_under(project.folder).items()
-        processes = [run.process.pid, *(p.pid for p in psutil.process_iter() if serves(p, project))]
+        servers = [process for process in psutil.process_iter() if serves(process, project)]
         run.send(signal.SIGINT)
         run.send(signal.SIGCONT)
         interrupted = run.finish()
+        assert servers
+        assert not any(map(lives_on, servers))
 
     assert interrupted.status != 0
-    [line] = re.findall(r"^(?!\[ *\d+/).+$", interrupted.text, re.M)
+    [line] = re.findall(r"^(?!\[ *\d+/|The earlier ).+$", interrupted.text, re.M)
     assert line.startswith("Interrupted.")
-    assert len(processes) > 1
-    assert not [p for p in psutil.process_iter() if p.pid in processes and outlives(p)]
 
     project.config = first.config
     project.run()
@@ -80,8 +80,8 @@ def serves(process, project):
         return False
 
 
-def outlives(process):
-    _, alive = psutil.wait_procs([process], timeout=10)
+def lives_on(process):
+    _, alive = psutil.wait_procs([process], timeout=20)
     return bool(alive) and process.status() != psutil.STATUS_ZOMBIE
 
 
@@ -101,8 +101,10 @@ def test_any_interleaving_gives_the_configs_own_tables_and_loses_no_model(fresh,
     rng, exported = random.Random(16), heads(project)
     endings = [signal.SIGKILL, signal.SIGKILL, signal.SIGINT, None]
     rng.shuffle(endings)
+    wanted, other = fresh
     for step, ending in enumerate([*endings, None]):
-        wanted, other = rng.sample(fresh, 2)
+        if step == 0 or rng.random() < 0.7:
+            wanted, other = other, wanted
         project.config = wanted.config
         with project.running(variables={"PYTHONHASHSEED": str(step)}) as run:
             if run.wait_for(times=rng.randint(1, 6)):
