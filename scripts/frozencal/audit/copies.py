@@ -48,6 +48,7 @@ def _largest_ratio(distances: Array, rank: Array) -> float:
     In d dimensions, a neighbour falls within a share r of the scale with probability r ** d, and
     the distance to the k-th neighbour grows as k ** (1 / d). The second fact gives d.
     """
+    rank = rank.clip(min(4, distances.shape[1]))  # spares the nearest, which may be a twin
     growth = np.log(_at(distances, rank) / _at(distances, rank // 2)) / np.log(rank / (rank // 2))
     return min(_LARGEST_RATIO, float(_CHANCE ** np.median(growth)))
 

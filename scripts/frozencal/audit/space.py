@@ -33,8 +33,10 @@ def whitened(sets: Sequence[Array]) -> Array:
     centre = drawn.mean(axis=0)
     drawn -= centre
     variances, directions = np.linalg.eigh(drawn.T @ drawn / len(drawn))
-    # Adding the mean variance keeps directions that hold only noise from being blown up.
-    whitening = directions / np.sqrt(variances.clip(0) + variances.mean()).clip(1e-6)
+    # Adding the mean variance keeps directions that hold only noise from being blown up. Few
+    # images span few directions, and the mean is over those.
+    mean_variance = variances.sum() / min(drawn.shape)
+    whitening = directions / np.sqrt(variances.clip(0) + mean_variance).clip(1e-6)
     for rows in pieces(len(points)):
         points[rows] = unit_length((unit_length(points[rows]) - centre) @ whitening)
     return points
