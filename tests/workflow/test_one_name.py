@@ -101,9 +101,9 @@ def test_any_interleaving_gives_the_configs_own_tables_and_loses_no_model(fresh,
     rng, exported = random.Random(16), heads(project)
     endings = [signal.SIGKILL, signal.SIGKILL, signal.SIGINT, None]
     rng.shuffle(endings)
-    wanted, other = fresh
+    (wanted, other), is_finished = fresh, True
     for step, ending in enumerate([*endings, None]):
-        if step == 0 or rng.random() < 0.7:
+        if is_finished or rng.random() < 0.5:
             wanted, other = other, wanted
         project.config = wanted.config
         with project.running(variables={"PYTHONHASHSEED": str(step)}) as run:
@@ -116,7 +116,7 @@ def test_any_interleaving_gives_the_configs_own_tables_and_loses_no_model(fresh,
             outcome = run.finish()
 
         assert ending or outcome.status == 0, outcome.text
-        if outcome.status == 0:
+        if is_finished := outcome.status == 0:
             assert project.contents() == wanted.contents()
             exported |= heads(wanted)
         assert exported <= heads(project)
