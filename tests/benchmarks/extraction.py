@@ -22,6 +22,7 @@ from frozencal.backbones.stored import Weights, read_weights, write_weights
 from frozencal.backbones.tower import Tower, stage_taps
 from frozencal.backbones.views import View
 from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.data.rows import RowSelection
 from frozencal.records.extraction import Shards
 from frozencal.stages import extract_features
 from frozencal.storage.features import read_features
@@ -70,7 +71,7 @@ def extract(folder: Path, loaded: encoder.Encoder) -> None:
             manifest=folder / "manifest",
             weights=folder / "weights",
             shards=Shards(shards, "", ""),
-            selection={"splits": ["train"]},
+            selection=RowSelection(splits=["train"]),
             view=View(),
             options={},
             threads=torch.get_num_threads(),

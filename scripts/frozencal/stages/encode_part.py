@@ -1,6 +1,7 @@
 """Encode images, or one share of them, into the shards that extract_features gathers from."""
 
 from frozencal.backbones.views import View
+from frozencal.data.rows import RowSelection
 from frozencal.records.extraction import Shards
 from frozencal.stages.extract_features import extraction_of, read_selected
 from frozencal.storage.files import Record, write_json
@@ -10,7 +11,7 @@ def run(
     output: str,
     *,
     manifest: str,
-    selection: Record,
+    selection: RowSelection,
     weights: str,
     options: Record,
     view: View,

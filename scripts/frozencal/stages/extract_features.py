@@ -13,7 +13,7 @@ from frozencal.backbones.stored import Weights, read_weights
 from frozencal.backbones.versions import installed_versions
 from frozencal.backbones.views import ShownImages, View
 from frozencal.data.manifest import Manifest, read_manifest
-from frozencal.data.rows import select_rows
+from frozencal.data.rows import RowSelection, select_rows
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.records.arrays import Array, Streamed
 from frozencal.records.extraction import Shards
@@ -32,7 +32,7 @@ def run(
     output: str,
     *,
     manifest: str,
-    selection: Record,
+    selection: RowSelection,
     weights: str,
     options: Record,
     view: View,
@@ -68,9 +68,9 @@ def run(
     )
 
 
-def read_selected(manifest: str, selection: Record, trained_on: str | None) -> Manifest:
+def read_selected(manifest: str, selection: RowSelection, trained_on: str | None) -> Manifest:
     """Deep images are shown as in the dataset that the model is `trained_on`, if given."""
-    selected = select_rows(read_manifest(manifest), **selection)
+    selected = select_rows(read_manifest(manifest), **vars(selection))
     return selected.rendered_as(read_manifest(trained_on).rendering) if trained_on else selected
 
 

@@ -14,13 +14,14 @@ from frozencal.backbones.prefetch import prefetched
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.tower import Tower
 from frozencal.data.images import open_image
+from frozencal.data.rows import RowSelection
 from frozencal.errors import InputError
 from frozencal.records.extraction import Shards
 from frozencal.stages import encode_part, extract_features
 from frozencal.storage.features import read_features
 from tests.unit.backbones.tiny import store_weights, write_tiny_clip
 
-ARGUMENTS = {"selection": {"splits": ["train"]}, "options": {}, "device": "cpu"}
+ARGUMENTS = {"selection": RowSelection(splits=["train"]), "options": {}, "device": "cpu"}
 NOISE = {"kind": "corrupted", "corruption": "noise", "strength": 3}
 
 
@@ -128,7 +129,7 @@ def test_concurrent_jobs_share_a_cache(extract, manifest_of, tiny_weights, tmp_p
     manifest = manifest_of(range(60))
 
     def job(shots):
-        selection = {"splits": ["train"], "shots": shots, "seed": 0}
+        selection = RowSelection(splits=["train"], shots=shots, seed=0)
         arguments = ARGUMENTS | {"selection": selection, "manifest": manifest, "view": views.View()}
         arguments |= {"weights": tiny_weights, "shards": Shards(tmp_path / "shards", 1, 1)}
         extract_features.run(tmp_path / str(shots), **arguments)
