@@ -11,6 +11,7 @@ import pytest
 
 from frozencal.backbones.views import View
 from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.data.rows import RowSelection
 from frozencal.records.extraction import Shards
 from frozencal.stages import extract_features
 from frozencal.storage.features import read_features
@@ -49,13 +50,11 @@ def cifar(real_data, tmp_path_factory):
 
 
 def features_of_test_rows(manifest, weights, folder, **arguments):
-    arguments |= {"selection": {"splits": ["test"]}, "view": View(), "options": {}}
-    arguments |= {
-        "manifest": manifest,
-        "weights": weights,
-        "shards": Shards(str(folder / "shards"), "", ""),
-    }
-    extract_features.run(folder / "features", **arguments)
+    extract_features.run(
+        folder / "features", manifest=manifest, weights=weights, options={}, view=View(),
+        selection=RowSelection(splits=["test"]), shards=Shards(str(folder / "shards"), "", ""),
+        **arguments,
+    )  # fmt: skip
     return read_features(folder / "features")
 
 
