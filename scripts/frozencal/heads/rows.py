@@ -78,7 +78,7 @@ class TrainingRows:
         self.labels = torch.from_numpy(numbered).to(device)  # [rows]
         self.class_means = placed(sums / counts[:, None] - self.mean)  # [classes, width]
         self.shares = placed(counts / len(rows))  # [classes]
-        self.notes: dict[Any, Any] = {}  # what a head wants to keep for its next configuration
+        self.notes: dict[Any, Any] = {}  # what a head keeps for its last parameter's next value
         self.warnings: list[str] = []
         self._batches = CentredBatches(values, rows, self.mean, device, keep)
         self._axes: dict[bool, Axes] = {}

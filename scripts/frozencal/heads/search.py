@@ -84,7 +84,7 @@ class Search:
             trial = Trial({}, dict.fromkeys(VALIDATION_SCORES, math.nan), diverged=True)
             return np.zeros(len(members)), Solution(trial, torch.zeros_like(members[0]))
         amounts = best_amounts(logits, self._prior, labels)
-        balance = balancing_weights(self.labels).to(self._prior)
+        balance = balancing_weights(self.labels).to(self._prior.dtype).to(labels.device)
         sums = score_sums(mixed(amounts, logits, self._prior).unsqueeze(0), labels, balance)
         scores = dict(
             zip(VALIDATION_SCORES, finish_scores(sums, len(labels))[0].tolist(), strict=True)
@@ -117,6 +117,8 @@ class Search:
             kept = [best_of([*kept, solution])]
             if solver.stop_early and _stopped_improving(trials, len(self.labels)):
                 break
+        for split in self.splits:
+            split.training.notes.clear()
         return Line(trials, kept[0])
 
     def _evidence(self, solver: Solver, rows: TrainingRows, params: Mapping[str, float]) -> Tensor:

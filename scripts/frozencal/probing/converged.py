@@ -1,6 +1,7 @@
 """The cells of converged heads. Each covers every seed and fold, and keeps its best head."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -53,10 +54,9 @@ def solve_cells(
         lines = search.lines(solver, changes)
         best = best_of([line.best for line in lines])
         maps = dict(zip(folds, search.affine_maps(best), strict=True))
-        run = {"method": solver.name, "variant": variant, "params": best.trial.params}
+        run = partial(Run, method=solver.name, variant=variant, params=best.trial.params)
         heads = [
-            Head(Run(seed=seed, fold=fold, **run), *maps[fold])
-            for seed, fold in folds_of_seeds.items()
+            Head(run(seed=seed, fold=fold), *maps[fold]) for seed, fold in folds_of_seeds.items()
         ]
         warnings = sorted({text for split in splits for text in split.training.warnings})
         cells.append(
