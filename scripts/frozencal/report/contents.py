@@ -15,6 +15,7 @@ TABLES_READ = (
     *("summary", "best", "significance", "reliability", "budget", "sweep", "prompting"),
     *("confusion", "coverage", "images", "warnings"),
 )
+_PRECOMPUTED = "precomputed"  # stands in a setting for the backbone of a dataset of features
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ class RecommendedModel:
     @property
     def title(self) -> str:
         title = self.study.title(self.choice.candidate)
-        return title if self.study.given else f"{title} on {self.choice.backbone}"
+        backbone = "your features" if self.choice.backbone == _PRECOMPUTED else self.choice.backbone
+        return title if self.study.given else f"{title} on {backbone}"
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def _headline(baseline: str, studies: list[pd.DataFrame], alpha: float) -> str:
         return "no method could be compared with a baseline, so none is called better."
     where = f" in any of {len(studies)} studies" if len(studies) > 1 else ""
     equal = _wins([rows[~rows["is_unequal"]] for rows in studies], baseline, alpha)
-    unequal = _wins([rows[rows["is_unequal"]] for rows in studies], "it", alpha)
+    unequal = _wins([rows[rows["is_unequal"]] for rows in studies], baseline, alpha)
     text = equal or (
         f"no method is clearly better calibrated or more accurate than {baseline}{where}."
     )
@@ -78,8 +78,12 @@ def _wins(studies: list[pd.DataFrame], baseline: str, alpha: float) -> str:
     wins = {metric: [_won(rows, metric) for rows in studies] for metric in METRICS}
     if all(rows.empty for each in wins.values() for rows in each):
         return ""
-    calibration = _clause(wins["ece"], f"clearly {_BETTER['ece']} than {baseline}", alpha)
-    accuracy = _clause(wins["accuracy"], f"clearly {_BETTER['accuracy']}", alpha)
+    # What was won comes first.
+    first, second = sorted(METRICS, key=lambda metric: all(rows.empty for rows in wins[metric]))
+    clauses = (
+        _clause(wins[first], f"clearly {_BETTER[first]} than {baseline}", alpha),
+        _clause(wins[second], f"clearly {_BETTER[second]}", alpha),
+    )
     costly = sum(
         set(won["a"]) <= set(_lost(rows, "accuracy")["a"])
         for rows, won in zip(studies, wins["ece"], strict=True)
@@ -87,7 +91,7 @@ def _wins(studies: list[pd.DataFrame], baseline: str, alpha: float) -> str:
     )
     where = f" in {costly} of those studies" if len(studies) > 1 else ""
     cost = f" The better calibration costs accuracy{where}." if costly else ""
-    return f"{calibration}; {accuracy}.{cost}"
+    return f"{'; '.join(clauses)}.{cost}"
 
 
 def _clause(wins: list[pd.DataFrame], better: str, alpha: float) -> str:

@@ -45,9 +45,10 @@ def _paragraphs(model: RecommendedModel) -> list[str]:
         broken = " The test set did not bear this out." * is_missed(test, choice.target_error)
         paragraphs.append(f"{choice.promise}{broken}")
     if test.share_flagged is not None:
+        flagged = out_of(test.share_flagged * test.images, test.images)
         paragraphs.append(
-            "It also abstains on an image that is unfamiliar, which means far from all training "
-            f"images: {out_of(test.share_flagged * test.images, test.images)} test images."
+            "It flags an image that is far from all training images as unfamiliar, and abstains "
+            f"on it. It flagged {flagged} test images."
         )
     if test.set_coverage is not None:
         paragraphs.append(
