@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo install test lint bench check-zero-shot check-conda check-slurm check-package
+.PHONY: demo install test lint bench check-device check-zero-shot check-conda check-slurm check-package
 
 demo: $(INSTALLED)
 	$(BIN)/snakemake --cores $(CORES)
@@ -24,6 +24,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+check-device: $(INSTALLED)
+	$(BIN)/python -m tests.device_check $(ARGS)
 
 # These need more than the quick tests may assume; docs/development.md says what.
 check-zero-shot: $(INSTALLED)

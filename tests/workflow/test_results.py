@@ -196,4 +196,4 @@ def test_an_altered_archive_is_refused(finished, tmp_path):
 
 def test_snakemakes_own_report_has_captions(project):
     project.run("--report", "snakemake_report.html")
-    assert "opens with the finding" in (project.folder / "snakemake_report.html").read_text()
+    assert "opens with the decision" in (project.folder / "snakemake_report.html").read_text()
