@@ -33,6 +33,7 @@ rule all:
 
 
 onstart:
+    drop_default_rate_limit(workflow.scheduler)
     RUN.start(logger, {file for job in workflow.dag.needrun_jobs() for file in job.output})
 
 

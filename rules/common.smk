@@ -8,6 +8,7 @@ from frozencal.runtime.orders import ORDERS_VARIABLE
 from frozencal.runtime.resources import GPU_SHARES
 from frozencal.runtime.rules import Lookup
 from frozencal.runtime.run import Run
+from frozencal.runtime.scheduling import drop_default_rate_limit
 
 if workflow.is_main_process:
     RUN = Run.lead(
