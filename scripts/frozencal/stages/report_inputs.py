@@ -20,6 +20,6 @@ def read_contents(experiment: str, tables: str) -> Contents:
         described,
         read_tables(tables, TABLES_READ),
         recommendations,
-        {study: read_audit(path) for study, path in of_kind("audit").items()},
+        {study: audit for study, path in of_kind("audit").items() if (audit := read_audit(path))},
         {study: read_thumbnails(path) for study, path in of_kind("thumbnails").items()},
     )

@@ -1,5 +1,6 @@
 """Frozen records to plain JSON values, and back."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ from frozencal.storage.files import PathLike
 
 T = TypeVar("T")
 
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def to_plain(record: object) -> Any:
