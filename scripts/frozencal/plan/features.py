@@ -181,7 +181,10 @@ class FeaturePlanner:
         }
         unkeyed = {"device": self.config.device}
         cost = Cost(seconds=40, memory_mb=2500, disk_mb=60)
-        adopted = upgrade.adopted_miniature(name, arguments, self.config)
+        key = None
+        if adopted := upgrade.adopted_miniature(name, arguments, self.config):
+            key, manifest = adopted
+            arguments["manifest"] = self.jobs.by_output[manifest.output] = manifest
         return self.jobs.add(
-            "train_miniature", name, arguments, unkeyed=unkeyed, cost=cost, key=adopted
+            "train_miniature", name, arguments, unkeyed=unkeyed, cost=cost, key=key
         )

@@ -6,6 +6,7 @@ needed. Nothing here moves or changes one.
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -58,18 +59,20 @@ def adopted_weights(name: str, spec: Record, checkpoint: Job | UserFile | None) 
     return _adopted("store_weights", name, [[arguments, None]])
 
 
-def adopted_miniature(name: str, arguments: Record, config: Config) -> str | None:
-    """Only one that learnt from the embedded digits: readers of files have changed since."""
-    captions = arguments["manifest"].label
-    source = config.datasets[captions].model_dump(exclude_none=True, exclude={"title", "template"})
-    if "embedded" not in source:
-        return None
+def adopted_miniature(name: str, arguments: Record, config: Config) -> tuple[str, Job] | None:
+    """Its key and its old manifest, since Snakemake would train it again on a new one.
+
+    Only one that learnt from the embedded digits is adopted: readers of files have changed since.
+    """
+    manifest = arguments["manifest"]
+    captions = config.datasets[manifest.label]
+    source = captions.model_dump(exclude_none=True, exclude={"title", "template"})
     keyed = [{}, [source | {"folds": config.probing.folds}, [], digest({})]]
-    inputs = {
-        "manifest": _released_key("build_manifest", captions, keyed),
-        "tower_weights": arguments["tower_weights"].key,
-    }
-    return _adopted("train_miniature", name, [[arguments | inputs, None]])
+    manifest_key = _released_key("build_manifest", manifest.label, keyed)
+    manifest = replace(manifest, name=f"{manifest.label}-{manifest_key}", key=manifest_key)
+    inputs = {"manifest": manifest_key, "tower_weights": arguments["tower_weights"].key}
+    key = _adopted("train_miniature", name, [[arguments | inputs, None]])
+    return (key, manifest) if key and captions.embedded else None
 
 
 def cnn_states(label: str) -> list[str]:
