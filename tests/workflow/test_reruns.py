@@ -104,7 +104,7 @@ CHANGES = {
     ),
     "prompt seed added": (
         lambda p: p.change(prompting={"seeds": [1, 2]}),
-        {"extract_features": 1, "prompt_cell": 1, **ANALYSE, **PUBLISH},
+        {"extract_features": 2, "prompt_cell": 1, **ANALYSE, **PUBLISH},
     ),
     "one grid": (
         lambda p: p.change(probing={"grids": {"v1": {"tau": [2, 4]}}}),
