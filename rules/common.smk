@@ -33,7 +33,6 @@ wildcard_constraints:
 LOOKUP = Lookup(RUN, ancient, force=lambda file: workflow.dag.forcefiles.add(file))
 planned, outputs_of, argument = LOOKUP.planned, LOOKUP.outputs_of, LOOKUP.argument
 planned_threads, memory, minutes = LOOKUP.threads, LOOKUP.memory, LOOKUP.minutes
-short_cells = LOOKUP.short_cells
 
 DATA_ENV = "../envs/data.yaml"
 TORCH_ENV = f"../envs/torch-{RUN.orders.torch_build}.yaml"
@@ -67,6 +66,16 @@ if RUN.orders.on_cluster:
     workflow.register_resource("gpu_shares", GPU_SHARES)
 elif RUN.orders.torch_build == "cuda" and "gpu_shares" not in workflow.global_resources:
     workflow.register_resource("gpu_shares", GPU_SHARES * max(1, len(visible_gpus())))
+
+
+def short_cells(wildcards):
+    """The group in which short cells share a cluster's allocation, and one start-up."""
+    if not workflow.is_main_process:
+        # A cluster job is not told these settings. Without them, Slurm's would start a Snakemake
+        # for each cell, and give up at the first that fails.
+        workflow.group_settings.group_components = {"short_cells": sys.maxsize}
+        workflow.execution_settings.keep_going = True
+    return "short_cells" if LOOKUP.is_short(wildcards) else None
 
 
 def requested_targets():

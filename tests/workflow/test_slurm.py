@@ -23,7 +23,7 @@ COMMANDS = {
         echo "$$|$state" >> states
         echo $$
     """,
-    "srun": 'while [ "${1#-}" != "$1" ]; do shift; done; exec "$@"',
+    "srun": 'echo step >> steps; while [ "${1#-}" != "$1" ]; do shift; done; exec "$@"',
     "squeue": "cat states 2> /dev/null; true",
     "sinfo": "echo 'all*'",
     "scontrol": "echo 'MinJobAge = 3600 sec'",
@@ -89,6 +89,7 @@ def test_a_failure_in_a_group_loses_none_of_its_finished_cells(project, slurm):
     failed = project.run(*ON_SLURM, variables=slurm, check=False)
 
     assert re.search(r"Failed: probe_cell \S+/fragile/", failed.text)
+    assert (project.folder / "steps").read_text().split() == ["step"]  # one start-up for both
     (project.folder / "break_it").unlink()
     shutil.rmtree(project.folder / "results/cache/logs/cells")
 
@@ -105,4 +106,4 @@ def test_without_a_profile_a_gpu_takes_four_cells_at_once(project):
     two_cards = {"CUDA_VISIBLE_DEVICES": "0,1"}
 
     with project.running("--until", "probe_cell", variables=two_cards) as run:
-        assert run.wait_for("Provided resources: gpu_shares=8$")
+        assert run.wait_for(r"Provided resources: gpu_shares\D+8\b")

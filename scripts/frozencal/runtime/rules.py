@@ -57,10 +57,8 @@ class Lookup:
     def minutes(self, wildcards: Wildcards, rulename: str, attempt: int) -> int:
         return resources.minutes_allowed(self._job(rulename, wildcards), self._on_gpu) * attempt
 
-    def short_cells(self, wildcards: Wildcards) -> str | None:
-        """The group in which short cells share a cluster's allocation, and one start-up."""
-        job = self._run.cached_job(wildcards.job)
-        return "short_cells" if resources.is_short(job, self._on_gpu) else None
+    def is_short(self, wildcards: Wildcards) -> bool:
+        return resources.is_short(self._run.cached_job(wildcards.job), self._on_gpu)
 
     @property
     def _on_gpu(self) -> bool:
