@@ -7,18 +7,18 @@ from frozencal.runtime.gpus import visible_gpus
 from frozencal.runtime.orders import ORDERS_VARIABLE
 from frozencal.runtime.resources import GPU_SHARES
 from frozencal.runtime.rules import Lookup
-from frozencal.runtime.run import Run
+from frozencal.runtime.run import Invocation
 from frozencal.runtime.scheduling import drop_default_rate_limit
 
 if workflow.is_main_process:
-    RUN = Run.lead(
+    RUN = Invocation.lead(
         config,
         workflow.overwrite_configfiles,
         is_dry=workflow.output_settings.dryrun,
         on_cluster=workflow.resource_settings.nodes is not None,
     )
 else:
-    RUN = Run.follow()
+    RUN = Invocation.follow()
 
 
 envvars:

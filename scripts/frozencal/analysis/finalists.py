@@ -32,7 +32,7 @@ UNINFORMATIVE = (
 
 
 @dataclass(frozen=True)
-class Trial:
+class SetResult:
     """A finished model on one set."""
 
     scores: Scores
@@ -40,14 +40,14 @@ class Trial:
     images: DecidedImages
 
 
-def try_on(classifier: Classifier, features: FeatureSet, name: str, bins: int) -> Trial:
+def try_on(classifier: Classifier, features: FeatureSet, name: str, bins: int) -> SetResult:
     """All of the model's classes compete, as they will in use."""
     rows, examples = relabel(features.examples, classifier.classes, SetUse(eval_set=name))
     values = features.values[rows]
     logits = classifier.logits(values)
     decisions = decide(classifier.rules, logits, classifier.unfamiliarity(values))
     answers = Answers(logits, examples.labels, examples.groups, bins)
-    return Trial(
+    return SetResult(
         score(answers),
         assess(decisions, examples.labels, examples.groups),
         DecidedImages(examples.ids, outcomes_of(answers), decisions.abstain, decisions.unfamiliar),
@@ -60,15 +60,15 @@ def make_finalist(
     winner: Winner,
     model: BuiltModel,
     val: FeatureSet,
-    trials: Mapping[str, Trial],
+    set_results: Mapping[str, SetResult],
 ) -> Finalist:
-    """`trials` are those of "test" and of each shifted set."""
+    """`set_results` are those of "test" and of each shifted set."""
     classifier = model.classifier
     held_out = Answers(model.held_out_logits, val.examples.labels[model.held_out_rows])
     is_informative = held_out.nll.mean() < frequencies_nll(held_out.labels)
     chance = 1 / max(2, len(np.unique(held_out.labels)))
     tells_classes_apart = mean_recall(held_out.labels, held_out.correct) > chance
-    tested = {name: (trial.scores, trial.assessment) for name, trial in trials.items()}
+    tested = {name: (each.scores, each.assessment) for name, each in set_results.items()}
     recommendation = replace(
         recommendation_for(study, results, winner.candidate, classifier.promise, tested),
         reason=winner.reason,
@@ -81,7 +81,7 @@ def make_finalist(
         classes=list(classifier.classes),
         held_out=winner.held_out,
         beats_chance=bool(is_informative or tells_classes_apart),
-        images={name: trial.images for name, trial in trials.items()},
+        images={name: each.images for name, each in set_results.items()},
         study_warnings=winner.warnings,
         model_warnings=[] if is_informative else [UNINFORMATIVE],
     )

@@ -16,7 +16,7 @@ from frozencal.heads.mixing import best_amounts, mixed
 from frozencal.heads.registry import Solver
 from frozencal.heads.rows import CentredBatches, TrainingRows
 from frozencal.records.arrays import Array
-from frozencal.records.cells import VALIDATION_SCORES, Trial
+from frozencal.records.cells import TRIAL_SCORES, Trial
 from frozencal.records.recipe import Grid
 from frozencal.training.grids import grid_points
 from frozencal.training.scores import balancing_weights, finish_scores, score_sums
@@ -81,14 +81,12 @@ class Search:
         logits = [self._held_out_logits(each) for each in members]
         labels = self.labels.to(self._prior.device)
         if not all(each.sum().isfinite() for each in logits):
-            trial = Trial({}, dict.fromkeys(VALIDATION_SCORES, math.nan), diverged=True)
+            trial = Trial({}, dict.fromkeys(TRIAL_SCORES, math.nan), diverged=True)
             return np.zeros(len(members)), Solution(trial, torch.zeros_like(members[0]))
         amounts = best_amounts(logits, self._prior, labels)
         balance = balancing_weights(self.labels).to(self._prior.dtype).to(labels.device)
         sums = score_sums(mixed(amounts, logits, self._prior).unsqueeze(0), labels, balance)
-        scores = dict(
-            zip(VALIDATION_SCORES, finish_scores(sums, len(labels))[0].tolist(), strict=True)
-        )
+        scores = dict(zip(TRIAL_SCORES, finish_scores(sums, len(labels))[0].tolist(), strict=True))
         evidence = mixed(amounts, members, torch.zeros_like(members[0]))
         return amounts, Solution(Trial({}, scores), evidence)
 

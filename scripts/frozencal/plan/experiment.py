@@ -20,7 +20,7 @@ from frozencal.storage.fingerprints import Fingerprints
 
 
 @dataclass(frozen=True)
-class Experiment:
+class PlannedExperiment:
     config: Config
     jobs: Jobs
     studies: list[PlannedStudy]
@@ -28,7 +28,7 @@ class Experiment:
     to_label: UserFile | None = None
     recorded: Job | None = None  # the experiment.json of an archive
 
-    def part(self, part: str) -> "Experiment":
+    def part(self, part: str) -> "PlannedExperiment":
         """The studies of one table or setting, as an experiment of their own."""
         patterns = self.config.parts.get(part, [part, f"{part}/*"])
 
@@ -60,7 +60,7 @@ def part_name(config: Config, part: str) -> str:
     return f"{config.name}.{part.replace('/', '-')}"
 
 
-def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
+def plan_experiment(config: Config, prints: Fingerprints) -> PlannedExperiment:
     planner = FeaturePlanner(config, Jobs(), prints)
     known = find_methods(config.plugin_files)
     wanted = [(label, None) for label in config.probing.settings] + [
@@ -100,7 +100,7 @@ def plan_experiment(config: Config, prints: Fingerprints) -> Experiment:
     if config.predict:
         _check_model_to_predict_with(config, studies)
         to_label = UserFile(config.predict.folder, prints.of_tree(config.predict.folder))
-    return Experiment(config, planner.jobs, studies, not_run, to_label)
+    return PlannedExperiment(config, planner.jobs, studies, not_run, to_label)
 
 
 def _check_model_to_predict_with(config: Config, studies: list[PlannedStudy]) -> None:

@@ -1,10 +1,10 @@
 """Jobs that give each study's features and logits fixed names, for a user's own rules."""
 
-from frozencal.plan.experiment import Experiment
+from frozencal.plan.experiment import PlannedExperiment
 from frozencal.plan.jobs import Job, Jobs, as_path
 
 
-def plan_links(experiment: Experiment) -> list[Job]:
+def plan_links(experiment: PlannedExperiment) -> list[Job]:
     """An experiment that is rebuilt from an archive has neither."""
     jobs, name = experiment.jobs, experiment.config.name
     logits = {as_path(s.study.id): s.predictions for s in experiment.studies if s.predictions}

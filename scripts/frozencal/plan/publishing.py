@@ -1,12 +1,12 @@
 """Jobs that write what people read, under results/<name>/."""
 
-from frozencal.plan.experiment import Experiment, parts_of
+from frozencal.plan.experiment import PlannedExperiment, parts_of
 from frozencal.plan.jobs import Cost, Job
 from frozencal.plan.studies import analysis_settings
 from frozencal.storage.files import Record
 
 
-def publish(experiment: Experiment) -> list[Job]:
+def publish(experiment: PlannedExperiment) -> list[Job]:
     """Plan the files that people read. The last job packs the archive, and runs only on request."""
     config, jobs, studies = experiment.config, experiment.jobs, experiment.studies
     name = config.name
@@ -82,7 +82,7 @@ def publish(experiment: Experiment) -> list[Job]:
     return [*published, archive]
 
 
-def _as_used(experiment: Experiment) -> Record:
+def _as_used(experiment: PlannedExperiment) -> Record:
     """The resolved configuration, without the catalogue entries that nothing uses."""
     config = experiment.config
     settings = [part.split("/") for part in parts_of(config) if "/" in part]

@@ -2,7 +2,7 @@
 
 from frozencal.config.load import load_config
 from frozencal.config.schema import Config
-from frozencal.plan.experiment import Experiment
+from frozencal.plan.experiment import PlannedExperiment
 from frozencal.plan.jobs import Cost, Job, Jobs
 from frozencal.plan.stored import plan_file, read_plan
 from frozencal.plan.studies import PlannedStudy, plan_comparisons
@@ -17,7 +17,7 @@ def name_for_rebuild(archive: str, chosen: str | None = None) -> str:
     return name
 
 
-def plan_rebuild(config: Config) -> Experiment:
+def plan_rebuild(config: Config) -> PlannedExperiment:
     assert config.archive
     jobs = Jobs()
     experiment, checksums = read_index(config.archive)
@@ -33,4 +33,4 @@ def plan_rebuild(config: Config) -> Experiment:
         cost = Cost(seconds=60, memory_mb=4000)
         files["significance"] = plan_comparisons(jobs, study, files["results"], cost)
         studies.append(PlannedStudy(study, files))
-    return Experiment(config, jobs, studies, recorded=unpack(EXPERIMENT_MEMBER))
+    return PlannedExperiment(config, jobs, studies, recorded=unpack(EXPERIMENT_MEMBER))

@@ -23,7 +23,7 @@ FEWEST_AUTO_STEPS = 20
 
 
 @dataclass(frozen=True)
-class Part:
+class Rows:
     """Some rows of a feature matrix. The matrix is never copied, so folds share it."""
 
     features: Tensor  # [all rows, width]
@@ -45,8 +45,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Problem:
-    train: Part
-    val: Part
+    train: Rows
+    val: Rows
     start: Tensor  # [classes, width + 1]: weights, then the bias
     recipe: Recipe
     batch_size: int  # this and `select_on` are the recipe's, with "auto" resolved
@@ -105,12 +105,12 @@ def make_problem(
         conditioner = fit_conditioner(recipe.conditioning, values, labels, train_rows)
         train = conditioner.apply(train, variant)
         val = conditioner.apply(val, variant) if fold is None else train
-    training = Part(*_place(train, variant, device), train_rows)
+    training = Rows(*_place(train, variant, device), train_rows)
     if fold is None:
-        validation = Part(*_place(val, variant, device), val_rows)
+        validation = Rows(*_place(val, variant, device), val_rows)
         train_size, val_size = len(training), len(validation)
     else:
-        validation = Part(training.features, training.labels, val_rows)
+        validation = Rows(training.features, training.labels, val_rows)
         # Sizes that are the same for every fold, so that all resolve the recipe alike.
         folds = train.examples.folds
         train_size = len(folds) - int(np.unique(folds, return_counts=True)[1].max())

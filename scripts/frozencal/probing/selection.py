@@ -10,7 +10,7 @@ import numpy as np
 
 from frozencal.probing.guards import apply_guard
 from frozencal.records.arrays import Array
-from frozencal.records.cells import VALIDATION_SCORES, Cell
+from frozencal.records.cells import TRIAL_SCORES, Cell
 from frozencal.records.selection import Choice, Selection, SweptConfiguration
 
 _LAST_EPOCHS = 0.25  # the share of the epochs that counts as the end of training
@@ -66,7 +66,7 @@ class _MethodSweep:
     def means(self) -> dict[str, Array]:
         return {
             name: np.array([[t.scores[name] for t in c.trials] for c in self.cells], float).mean(0)
-            for name in VALIDATION_SCORES
+            for name in TRIAL_SCORES
         }
 
     @cached_property

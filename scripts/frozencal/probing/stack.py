@@ -73,7 +73,7 @@ class Stack:
             self._train_step(batch, inputs.bfloat16() if mixed else inputs)
 
     def validate(self) -> Array:
-        """[heads, len(VALIDATION_SCORES)], on the host."""
+        """[heads, len(TRIAL_SCORES)], on the host."""
         sums = []
         for inputs, labels, balance in self.problem.validation_batches():
             blocks = (self._logits(block, inputs) for block in self._blocks)

@@ -8,7 +8,7 @@ import numpy as np
 from frozencal.probing.problem import Problem
 from frozencal.probing.stack import Configuration, Stack
 from frozencal.records.arrays import Array
-from frozencal.records.cells import VALIDATION_SCORES, Trial
+from frozencal.records.cells import TRIAL_SCORES, Trial
 from frozencal.training.cpu import tuned_cpu
 from frozencal.training.devices import is_out_of_memory
 
@@ -41,8 +41,8 @@ def retrain(
 def _stop_early(stack: Stack) -> list[Trial]:
     recipe, grid = stack.problem.recipe, [each.params for each in stack.configurations]
     heads = len(grid)
-    watched = VALIDATION_SCORES.index(stack.problem.select_on)
-    best = np.full((heads, len(VALIDATION_SCORES)), np.inf)
+    watched = TRIAL_SCORES.index(stack.problem.select_on)
+    best = np.full((heads, len(TRIAL_SCORES)), np.inf)
     best_epoch, epochs_run = np.zeros(heads, int), np.zeros(heads, int)
     active = np.arange(heads)
     while len(active) and stack.epoch < recipe.epochs:
@@ -120,4 +120,4 @@ def _sizes_within(problem: Problem, memory_mb: float) -> tuple[int, int]:
 
 
 def _named(scores: Array) -> dict[str, float]:
-    return dict(zip(VALIDATION_SCORES, scores.tolist(), strict=True))
+    return dict(zip(TRIAL_SCORES, scores.tolist(), strict=True))

@@ -33,7 +33,7 @@ PHRASES = ("{}.", "the number {}.", "a photo of a {}.", "a small picture of a ha
 
 
 @dataclass(frozen=True)
-class Miniature:
+class TrainedMiniature:
     state: State
     config: Record  # what open_clip keeps in open_clip_config.json
 
@@ -44,7 +44,7 @@ def train_miniature(
     templates: Sequence[str],
     recipe: MiniatureRecipe,
     device: str = "auto",
-) -> Miniature:
+) -> TrainedMiniature:
     """Train on the manifest's training rows, with `tower` as the frozen image network."""
     torch.manual_seed(recipe.seed)
     captioned = select_rows(manifest, splits=["train"])
@@ -60,7 +60,9 @@ def train_miniature(
     preprocessing = replace(tower.preprocessing, size=size, scale_to=size)
     _align(model, _encode(model, captioned, preprocessing, recipe), captioned, templates, recipe)
     published = {key: getattr(preprocessing, key) for key in ("mean", "std", "interpolation")}
-    return Miniature(model.cpu().state_dict(), {"model_cfg": config, "preprocess_cfg": published})
+    return TrainedMiniature(
+        model.cpu().state_dict(), {"model_cfg": config, "preprocess_cfg": published}
+    )
 
 
 def _architecture(tower: Weights, image_size: int) -> Record:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from frozencal.records.heads import Head
 from frozencal.records.recipe import FoldsOfSeeds
 
-VALIDATION_SCORES = ("accuracy", "balanced_accuracy", "ece", "nll", "brier")
+TRIAL_SCORES = ("accuracy", "balanced_accuracy", "ece", "nll", "brier")
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Trial:
     """How one configuration fared."""
 
     params: Mapping[str, float]
-    scores: Mapping[str, float]  # VALIDATION_SCORES at the best epoch; NaN if it diverged
+    scores: Mapping[str, float]  # TRIAL_SCORES at the best epoch; NaN if it diverged
     epoch: int = 0  # the best; 0 if it diverged, and for a method without epochs
     epochs_run: int = 0
     diverged: bool = False

@@ -9,7 +9,7 @@ from typing import Any
 from frozencal.config.load import load_config
 from frozencal.plan.code_keys import remembering_code
 from frozencal.plan.datasets import retry_downloads
-from frozencal.plan.experiment import Experiment, parts_of, plan_experiment
+from frozencal.plan.experiment import PlannedExperiment, parts_of, plan_experiment
 from frozencal.plan.links import plan_links
 from frozencal.plan.publishing import publish
 from frozencal.plan.rebuilding import name_for_rebuild, plan_rebuild
@@ -45,7 +45,7 @@ class Planner:
         return _plan_of(self._whole.part(part))
 
 
-def _plan_of(experiment: Experiment) -> Plan:
+def _plan_of(experiment: PlannedExperiment) -> Plan:
     config = experiment.config
     reasons = {entry.dataset: entry.reason for entry in experiment.not_run}
     return Plan(

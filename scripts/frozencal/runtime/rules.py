@@ -8,7 +8,7 @@ from typing import Any
 from frozencal.plan.jobs import CACHED_RULES, PUBLISHING_RULES, Job
 from frozencal.plan.stored import plan_file
 from frozencal.runtime import resources
-from frozencal.runtime.run import Run
+from frozencal.runtime.run import Invocation
 from frozencal.storage.places import CACHE
 
 Wildcards = Any  # Snakemake's; `job` in the cached rules and `name` in the others
@@ -17,7 +17,7 @@ InputFunction = Callable[[Wildcards], list[str]]
 
 class Lookup:
     def __init__(
-        self, run: Run, ancient: Callable[[str], str], force: Callable[[str], None]
+        self, run: Invocation, ancient: Callable[[str], str], force: Callable[[str], None]
     ) -> None:
         """`force` has Snakemake make a file again."""
         self._run, self._ancient, self._force = run, ancient, force

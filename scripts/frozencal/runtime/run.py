@@ -43,7 +43,7 @@ def stopping_on_bad_input() -> Iterator[None]:
         os._exit(1)  # Snakemake would wrap any exception in a traceback
 
 
-class Run:
+class Invocation:
     def __init__(self, orders: Orders, planner: Planner | None = None) -> None:
         self.orders, self._planner = orders, planner
         self._plans: dict[str, Plan] = {}
@@ -61,7 +61,7 @@ class Run:
     @classmethod
     def lead(
         cls, config: Mapping[str, Any], files: Sequence[PathLike], *, is_dry: bool, on_cluster: bool
-    ) -> "Run":
+    ) -> "Invocation":
         """Plan the experiment, in the process that the user started."""
         Console.stop_on_interrupt()
         with stopping_on_bad_input():
@@ -80,7 +80,7 @@ class Run:
         return run
 
     @classmethod
-    def follow(cls) -> "Run":
+    def follow(cls) -> "Invocation":
         """Take the plan from the leading process, as a cluster job does."""
         with stopping_on_bad_input():
             offer_warm_starts()

@@ -46,11 +46,11 @@ def run(
     assert validation
     model = build_model(group, winner.candidate.calibrator, trained, training, validation, policy)
 
-    trials = {
+    set_results = {
         each.eval_set: try_on(
             model.classifier, read_features(each.features), each.eval_set, settings.bins
         )
         for each in sets
     }
-    finalist = make_finalist(study, scored, winner, model, validation, trials)
+    finalist = make_finalist(study, scored, winner, model, validation, set_results)
     write_finalist(output, finalist, pack_built_model(model))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from frozencal.records.cells import VALIDATION_SCORES, Cell, Trial
+from frozencal.records.cells import TRIAL_SCORES, Cell, Trial
 from frozencal.records.heads import Head, Run
 from frozencal.storage.files import PathLike
 from frozencal.storage.records import from_plain, to_plain
@@ -21,7 +21,7 @@ def write_cell(path: PathLike, cell: Cell) -> None:
         {
             "params": json.dumps(trial.params),
             **{name: getattr(trial, name) for name in _COUNTERS},
-            **{f"val_{name}": trial.scores[name] for name in VALIDATION_SCORES},
+            **{f"val_{name}": trial.scores[name] for name in TRIAL_SCORES},
             "heads": [_packed(head) for head in cell.heads if head.run.params == trial.params],
         }
         for trial in cell.trials
@@ -46,7 +46,7 @@ def read_cell(path: PathLike) -> Cell:
     trials = [
         Trial(
             json.loads(row["params"]),
-            {name: row[f"val_{name}"] for name in VALIDATION_SCORES},
+            {name: row[f"val_{name}"] for name in TRIAL_SCORES},
             **{name: row[name] for name in _COUNTERS if name in row},
         )
         for row in rows

@@ -43,7 +43,7 @@ def score_sums(logits: Tensor, labels: Tensor, balance: Tensor) -> Tensor:
 
 
 def finish_scores(sums: Tensor, examples: int) -> Tensor:
-    """[heads, len(VALIDATION_SCORES)]. ECE is top-label, over equal-width bins (lower, upper]."""
+    """[heads, len(TRIAL_SCORES)]. ECE is top-label, over equal-width bins (lower, upper]."""
     correct, balanced, nll, brier = sums[:, :4].T
     above = torch.nn.functional.pad(sums[:, 4:], (0, 1))
     ece = above.diff(dim=1).abs().sum(1)

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from frozencal.probing.selection import select_configurations
-from frozencal.records.cells import VALIDATION_SCORES
+from frozencal.records.cells import TRIAL_SCORES
 from frozencal.stages import select_probes
 from frozencal.storage.cells import read_cell
 from frozencal.storage.files import read_json
@@ -20,7 +20,7 @@ def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=
         "params": [json.dumps({"lr": index + 1}) for index in range(size)],
         "epoch": [seed + index for index in range(size)],
         "diverged": [False] * size,
-        **{f"val_{name}": [0.9] * size for name in VALIDATION_SCORES},
+        **{f"val_{name}": [0.9] * size for name in TRIAL_SCORES},
         **columns,
     }
     metadata = {"variant": "1L", "method": method, "seed": seed, "fold": fold}

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from frozencal.records.cells import VALIDATION_SCORES
+from frozencal.records.cells import TRIAL_SCORES
 from frozencal.training.scores import balancing_weights, finish_scores, score_sums
 from tests.unit.probing.plain import plain_scores
 
@@ -9,7 +9,7 @@ from tests.unit.probing.plain import plain_scores
 def scores_of(logits, labels, batch=50):
     parts = (logits.split(batch), labels.split(batch), balancing_weights(labels).split(batch))
     sums = sum(score_sums(z.T[None].clone(), *rest) for z, *rest in zip(*parts, strict=True))
-    return dict(zip(VALIDATION_SCORES, finish_scores(sums, len(labels))[0].tolist(), strict=True))
+    return dict(zip(TRIAL_SCORES, finish_scores(sums, len(labels))[0].tolist(), strict=True))
 
 
 @pytest.mark.parametrize("seed", range(6))
