@@ -14,6 +14,8 @@ Tone = Literal["good", "unsure", "bad"]
 
 LARGE_GAP = 0.05  # in accuracy
 FEW_ANSWERS = 0.5  # as a share of the test images
+MANY_COPIES = 0.05  # likewise
+FLATTERING_COPIES = 0.01  # the accuracy that they add
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Caution:
 
 def cautions(model: RecommendedModel) -> list[Caution]:
     """The gravest first."""
-    checks = (_missed_target, _abstention, _shift, _calibration, _near_copies, _rare_classes)
+    checks = (_target, _abstention, _shift, _calibration, _near_copies, _rare_classes)
     found = [caution for check in checks for caution in check(model)]
     return sorted(found, key=lambda caution: caution.tone != "bad")
 
@@ -43,15 +45,44 @@ def missed_sets(choice: Recommendation) -> list[str]:
     ]
 
 
-def _missed_target(model: RecommendedModel) -> Iterator[Caution]:
+def without_copies(model: RecommendedModel) -> Caution | None:
+    """The test scores without the images that may be near copies, if there are any."""
+    if not (audit := model.audit):
+        return None
+    if not (clean := audit.test_without_copies):
+        if any(each.split == "test" for each in audit.of_kind("near_copy")):
+            lead = "Every test image may have a near copy in another split."
+            return Caution("bad", lead, "If so, the test scores say nothing about new images.")
+        return None
+    copies = counted(audit.test.images - clean.images, "test image")
+    is_over = clean.wrong_answers > model.choice.target_error * clean.answered
+    scores = f"Without them, accuracy is {share(clean.accuracy)}"
+    if clean.answered:
+        scores += f", and {out_of(clean.wrong_answers, clean.answered)} answers are wrong"
+    return Caution(
+        "bad" if is_over else "unsure",
+        f"{copies} may have a near copy in another split.",
+        f"{scores}, which is over the target." if is_over else f"{scores}.",
+    )
+
+
+def _target(model: RecommendedModel) -> Iterator[Caution]:
     choice, test = model.choice, model.choice.assessments["test"]
+    how = ", with frozencal evaluate," if model.predict_command else ""
+    advice = f"Check it on more labelled images{how} before you rely on it."
     if is_missed(test, choice.target_error):
         yield Caution(
             "bad",
             f"{out_of(test.wrong, test.answered)} answers are wrong ({share(test.error or 0)}), "
             f"which is over the target of {target(choice.target_error)}.",
-            "Check its threshold on more labelled images, with frozencal evaluate, before you rely "
-            "on it.",
+            advice,
+        )
+    elif verdict(test, choice.target_error) == "probably_met":
+        yield Caution(
+            "unsure",
+            "The test set is too small to be sure.",
+            f"On new images, up to {share(test.error_high or 0)} of answers could be wrong. "
+            + advice,
         )
 
 
@@ -74,7 +105,7 @@ def _shift(model: RecommendedModel) -> Iterator[Caution]:
     fallen = [name for name in sets if test.accuracy - sets[name].accuracy >= LARGE_GAP]
     if fallen:
         name = min(fallen, key=lambda name: sets[name].accuracy)
-        others = f" It also falls on {counted(len(fallen) - 1, 'other set')}." * (len(fallen) > 1)
+        others = f" It also falls on {counted(len(fallen) - 1, 'other set')}." if fallen[1:] else ""
         fall = f"from {share(test.accuracy)} to {share(sets[name].accuracy)}"
         yield Caution(
             "unsure",
@@ -89,7 +120,7 @@ def _shift(model: RecommendedModel) -> Iterator[Caution]:
             f"The {target(choice.target_error)} target is missed on {len(missed)} of "
             f"{counted(len(sets) - 1, 'shifted set')}.",
             f"On {name}, {out_of(worst.wrong, worst.answered)} answers are wrong "
-            f"({share(worst.error or 0)}). Use frozencal recalibrate before serving those.",
+            f"({share(worst.error or 0)}). Recalibrate on such images before you serve them.",
         )
 
 
@@ -108,24 +139,17 @@ def _calibration(model: RecommendedModel) -> Iterator[Caution]:
 
 
 def _near_copies(model: RecommendedModel) -> Iterator[Caution]:
-    if not model.audit:
+    """A few that change nothing are left to the audit's section: most datasets have some."""
+    if not (model.audit and (caution := without_copies(model))):
         return
-    if not (clean := model.audit.test_without_copies):
-        if any(
-            "test" in (each.split, each.other_split) for each in model.audit.of_kind("near_copy")
-        ):
-            lead = "Every test image may have a near copy in another split."
-            yield Caution("bad", lead, "If so, the test scores say nothing about new images.")
-        return
-    copies = model.audit.test.images - clean.images
-    is_over = clean.wrong_answers > model.choice.target_error * clean.answered
-    answers = f", and {out_of(clean.wrong_answers, clean.answered)} answers are wrong"
-    yield Caution(
-        "bad" if is_over else "unsure",
-        f"{counted(copies, 'test image')} may have a near copy in another split.",
-        f"Without them, accuracy is {share(clean.accuracy)}{answers * bool(clean.answered)}"
-        f"{', which is over the target' * is_over}.",
-    )
+    test, clean = model.audit.test, model.audit.test_without_copies
+    if (
+        not clean
+        or caution.tone == "bad"
+        or test.images - clean.images >= MANY_COPIES * test.images
+        or test.accuracy - clean.accuracy >= FLATTERING_COPIES
+    ):
+        yield caution
 
 
 def _rare_classes(model: RecommendedModel) -> Iterator[Caution]:

@@ -1,5 +1,6 @@
 """All that the figures, the page and the terminal summary are made from."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -37,6 +38,13 @@ class RecommendedModel:
         title = self.study.title(self.choice.candidate)
         backbone = "your features" if self.choice.backbone == _PRECOMPUTED else self.choice.backbone
         return title if self.study.given else f"{title} on {backbone}"
+
+    @property
+    def predict_command(self) -> str:
+        """How to label new images, or "" if the model is not exported or has no backbone."""
+        if not self.folder or self.study.given or self.choice.backbone == _PRECOMPUTED:
+            return ""
+        return f"frozencal predict {shlex.quote(self.folder)} IMAGES"
 
 
 @dataclass(frozen=True)

@@ -105,5 +105,5 @@ def _calibration(model: RecommendedModel) -> str:
     if (baseline := choice.baseline) and baseline.candidate != choice.candidate:
         theirs = baseline.test["ece"] or 0
         title = model.study.title(baseline.candidate)
-        text += f" The baseline, {title}, is off by {100 * theirs:.2f}."
+        text += f" The baseline, {title}, is off by {100 * theirs:.2f} points."
     return text

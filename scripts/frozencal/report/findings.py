@@ -10,6 +10,11 @@ from frozencal.records.shown import percent
 from frozencal.report.studies import StudyTables
 from frozencal.report.wording import listed, listed_are
 
+# Without this, "no method is better than A" seems to contradict a recommendation of B.
+CHOSEN_ON_VALIDATION = (
+    "These comparisons are on the test set. A model is recommended from validation data alone, so "
+    "it need not be a winner in them."
+)
 METRICS = {"ece": "ECE", "accuracy": "accuracy"}
 _BETTER = {"ece": "better calibrated", "accuracy": "more accurate"}
 
@@ -58,7 +63,7 @@ def _main_comparisons(study: StudyTables) -> pd.DataFrame:
 def _headline(baseline: str, studies: list[pd.DataFrame], alpha: float) -> str:
     if not baseline:
         return "no method could be compared with a baseline, so none is called better."
-    where = f" in any of {len(studies)} studies" if len(studies) > 1 else ""
+    where = f" in any of the {len(studies)} studies" if len(studies) > 1 else ""
     equal = _wins([rows[~rows["is_unequal"]] for rows in studies], baseline, alpha)
     unequal = _wins([rows[rows["is_unequal"]] for rows in studies], baseline, alpha)
     text = equal or (

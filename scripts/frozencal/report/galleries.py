@@ -14,7 +14,8 @@ _FINDINGS: dict[Kind, tuple[str, str]] = {
     ),
     "near_copy": (
         "Near copies across splits",
-        "Each pair may be one picture, resized, recompressed or flipped. That flatters scores.",
+        "Each pair may be one picture twice, or two shots of one subject. Both flatter the scores. "
+        "Images that merely look alike land here too.",
     ),
     "unfamiliar": (
         "Unfamiliar images",
@@ -43,13 +44,14 @@ def confident_mistakes(model: RecommendedModel) -> Gallery:
     worst = mistakes.sort_values("confidence", ascending=False, kind="stable").head(GALLERY_SIZE)
     exhibits = []
     for row in worst.to_dict("records"):
-        verb = "Abstained, but guessed" if row["abstain"] else "Answered"
-        said = f"{verb}: {row['predicted']}, at {share(row['confidence'])}"
-        exhibits.append(_exhibit(model, [row["id"]], f"Label: {row['label']}", said))
-    caption = (
-        f"{len(worst)} of the {counted(len(mistakes), 'test image')} whose top class is wrong. "
-        "tables/images.csv has every test image."
-    )
+        guess = f"Model: {row['predicted']}, {share(row['confidence'])}"
+        abstained = "Abstained: unfamiliar" if row["unfamiliar"] else "Abstained"
+        outcome = abstained if row["abstain"] else "Answered"
+        exhibits.append(_exhibit(model, [row["id"]], f"Label: {row['label']}", guess, outcome))
+    caption = f"The model's top class is wrong on {counted(len(mistakes), 'test image')}."
+    if len(worst) < len(mistakes):
+        caption += f" These are the {len(worst)} that it was surest of."
+    caption += " tables/images.csv has every test image."
     return Gallery("The most confident mistakes", caption, exhibits)
 
 

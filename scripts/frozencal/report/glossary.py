@@ -8,16 +8,23 @@ from frozencal.report.wording import capitalised
 TERMS = {
     "Abstain": "The model gives no answer, because its confidence is under the threshold or the "
     "image is unfamiliar.",
+    "Confidence": "The probability that the model gives to its top class.",
+    "Logits": "A score for each class, from which the probabilities are computed.",
     "Backbone": "The frozen network that turns an image into features.",
     "Probe, or head": "A linear classifier on those features: of the backbone's last layer (1L), "
     "or of two layers (2L).",
     "Prompt": "Words before the class names, learned for a vision-language model from a few "
     "images a class (shots).",
     "Calibrator": "A correction of the probabilities, fitted on validation data after training.",
+    "Baseline": "The usual method, which the others are tested against.",
+    "Seed": "One repeat of a method's training, with other random choices or another fold.",
+    "Fold": "One of several parts of the labelled images. Each in turn validates a head that was "
+    "trained on the others.",
+    "Miniature": "The demo's tiny stand-in for CLIP. Its scores say nothing about a real one.",
     "Study": "One set of comparable runs: a dataset, a backbone and, for prompts, a protocol.",
     "Validation and test": "Validation data makes every choice. Test data only scores it.",
-    "Shifted set": "Test images unlike the training images: corrupted, or from another domain or "
-    "dataset.",
+    "Shifted set": "Test images unlike the training images: from another domain or dataset, or "
+    "corrupted. blur-3 is blur at strength 3 of 5.",
     "ECE": "Expected calibration error: the average gap between confidence and accuracy. Lower is "
     "better.",
     "Noise floor": "The ECE that a perfectly calibrated model would score on a test set of this "

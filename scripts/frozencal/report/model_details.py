@@ -19,6 +19,7 @@ MOST_CONFUSIONS = 25
 @dataclass(frozen=True)
 class ModelDetails:
     paragraphs: list[str]
+    methods: dict[str, str]  # what each part of its title means
     shifted: ShownTable
     tables: list[ShownTable]
     matrix: pd.DataFrame | None
@@ -34,16 +35,23 @@ def model_details(model: RecommendedModel) -> ModelDetails:
         matrix = counts.reindex(index=classes, columns=classes, fill_value=0).astype(int)
     else:
         tables.append(_commonest_confusions(confusion))
-    return ModelDetails(_paragraphs(model), _shifted_sets(model), tables, matrix, _reason(model))
+    methods = {
+        capitalised(each.title): each.summary
+        for each in model.study.methods_of(model.choice.candidate)
+        if each.summary
+    }
+    return ModelDetails(
+        _paragraphs(model), methods, _shifted_sets(model), tables, matrix, _reason(model)
+    )
 
 
 def _paragraphs(model: RecommendedModel) -> list[str]:
     choice, test = model.choice, model.choice.assessments["test"]
-    methods = model.study.methods_of(choice.candidate)
-    paragraphs = [f"{capitalised(each.title)}: {each.summary}" for each in methods if each.summary]
+    paragraphs = []
     if choice.threshold is not None:  # otherwise the promise is a caution at the top of the page
-        broken = " The test set did not bear this out." * is_missed(test, choice.target_error)
-        paragraphs.append(f"{choice.promise}{broken}")
+        paragraphs.append(str(choice.promise))
+        if is_missed(test, choice.target_error):
+            paragraphs[-1] += " The test set did not bear this out."
     if test.share_flagged is not None:
         flagged = out_of(test.share_flagged * test.images, test.images)
         paragraphs.append(
@@ -56,12 +64,17 @@ def _paragraphs(model: RecommendedModel) -> list[str]:
             f"hold the true class for {share(test.set_coverage)} of images, with "
             f"{test.set_size:.2f} classes on average."
         )
+        if (test.set_size or 0) < 1:
+            paragraphs[-1] += (
+                " Some sets are empty, because the top class alone is right more often than "
+                "analysis.set_coverage asks. Raise that to get useful sets."
+            )
     return paragraphs
 
 
 def _reason(model: RecommendedModel) -> str:
     heads = model.choice.heads_averaged
-    averaged = f" It is the average of {heads} heads, one from each fold." * (heads > 1)
+    averaged = f" It is the average of {heads} heads, one from each fold." if heads > 1 else ""
     return f"{model.choice.reason}{averaged} The CSV files call it {model.choice.candidate}."
 
 

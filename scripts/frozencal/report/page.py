@@ -12,11 +12,13 @@ import jinja2
 import pandas as pd
 
 from frozencal.papers.measurements import Measurements
+from frozencal.papers.probing import UNTESTED
 from frozencal.papers.tables import cost_table, paper_tables
 from frozencal.papers.verdicts import tally
 from frozencal.records.figures import FigureFiles
 from frozencal.records.shown import NOT_RUN, ShownTable
 from frozencal.report import findings, galleries, glossary, provenance
+from frozencal.report.cautions import without_copies
 from frozencal.report.contents import Contents
 from frozencal.report.controls import controls
 from frozencal.report.decision import decide, without_model
@@ -52,6 +54,7 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
         warnings=warning_groups(contents),
         not_run=provenance.not_run_table(experiment),
         headlines=findings.headlines(studies, alpha),
+        chosen_on_validation=findings.CHOSEN_ON_VALIDATION,
         level=target(1 - alpha),
         controls=list(controls(studies)),
         held_out=held_out_table(studies),
@@ -65,6 +68,7 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
         figures_of=figures_of,
         model_details=model_details,
         galleries=galleries,
+        without_copies=without_copies,
         study_verdict=lambda study: findings.verdict(study, alpha),
         study_tables=study_tables,
         target=target,
@@ -107,7 +111,7 @@ def _column_kinds(frame: pd.DataFrame) -> list[str]:
     """How each column is aligned, wrapped and sorted: as "number", "prose" or short "text"."""
     kinds = []
     for column in zip(*frame.astype(str).to_numpy().tolist(), strict=True):
-        entries = set(column) - {"", NOT_RUN}
+        entries = set(column) - {"", NOT_RUN, UNTESTED}
         longest = max(map(len, entries), default=0)
         if longest <= 32 and all(map(STARTS_WITH_NUMBER.match, entries)):
             kinds.append("number")

@@ -1,6 +1,7 @@
 """One study's rows of each table, and the readable names of its candidates."""
 
 import json
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -118,6 +119,15 @@ class StudyTables:
                 ]
             details.append(f"{row['shots']:.0f}-shot")
         return self.method_title(candidate) + (f" ({', '.join(details)})" if details else "")
+
+    def with_titles(self, text: str) -> str:
+        """Put titles in place of the names that a warning or a note takes from the CSV files."""
+        titles = {name: self.title(name) for name in self._candidates if " " in name}
+        for method in self.entry.methods.values():  # one that has no result is no candidate
+            for variant, words in _VARIANTS.items():
+                titles.setdefault(f"{method.name} {variant}", f"{method.title} ({words})")
+        names = "|".join(map(re.escape, sorted(titles, key=len, reverse=True)))
+        return re.sub(rf"(?<!\w)({names})(?!\w)", lambda name: titles.get(name[0], name[0]), text)
 
     @cached_property
     def finalists(self) -> pd.DataFrame:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from frozencal.analysis.columns import columns_of_tables
 from frozencal.papers.measurements import too_few_examples
-from frozencal.records.shown import NOT_RUN, ShownTable, percent, signed
+from frozencal.papers.probing import UNTESTED
+from frozencal.records.shown import ShownTable, percent, signed
 from frozencal.report.studies import StudyTables
 from frozencal.report.table_builder import table
 from frozencal.report.wording import number
@@ -31,10 +32,7 @@ def study_tables(study: StudyTables) -> list[ShownTable]:
     about_seeds = "Means over separately trained seeds, ± one standard deviation. "
     if study.recommended:
         about_seeds += "The recommended model is one model, so it can differ from its row here. "
-    about_seed_tests = (
-        "The t-test and Wilcoxon's compare seeds, which share one test set; with five seeds "
-        "Wilcoxon's p cannot go below 0.0625. "
-    )
+    about_seed_tests = "The t-test and Wilcoxon's compare seeds, which share one test set. "
     if study.given:
         about_seeds = about_seed_tests = ""
     return [
@@ -101,11 +99,11 @@ def _comparison_entries(study: StudyTables, row: Any) -> dict[str, str]:
         return f"{raw} ({adjusted})" if adjusted else raw
 
     over_seeds = {
-        "p, t-test": p_values("p_t") or NOT_RUN,
-        "p, Wilcoxon": number(row.p_wilcoxon, ".3g") or NOT_RUN,
+        "p, t-test": p_values("p_t") or UNTESTED,
+        "p, Wilcoxon": number(row.p_wilcoxon, ".3g") or UNTESTED,
         "Seeds won/tied/lost": f"{row.wins:.0f}/{row.ties:.0f}/{row.losses:.0f}",
     }
-    winner = {row.a: "A", row.b: "B"}.get(row.winner, "not testable" if row.untested else "neither")
+    winner = {row.a: "A", row.b: "B"}.get(row.winner, UNTESTED if row.untested else "neither")
     return {
         "A": study.title(row.a),
         "Classes": _subset(row),
@@ -117,7 +115,7 @@ def _comparison_entries(study: StudyTables, row: Any) -> dict[str, str]:
         "Effect size": number(row.effect_size, ".2f"),
         "p, bootstrap": p_values("p_bootstrap"),
         **({} if study.given else over_seeds),
-        "Note": row.note,
+        "Note": study.with_titles(row.note),
     }
 
 

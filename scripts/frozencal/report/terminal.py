@@ -12,7 +12,7 @@ from frozencal.records.shown import percent
 from frozencal.report.contents import Contents
 from frozencal.report.controls import controls
 from frozencal.report.decision import Decision, decide, without_model
-from frozencal.report.findings import headlines
+from frozencal.report.findings import CHOSEN_ON_VALIDATION, headlines
 from frozencal.report.galleries import audit_summary
 from frozencal.report.studies import StudyTables
 from frozencal.report.study_tables import held_out_means
@@ -53,22 +53,28 @@ def _decision(decision: Decision) -> list[str]:
     lines += [f"  ! {caution.lead} {caution.detail}" for caution in decision.cautions]
     if model.audit and model.audit.findings:
         lines.append(f"  {audit_summary(model)}")
-    return lines + [f"  Model: {model.folder}"] * bool(model.folder)
+    if model.folder:
+        lines.append(f"  Model: {model.folder}")
+    return lines
 
 
 def _findings(contents: Contents) -> list[str]:
     studies, alpha = contents.studies, contents.experiment.settings.alpha
     lines = [f"{subject}: {text}" for subject, text in headlines(studies, alpha)]
+    if contents.models:
+        lines.append(CHOSEN_ON_VALIDATION)
     lines += [f"Controls, {each.setting}: {each.answer}" for each in controls(studies)]
     missing = dict.fromkeys(f"{e.dataset}/{e.backbone}" for e in contents.experiment.not_run)
-    return lines + [f"Not run ({len(missing)}): {', '.join(missing)}"] * bool(missing)
+    if missing:
+        lines.append(f"Not run ({len(missing)}): {', '.join(missing)}")
+    return lines
 
 
 def _warnings(contents: Contents) -> list[str]:
     lines = []
     for group in warning_groups(contents):
         subjects = listed(dict.fromkeys(each.subject for each in group.alike or [group.first]))
-        more = f" ({len(group.alike)} more like this, on {subjects}.)" * bool(group.alike)
+        more = f" ({len(group.alike)} more like this, on {subjects}.)" if group.alike else ""
         lines.append(f"Warning, {group.first.subject}: {group.first.message}{more}")
     return lines
 

@@ -29,17 +29,17 @@ def warning_groups(contents: Contents) -> list[WarningGroup]:
     said |= {str(model.choice.promise) for model in contents.models}
     said |= {warning.message for warning in of_datasets}
 
-    groups: list[WarningGroup] = []
+    groups: dict[str, WarningGroup] = {}  # by the first message, as it is in warnings.csv
     for study in contents.studies:
         for message in dict.fromkeys(study["warnings"]["message"]):
             if message in said:
                 continue
-            warning = RunWarning(study.setting, message)
-            if group := next((g for g in groups if _are_alike(g.first.message, message)), None):
-                group.alike.append(warning)
+            warning = RunWarning(study.setting, study.with_titles(message))
+            if first := next((each for each in groups if _are_alike(each, message)), None):
+                groups[first].alike.append(warning)
             else:
-                groups.append(WarningGroup(warning))
-    return [*map(WarningGroup, of_datasets), *groups]
+                groups[message] = WarningGroup(warning)
+    return [*map(WarningGroup, of_datasets), *groups.values()]
 
 
 def _are_alike(one: str, other: str) -> bool:

@@ -1,6 +1,7 @@
 """The opening of the page and the end of the terminal summary, held to the tables."""
 
 import re
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -62,6 +63,28 @@ def test_a_met_target_opens_the_page_without_cautions(one):
     assert "!" not in one.terminal
 
 
+def test_a_target_that_is_only_probably_met_says_how_bad_it_could_be(one):
+    test = one.contents.models[0].choice.assessments["test"]
+    (caution,) = changed(one, target_error=(test.error + test.error_high) / 2).cautions
+    assert f"up to {test.error_high:.1%} of answers could be wrong" in caution.detail
+
+
+def test_the_recommendation_is_squared_with_the_comparison_of_methods(one):
+    for text in (words(one.page(), "methods"), one.terminal):
+        assert "so it need not be a winner" in text
+    assert "winner in them" not in one.page(recommendations=Recommendations([]))
+
+
+def test_a_command_is_offered_only_where_it_can_run(one):
+    (model,) = one.contents.models
+    assert shlex.split(model.predict_command) == ["frozencal", "predict", model.folder, "IMAGES"]
+    assert model.predict_command in words(one.page(), "models")
+    of_features = replace(model.choice, backbone="precomputed", target_error=0.001)
+    assert "frozencal" not in words(
+        one.page(recommendations=Recommendations([of_features])).replace("frozencal report", "")
+    )
+
+
 def test_a_missed_target_is_the_first_sentence(missed):
     (error,) = missed.csv("decisions")["error"]
     assert opening(missed).startswith("The target of at most 10% wrong answers was missed")
@@ -109,7 +132,7 @@ def test_worse_calibration_than_the_baseline_is_never_hidden(one, ece, theirs, w
         baseline=Baseline(other, "", {"ece": theirs}),
     )
     assert f"off by {100 * ece:.2f} points" in decision.calibration
-    assert f"is off by {100 * theirs:.2f}." in decision.calibration
+    assert f"is off by {100 * theirs:.2f} points." in decision.calibration
     assert any("worse calibrated" in each.lead for each in decision.cautions) == warned
 
 

@@ -122,6 +122,32 @@ def test_near_copies_that_flatter_the_test_set_are_in_the_opening(one):
     assert "Every test image may have a near copy" in words(one.page(audits=all_copies), "decision")
 
 
+@pytest.mark.parametrize(
+    ("images", "accuracy", "opens"), [(298, 0.899, False), (280, 0.9, True), (295, 0.88, True)]
+)
+def test_near_copies_that_change_nothing_stay_in_the_audit(one, images, accuracy, opens):
+    test = SetScores(images=300, accuracy=0.9, ece=0, nll=0, answered=250, wrong_answers=10)
+    clean = replace(test, images=images, accuracy=accuracy)
+    audit = Audit(images=900, findings=[], mistakes=[], test=test, test_without_copies=clean)
+    page = one.page(audits={one.contents.studies[0].entry.id: audit})
+    assert f"Without them, accuracy is {accuracy:.1%}" in words(page, "models")
+    assert ("near copy" in words(page, "decision")) == opens
+
+
+def test_the_gallery_says_why_a_confident_mistake_was_not_answered(one):
+    images = one.contents.tables["images"].assign(abstain=True, unfamiliar=True)
+    assert "Abstained: unfamiliar" in one.page(tables={**one.contents.tables, "images": images})
+    assert "Abstained: unfamiliar" not in one.page()
+
+
+def test_empty_label_sets_are_explained(one):
+    (model,) = one.contents.models
+    for size in (0.9, 1.2):
+        sets = {"test": replace(model.choice.assessments["test"], set_size=size)}
+        details = model_details(replace(model, choice=replace(model.choice, assessments=sets)))
+        assert ("Some sets are empty" in details.paragraphs[-1]) == (size < 1)
+
+
 def test_a_miniature_is_labelled_in_every_heading(five):
     study = five.page().split('id="study-5"')[1].split("</section>")[0]
     headings = re.findall("<summary>(.*?)</summary>", study)

@@ -19,9 +19,20 @@ def test_every_warning_is_said_in_words_and_repeats_only_once(one):
     tables = {**one.contents.tables, "warnings": warnings}
     text = " ".join(closing_summary(replace(one.contents, tables=tables)).split())
     assert f"Warning, {AWKWARD}: Copies of {AWKWARD} are in train and test." in text
-    assert f"{messages[0]} (2 more like this" in text
+    assert "V1 (two layers), seed 1: validation ECE" in text
+    assert "after retraining again. (2 more like this" in text
     assert BEHIND in text
-    assert all(message in words(one.page(tables=tables), "warnings") for message in messages)
+    page = words(one.page(tables=tables), "warnings")
+    assert all(message.split("2L")[-1] in page for message in messages)
+
+
+def test_warnings_and_notes_call_methods_by_their_titles(one):
+    (study,) = one.contents.studies
+    said = study.with_titles(f"Slow: ce 1L, ce_ts 2L, {AWKWARD} 1L, dual_focal 2L. Trace 1Ls.")
+    assert said == (
+        "Slow: Cross-entropy (last layer), Cross-entropy + temperature scaling (two layers), "
+        f"{AWKWARD} (last layer), Dual focal loss (two layers). Trace 1Ls."
+    )
 
 
 def test_lines_fit_and_a_name_cannot_move_the_cursor(five):
