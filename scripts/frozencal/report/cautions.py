@@ -69,7 +69,7 @@ def without_copies(model: RecommendedModel) -> Caution | None:
 def _target(model: RecommendedModel) -> Iterator[Caution]:
     choice, test = model.choice, model.choice.assessments["test"]
     how = ", with frozencal evaluate," if model.predict_command else ""
-    advice = f"Check it on more labelled images{how} before you rely on it."
+    advice = f"Check the model on more labelled images{how} before you rely on it."
     if is_missed(test, choice.target_error):
         yield Caution(
             "bad",
@@ -80,9 +80,8 @@ def _target(model: RecommendedModel) -> Iterator[Caution]:
     elif verdict(test, choice.target_error) == "probably_met":
         yield Caution(
             "unsure",
-            "The test set is too small to be sure.",
-            f"On new images, up to {share(test.error_high or 0)} of answers could be wrong. "
-            + advice,
+            "The test set is too small to confirm the target.",
+            f"It cannot rule out an error of {share(test.error_high or 0)}. {advice}",
         )
 
 

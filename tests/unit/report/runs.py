@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import pytest
+
 from frozencal.records.decisions import Policy
 from frozencal.report.page import render_page
 from frozencal.stages import write_tables
@@ -14,6 +16,7 @@ from frozencal.storage.experiments import write_experiment
 from frozencal.storage.spreadsheets import read_csv
 from tests import simulated
 
+IN_ONE_WORKER = pytest.mark.xdist_group("report")  # so that each run is simulated once
 AWKWARD = "<b>50%_a&b$"
 ANALYSIS = replace(simulated.SETTINGS, resamples=50, calibrators=["ts"])
 LENIENT = Policy(target_error=0.2)

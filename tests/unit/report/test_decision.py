@@ -11,7 +11,9 @@ from frozencal.report.decision import decide
 from frozencal.report.page import render_page
 from frozencal.report.terminal import closing_summary
 from frozencal.report.wording import share
-from tests.unit.report.runs import prompts, publish, words
+from tests.unit.report.runs import IN_ONE_WORKER, prompts, publish, words
+
+pytestmark = IN_ONE_WORKER
 
 RUNS = ["one", "five", "missed", "shifted", "many_classes", "paper"]
 
@@ -66,7 +68,7 @@ def test_a_met_target_opens_the_page_without_cautions(one):
 def test_a_target_that_is_only_probably_met_says_how_bad_it_could_be(one):
     test = one.contents.models[0].choice.assessments["test"]
     (caution,) = changed(one, target_error=(test.error + test.error_high) / 2).cautions
-    assert f"up to {test.error_high:.1%} of answers could be wrong" in caution.detail
+    assert f"cannot rule out an error of {test.error_high:.1%}" in caution.detail
 
 
 def test_the_recommendation_is_squared_with_the_comparison_of_methods(one):

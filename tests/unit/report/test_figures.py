@@ -11,7 +11,9 @@ from frozencal.report import figures
 from frozencal.report.plots import answers, calibration, curves, dots, maps, style
 from frozencal.stages import draw_figures
 from frozencal.storage.figures import read_figures
-from tests.unit.report.runs import AWKWARD, probes, prompts, publish, words
+from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, probes, prompts, publish, words
+
+pytestmark = IN_ONE_WORKER
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,9 @@ import pytest
 from frozencal.report.figures import render
 from frozencal.report.plots.answers import error_against_share
 from tests.unit.report.browser import CHROMIUM, open_tab
-from tests.unit.report.runs import AWKWARD
+from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")
+pytestmark = [IN_ONE_WORKER, pytest.mark.skipif(not CHROMIUM, reason="chromium is not on PATH")]
 
 HEIGHT = 800
 UNFOLD = 'document.querySelectorAll("details").forEach((each) => each.open = true)'

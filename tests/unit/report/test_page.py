@@ -13,7 +13,9 @@ from frozencal.records.heads import Run
 from frozencal.report.model_details import model_details
 from frozencal.storage.table_folder import read_tables
 from tests import simulated
-from tests.unit.report.runs import ANALYSIS, AWKWARD, publish, words
+from tests.unit.report.runs import ANALYSIS, AWKWARD, IN_ONE_WORKER, publish, words
+
+pytestmark = IN_ONE_WORKER
 
 
 def test_the_page_says_what_the_experiment_says(one):

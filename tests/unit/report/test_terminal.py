@@ -7,7 +7,9 @@ from frozencal.methods.declarations import built_in_methods
 from frozencal.records.methods import Method
 from frozencal.report.controls import controls
 from frozencal.report.terminal import closing_summary
-from tests.unit.report.runs import AWKWARD, probes, prompts, publish, words
+from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, probes, prompts, publish, words
+
+pytestmark = IN_ONE_WORKER
 
 DRIFT = "{} 2L, seed {}: validation ECE was 2.85% in the sweep and is 2.33% after retraining again."
 BEHIND = "The probe was still improving at its last epoch. Raise probing.epochs."
