@@ -134,13 +134,9 @@ def test_an_id_that_fits_two_equal_files_is_one_image():
     [
         ("cp1251", ["кошка", "собака"]),
         ("gbk", ["正常", "肺炎"]),
-        ("cp1250", ["kočka", "kůň"]),
-        ("cp1250", ["kočka", "dog"]),
+        ("cp1250", ["kočka", "labuť"]),
         ("mac-roman", ["Bär", "Löwe"]),
-        *(
-            ("cp1252", labels.split())
-            for labels in ["café thé", "niño año", "Bär Löwe", "maçã pão"]
-        ),
+        ("cp1252", ["élève", "lièvre"]),
     ],
 )
 def test_a_legacy_encoding_is_detected_and_its_labels_are_shown(encoding, labels):
@@ -148,6 +144,15 @@ def test_a_legacy_encoding_is_detected_and_its_labels_are_shown(encoding, labels
     assert set(read(table.encode(encoding)).values()) == set(labels)
     [warning] = listed({"table": "t"}).problems.warnings
     assert all(fact in warning for fact in [*labels, "was read as", "`encoding`"])
+
+
+def test_central_european_labels_that_could_be_western_are_shown_with_the_key_that_mends_them():
+    content = "path,label\np0,kočka\np2,pes\n".encode("cp1250")
+    assert read(content)["im/p0.jpg"] == "koèka"
+    [warning] = listed({"table": "t"}).problems.warnings
+    assert "koèka, pes" in warning
+    assert "`encoding`, such as cp1250" in warning
+    assert read(content, encoding="cp1250")["im/p0.jpg"] == "kočka"
 
 
 def test_the_encoding_key_overrules_the_guess():

@@ -75,5 +75,6 @@ def note_guessed_encoding(
         shown = some(sorted(labels, key=lambda label: (label.isascii(), label)))
         problems.note(
             f"{path} is not UTF-8 and was read as {encoding}, which gives the labels {shown}. "
-            "If they look wrong, set `encoding`, or save the file as UTF-8."
+            "If they look wrong, save the file as UTF-8, or set `encoding`, such as cp1250 for "
+            "Central European languages."
         )
