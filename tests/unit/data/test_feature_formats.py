@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from frozencal.data.own import table_limits
 from frozencal.data.own.kinds import kind_of
-from tests.unit.data.examples import built, features_of, refusal
+from tests.unit.data.examples import built, features_of, listed, refusal
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -233,3 +233,11 @@ def test_predictions_that_are_sorted_or_grouped_are_dealt_and_not_cut():
     assert pd.crosstab(rows["label"], rows["split"]).to_numpy().tolist() == [[10, 10]] * 3
     npz(logits=X, y=Y, group=np.arange(60) % 20)
     assert (built(predictions="f").rows.groupby("group")["split"].nunique() == 1).all()
+
+
+@pytest.mark.parametrize("labels", [[1, 0, 0, 1], ["b", "a", "a", "b"]])
+def test_labels_as_pandas_saves_a_series_without_a_name(labels):
+    np.save("x.npy", np.eye(4))
+    pd.Series(labels).to_csv("y.csv")
+    entries = listed({"features": "x.npy", "labels": "y.csv"}).entries
+    assert [entry.label for entry in entries] == list(map(str, labels))

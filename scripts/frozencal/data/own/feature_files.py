@@ -19,6 +19,7 @@ from frozencal.records.feature_files import FeatureSource, Outputs
 
 MEND = "Save the file again with this mended."
 
+_NO_LABELS = "; name a file of labels under `labels`, or a column with `columns: {label: HEADER}`"
 _PART_ORDER = ("train", "", "val", "test")  # plain `x` and `y` have no split
 
 Part = dict[str, StoredArray]  # by role
@@ -152,7 +153,7 @@ def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> It
         for role in ("x", "y", *models.keys() & {"mid"}):
             if role not in part:
                 name = f"{split}_{role}".lstrip("_")
-                where = "; name a file of labels under `labels`" if role == "y" else ""
+                where = _NO_LABELS if role == "y" else ""
                 yield f"{name} is missing{did_you_mean(name, unused) or where}"
         for role, array in part.items():
             described = f"{array.name} has shape {array.shape}"

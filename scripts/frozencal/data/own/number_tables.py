@@ -23,6 +23,7 @@ from frozencal.errors import InputError
 from frozencal.records.arrays import Array
 
 _MISSING = {"", "NA", "N/A", "NULL", "null"}
+_UNNAMED_SERIES = ["", "0"]  # the header that pandas gives it
 _LIST = re.compile(r"\[|-?\d*\.\d[\de+-]*\|")
 
 
@@ -98,6 +99,8 @@ def _find_header(early: list[Row], is_text: Callable[[str], object]) -> tuple[li
     """The header, numbered where the table has none, and the position of the first row under it."""
     if not early:
         return [], 0
+    if early[0][1] == _UNNAMED_SERIES:
+        return _UNNAMED_SERIES, 1
     filled = [0 if row[0].startswith("# ") else sum(map(bool, row)) for _, row in early]
     width = statistics.median_high(filled)
     fitting = (
