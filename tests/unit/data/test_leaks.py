@@ -30,6 +30,15 @@ COPIES = {
     "augmentor": lambda photo, copy: f"x_original_{photo}.jpg_{uuid(photo, copy)}.jpg",
     "suffix": lambda photo, copy: photo + ["", "_aug1", "_flipLR"][copy] + ".png",
     "prefix": lambda photo, copy: ["", "aug_1_", "rot90_"][copy] + f"{photo}.png",
+    "exported twice": lambda photo, copy: (
+        f"{photo}_jpg.rf.{hexadecimal(photo, copy)}_jpg.rf.{hexadecimal(copy, photo)}.jpg"
+    ),
+    "no original": lambda photo, copy: f"{photo}_aug_{copy}.png",
+    "all marked": lambda photo, copy: photo + ["_orig", "_flip_h", "_rotate_90"][copy] + ".png",
+    "amounts": lambda photo, copy: photo + ["", "_blur", "_brightness_1.2"][copy] + ".png",
+    "joined marks": lambda photo, copy: photo + ["", "_90deg", "_new30degFlipLR"][copy] + ".JPG",
+    "in words": lambda photo, copy: ["", "rotated_by_15_", "vertical_flip_"][copy] + f"{photo}.png",
+    "inner extension": lambda photo, copy: f"{photo}.png" + ["", "_aug1.png", "_aug2.png"][copy],
 }
 
 
@@ -66,9 +75,12 @@ def test_given_splits_that_part_a_photo_are_told_of_and_one_key_mends_them(capfd
     assert manifest.made_splits == ["train", "val", "test"]
 
 
-def test_names_that_only_resemble_copies_make_no_groups():
+@pytest.mark.parametrize(
+    "names", [("carrot", "aug"), ("black_rot", "brown_rot"), ("motion_blur", "crop")]
+)
+def test_names_that_only_resemble_copies_make_no_groups(names):
     for label, number in np.ndindex(2, 12):
-        write_image(f"photos/{label}/{['carrot', 'aug'][label]}_{number}.png")
+        write_image(f"photos/{label}/{names[label]}_{number}.png")
     manifest = built(folder="photos")
     assert (set(manifest.rows["group"]), manifest.warnings) == ({""}, [])
 
@@ -101,6 +113,35 @@ def test_folders_that_are_not_surely_splits_give_none(folders, warned):
     listing = listed({"table": "t.csv"})
     assert {entry.split for entry in listing.entries} == {""}
     assert any("look like splits" in text for text in listing.problems.warnings) == warned
+
+
+@pytest.mark.parametrize("labels", [("a", "b"), ("train", "test")])
+def test_splits_in_file_names_are_pointed_out_unless_they_are_the_classes(labels):
+    write_table({"train_1.png": labels[0], "test_1.png": labels[1]})
+    warnings = listed({"table": "t.csv"}).problems.warnings
+    assert any("test_1.png, train_1.png look like" in w for w in warnings) == ("a" in labels)
+
+
+@pytest.mark.parametrize(("header", "value"), [("path", "{}/{}.png"), ("subset", "{}")])
+def test_a_feature_table_gives_its_splits_as_a_label_table_does(header, value):
+    splits = ["train"] * 30 + ["test"] * 10
+    rows = (f"{n}.5,1.5,{n % 2},{value.format(split, n)}\n" for n, split in enumerate(splits))
+    Path("f.csv").write_text(f"f0,f1,label,{header}\n" + "".join(rows))
+    assert built(features="f.csv").rows.query("split == 'test'")["row"].tolist() == [*range(30, 40)]
+
+
+def test_of_two_columns_that_name_splits_neither_is_chosen():
+    rows = (f"{n}.5,1.5,{n % 2},train,test\n" for n in range(40))
+    Path("f.csv").write_text("f0,f1,label,run_a,run_b\n" + "".join(rows))
+    listing = listed({"features": "f.csv"})
+    assert {entry.split for entry in listing.entries} == {""}
+    assert "not used (2): run_a; run_b" in listing.problems.warnings[0]
+
+
+def test_copies_are_grouped_by_ids_without_an_extension():
+    ids = [f"a{n // 3}_jpg.rf.{hexadecimal(n)}" for n in range(60)]
+    np.savez("f.npz", x=np.eye(60), y=np.arange(60) // 30, id=ids)
+    assert built(features="f.npz").rows["group"].tolist() == [f"a{n // 3}_jpg" for n in range(60)]
 
 
 def test_a_group_pattern_sees_the_whole_path_and_its_absence_is_pointed_out():
@@ -143,6 +184,8 @@ def test_labels_that_look_like_no_class_are_pointed_out(labels, warned):
         ("{}_mask_1.png", "_mask"),
         ("{}-seg.png", "-seg"),
         ("masks/{}.png", "masks/"),
+        ("lung masks/{}.png", "lung masks/"),
+        ("{}_anno.png", "_anno"),
         ("mask_{}.png", "mask_"),
     ],
 )
@@ -156,6 +199,11 @@ def test_masks_are_pointed_out_and_can_be_left_out(mask, pattern):
     manifest = built(folder="photos", exclude=pattern)
     assert len(manifest.rows) == 12
     assert "left out 12 files" in told(manifest)
+
+
+def test_masks_are_pointed_out_beside_images_that_are_marked_too():
+    write_table({f"{n}_{kind}.png": n for n in range(2) for kind in ("img", "mask")})
+    assert "masks of other images (2)" in listed({"table": "t.csv"}).problems.warnings[0]
 
 
 def test_a_class_called_mask_is_no_mask():

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from frozencal.data.formats import file_format
-from frozencal.data.names import bare, numbered_family, plain_number
+from frozencal.data.names import bare, numbered_family, plain_number, split_named
 from frozencal.data.own.number_tables import Columns, parquet_columns, text_columns
 from frozencal.data.own.roles import LOGITS, PER_ROW, PROBABILITIES, UNNAMED_OUTPUTS, split_of
 from frozencal.data.own.stored_arrays import StoredArray, held
@@ -42,7 +42,14 @@ def table_arrays(path: str, source: FeatureSource, problems: Problems) -> list[S
             if bare(header) not in map(bare, columns.by_header):
                 hint = did_you_mean(header, columns.by_header)
                 raise InputError(f'{path} has no column "{header}"{hint}. Correct `columns`.')
-    return _arrays(path, columns, {h: role_of(h) for h in columns.by_header}, source, problems)
+    roles = {header: role_of(header) for header in columns.by_header}
+    return _arrays(path, columns, roles, source, problems)
+
+
+def _names_splits(values: Array) -> bool:
+    """A lone column that mostly says train, val or test is the split, whatever it is called."""
+    is_text = values.ndim == 1 and values.dtype.kind == "U"
+    return is_text and sum(bool(split_named(text)) for text in values.tolist()) > len(values) / 2
 
 
 def _arrays(
@@ -53,6 +60,11 @@ def _arrays(
     chosen = set(map(bare, source.columns.values()))
     ids = sorted((h for h in roles if roles[h] == "id"), key=lambda h: bare(h) != "id")
     chosen |= set(map(bare, ids[:1]))
+    splits = [
+        header
+        for header, values in columns.by_header.items()
+        if roles[header] == "split" or (not roles[header] and _names_splits(values))
+    ]
     arrays, numbers, labels = [], {}, set[str]()
     for header, values in columns.by_header.items():
         if roles[header]:
@@ -71,7 +83,7 @@ def _arrays(
         elif values.ndim == 1 and values.dtype.kind in "fiub":
             numbers[header] = values
         else:
-            arrays.append(held(header, values))
+            arrays.append(held("split" if [header] == splits else header, values))
     note_guessed_encoding(path, columns.guessed_encoding, labels, problems)
 
     has_matrix = any(len(array.shape) > 1 for array in arrays)

@@ -9,6 +9,7 @@ import numpy as np
 from frozencal.data.listing import Entry, Listing
 from frozencal.data.names import natural_order, split_named
 from frozencal.data.own.feature_files import MEND, FeatureFile, Part, open_feature_file
+from frozencal.data.own.folder_splits import split_by_folders
 from frozencal.data.own.predictions import check_outputs
 from frozencal.data.own.stored_arrays import StoredArray
 from frozencal.data.problems import Problems, some
@@ -43,6 +44,8 @@ def read_feature_rows(source: Source) -> Listing:
     if source.exclude:
         listing.entries = [entry for entry in listing.entries if not source.excludes(entry.id)]
         listing.excluded = start - len(listing.entries)
+    if file.has_ids:
+        listing.entries = split_by_folders(listing.entries, problems)
     if file.outputs:
         _keep_scored_rows(listing, source)
     return listing

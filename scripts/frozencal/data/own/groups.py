@@ -1,21 +1,27 @@
 """Groups that the paths give: by the user's pattern, or as copies of one photo."""
 
 import re
+from collections import Counter
 
 from frozencal.data.listing import Entry, Listing
 from frozencal.data.problems import Problems
 from frozencal.errors import InputError
 
+_EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")  # the ids in a feature file may have none
 # Exports that name each augmented copy after its photo, which is the first group.
 _EXPORTED_COPY = re.compile(
-    r"(.+)\.rf\.[0-9a-f]{32}\.\w+"  # Roboflow
-    r"|(.+_original_.+)_[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\.\w+"  # Augmentor
+    r"(.+?)[.-]rf[.-][0-9a-zA-Z]{20}"  # Roboflow, which may have exported an export again
+    r"|(.+_original_.+)_[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # Augmentor
 )
-_COPY_MARK = r"(?:aug(?:mented)?|[hv]?flip(?:ped)?(?:lr|tb|ud)?|rot(?:ated)?|mirror(?:ed)?)[_-]?\d*"
-_MARKED_COPY = re.compile(
-    rf"(?:{_COPY_MARK}[_-])*(.+?)(?:[_ -](?:{_COPY_MARK}|\d+deg))*\.\w+", re.I
+_CHANGE = re.compile(
+    r"aug(?:ment(?:ed|ation))?|orig(?:inal)?|[hv]?flip(?:ped)?|mirror(?:ed)?|horizontal|vertical"
+    r"|rot(?:at(?:ed?|ion))?|(?:new)?\d+deg|shift(?:ed)?|translat(?:ed|ion)|shear(?:ed)?"
+    r"|zoom(?:ed)?|crop(?:ped)?|blur(?:red)?|nois[ey]|bright(?:ness)?|contrast",
+    re.I,
 )
-_MAY_BE_MARKED = re.compile("aug|flip|rot|mirror|deg", re.I)
+# A change with its direction and amount: `flipLR`, `rotated_by_15`, `zoom_1.2`.
+_MARK = rf"(?:{_CHANGE.pattern})(?:[_-]?(?:lr|tb|ud|h|v|by))?(?:[_-]?[\d.]++)?"
+_MARKED_COPY = re.compile(rf"(?:{_MARK}[_-])*(.+?)(?:[_ -]{_MARK}(?:[_ -]?{_MARK})*)?", re.I)
 
 
 def grouped_by_pattern(entries: list[Entry], pattern: str, problems: Problems) -> list[Entry]:
@@ -47,8 +53,8 @@ def grouped_by_pattern(entries: list[Entry], pattern: str, problems: Problems) -
 def group_copies(listing: Listing) -> None:
     """Make the augmented copies of each photo a group, if the dataset has such copies."""
     names = [_file_name(entry) for entry in listing.entries]
-    stems = [name.rpartition(".")[0] or name for name in names]
-    photos = _photos(names, stems)
+    stems = list(map(_stem, names))
+    photos = _photos(stems)
     if len(set(photos)) == len(set(stems)):
         return
     copied = {photo for photo, stem in zip(photos, stems, strict=True) if photo != stem}
@@ -66,17 +72,30 @@ def group_copies(listing: Listing) -> None:
     )
 
 
-def _photos(names: list[str], stems: list[str]) -> list[str]:
-    """The photo behind each file. A mark such as `_aug2` counts only beside the unmarked photo."""
-    known, photos = set(stems), []
-    for name, stem in zip(names, stems, strict=True):
-        exported = _EXPORTED_COPY.fullmatch(name) if len(name) > 32 else None
-        marked = _MAY_BE_MARKED.search(name) and _MARKED_COPY.fullmatch(name)
-        if exported:
-            photos.append(exported[1] or exported[2])
-        else:
-            photos.append(marked[1] if marked and marked[1] in known else stem)
-    return photos
+def _photos(stems: list[str]) -> list[str]:
+    """The photo behind each file. A mark such as `_rot_2` may also be part of a photo's name."""
+    known = set(stems)
+    unmarked = {stem: _without_marks(stem) for stem in known if _CHANGE.search(stem)}
+    absent = Counter(photo for photo in unmarked.values() if photo not in known)
+    # Many photos have a few copies each, whereas `black_rot_1` to `black_rot_500` is a class.
+    if absent and len(absent) > max(absent.values()) and absent.total() >= 2 * len(absent):
+        known |= absent.keys()
+    marked = {stem: photo for stem, photo in unmarked.items() if photo in known}
+    return [_exported_photo(stem) or marked.get(stem, stem) for stem in stems]
+
+
+def _exported_photo(stem: str) -> str | None:
+    match = _EXPORTED_COPY.match(stem)
+    return match and (match[1] or match[2])
+
+
+def _without_marks(stem: str) -> str:
+    match = _MARKED_COPY.fullmatch(stem)
+    return _stem(match[1]) if match else stem
+
+
+def _stem(name: str) -> str:
+    return _EXTENSION.sub("", name)
 
 
 def _file_name(entry: Entry) -> str:

@@ -1,14 +1,14 @@
 """Label tables: a row an image, with its label and perhaps its split, group and domain."""
 
-import itertools
 import os
 from collections.abc import Iterator, Mapping
 
 from frozencal.data.folders import require_file
 from frozencal.data.formats import obstacle
 from frozencal.data.listing import Entry, Listing
-from frozencal.data.names import bare, folded, looks_like_a_split, plain_number, split_named
+from frozencal.data.names import bare, plain_number, split_named
 from frozencal.data.own.finder import ImageFinder, name_below
+from frozencal.data.own.folder_splits import split_by_folders
 from frozencal.data.own.headers import UNKNOWN_GROUPS
 from frozencal.data.own.sheets import field_at
 from frozencal.data.own.suspicions import note_guessed_encoding
@@ -33,8 +33,7 @@ def read_label_tables(source: Source, tables: Mapping[str, str]) -> Listing:
             if entries.setdefault(entry._replace(line=0), entry) is not entry:
                 listing.problems.warn("Repeated rows, used once", entry.id)
     listing.entries = list(entries.values())
-    if not any(entry.split for entry in listing.entries):
-        listing.entries = _split_by_folders(listing.entries, listing.problems)
+    listing.entries = split_by_folders(listing.entries, listing.problems)
     _check_blanks(listing.entries, source, listing.problems)
     return listing
 
@@ -114,34 +113,6 @@ def _written_entries(table: Table, line: str, problems: Problems) -> Iterator[En
             group = "" if group in UNKNOWN_GROUPS else group
             label, split = plain_number(label), split_named(split)
             yield Entry("", image, label, split, group, domain, line=number)
-
-
-def _split_by_folders(entries: list[Entry], problems: Problems) -> list[Entry]:
-    """Paths such as `Train/3/1.png` and `Test/61.png` give the split, as with `folder:`."""
-    places = [(entry.id.rpartition("/")[0], entry.label) for entry in entries]
-    levels = zip(*(folder.split("/") for folder, _ in set(places)), strict=False)
-    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    # A class may well be called `train`, and have a folder of that name.
-    folders = {
-        (folder, label): [
-            name for name in folder.split("/")[shared:] if folded(name) != folded(label)
-        ]
-        for folder, label in set(places)
-    }
-    splits = {place: next(filter(None, map(split_named, folders[place])), "") for place in folders}
-    if set(splits.values()) & {"val", "test"} and len(set(splits.values())) > 1:
-        problems.note(
-            "The table gives no splits, so they were taken from the folders in its paths. "
-            "Set `resplit: true` to have them made anew."
-        )
-        return [e._replace(split=splits[place]) for e, place in zip(entries, places, strict=True)]
-    alike = sorted(
-        {name for names in folders.values() for name in names if looks_like_a_split(name)}
-    )
-    if len(alike) > 1:
-        advice = "Their images are mixed. To keep them apart, add a `split` column."
-        problems.warn("Folders that look like splits", some(alike), advice)
-    return entries
 
 
 def _check_blanks(entries: list[Entry], source: Source, problems: Problems) -> None:

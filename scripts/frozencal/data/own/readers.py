@@ -10,7 +10,12 @@ from frozencal.data.names import folded, natural_order, readable_name, split_nam
 from frozencal.data.own.groups import group_copies, grouped_by_pattern
 from frozencal.data.own.image_folders import read_image_folder
 from frozencal.data.own.label_tables import read_label_tables
-from frozencal.data.own.suspicions import note_masks, note_odd_labels, note_ungrouped_people
+from frozencal.data.own.suspicions import (
+    note_masks,
+    note_odd_labels,
+    note_splits_in_names,
+    note_ungrouped_people,
+)
 from frozencal.data.problems import Problems, some
 from frozencal.data.source import Source
 from frozencal.errors import did_you_mean
@@ -75,6 +80,8 @@ def _settle_splits(listing: Listing, source: Source) -> None:
             )
     if is_all_test or source.resplit:
         listing.entries = [entry._replace(split="test" if is_all_test else "") for entry in entries]
+    elif not any(entry.split for entry in entries):
+        note_splits_in_names(entries, listing.problems)
 
 
 def _one_spelling(entries: list[Entry], field: str, problems: Problems) -> list[Entry]:

@@ -5,20 +5,22 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from frozencal.data.listing import Entry
-from frozencal.data.names import folded
+from frozencal.data.names import folded, split_named
 from frozencal.data.problems import Problems, some
 
-_NO_LABEL = {"-1", "-100", "?", "nan", "null", "n/a", "unlabeled", "unlabelled"}
+_NO_LABEL = {"-1", "-100", "-999", "?", "nan", "null", "n/a", "unlabeled", "unlabelled"}
 _JOINERS = re.compile(r"\s*[|;,+&/]\s*")
 _MASK_WORDS = (
-    "masks?|seg|segmentations?|segmented|gt|ground_?truth|labels?|annotations?|superpixels"
+    "masks?|seg|segmentations?|segmented|gt|ground_?truth|labels?|anno(?:tations?)?|superpixels"
 )
-# A word in the file's name, or a whole folder's name.
+# The last or first word of a file's name, or a folder whose name ends in such a word.
 _MASK = re.compile(
     rf"[_. -](?:{_MASK_WORDS})(?:[_-]?\d+)?$|(?<![^/])(?:{_MASK_WORDS})[_-](?=[^/]*$)"
-    rf"|(?<![^/])(?:{_MASK_WORDS})/",
+    rf"|(?<![^/])(?:[^/]*[_ -])?(?:{_MASK_WORDS})/",
     re.I,
 )
+_IMAGE_WORD = re.compile(r"[_. -](?:image|img|raw|rgb|sat)$|^(?:image|img)[_-]", re.I)
+_LETTERS = re.compile("[A-Za-z]*")
 _PERSON = re.compile(r"(?<![a-z])(patient|subject|participant|sub)([_ -]?)\d+", re.I)
 
 
@@ -50,6 +52,7 @@ def note_masks(entries: Sequence[Entry], problems: Problems) -> None:
     marks = ((stem, _MASK.search(stem)) for stem in stems)
     marked = {stem: m for stem, m in marks if m and folded(m[0]).rstrip("/") not in classes}
     others = {stem.rpartition("/")[2] for stem in stems if stem not in marked} if marked else set()
+    others |= {_IMAGE_WORD.sub("", name) for name in others}
     masks = [stem for stem in marked if _MASK.sub("", stem).rpartition("/")[2] in others]
     if masks:
         word = re.sub(r"[_-]?\d+$", "", marked[masks[0]][0])
@@ -65,6 +68,21 @@ def note_ungrouped_people(entries: Sequence[Entry], problems: Problems) -> None:
             f"Paths such as {found[0].string} name a person, but no groups are given, so one "
             "person's images can be in both train and test. To prevent that, set "
             f"`group_pattern: '({found[0][1]}{found[0][2]}\\d+)'`."
+        )
+
+
+def note_splits_in_names(entries: Sequence[Entry], problems: Problems) -> None:
+    """Point out `train_1.jpg` beside `test_1.jpg`, unless they are named after their classes."""
+    examples = {}
+    for entry in entries:
+        name = entry.id.rpartition("/")[2]
+        word = next(_LETTERS.finditer(name))[0]
+        if split_named(word) and folded(word) != folded(entry.label):
+            examples[split_named(word)] = name
+    if len(examples) > 1:
+        problems.note(
+            f"Names such as {some(sorted(examples.values()))} look like splits, but none are "
+            "given, so they are mixed. To keep them apart, use split folders or a `split` column."
         )
 
 
