@@ -1,5 +1,6 @@
 """Runs the workflow as a user does, in a folder of its own."""
 
+import atexit
 import os
 import re
 import shutil
@@ -7,8 +8,9 @@ import signal
 import subprocess
 import sys
 from collections import Counter
-from contextlib import chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from frozencal.config.layers import overlay
 from frozencal.runtime.planning import Planner
 from frozencal.storage.spreadsheets import read_csv
 from tests.unit.backbones.tiny import write_tiny_checkpoint
+from tests.workflow.preloaded_python import preloaded_python
 
 ROOT = Path(__file__).resolve().parents[2]
 WORKFLOW_PARTS = ("Snakefile", "config", "envs", "profiles", "rules", "scripts")
@@ -109,8 +112,8 @@ class Project:
                 copy(ROOT / part, private / part)
         return private / path
 
-    def command(self, *arguments, snakefile=None):
-        command = [sys.executable, "-m", "snakemake", *map(str, arguments)]
+    def command(self, *arguments, snakefile=None, python=sys.executable):
+        command = [python, "-m", "snakemake", *map(str, arguments)]
         if not TARGETS_WITHOUT_CORES & set(arguments):
             command += ["--cores", "2"]
         snakefile = self.folder / snakefile if snakefile else self.workflow / "Snakefile"
@@ -121,8 +124,10 @@ class Project:
         return command
 
     def run(self, *arguments, check=True, variables=None, snakefile=None, **options):
+        """With `variables` it takes the real interpreter, which may read them as it starts."""
+        python = sys.executable if variables else quick_python()
         done = subprocess.run(
-            self.command(*arguments, snakefile=snakefile),
+            self.command(*arguments, snakefile=snakefile, python=python),
             cwd=self.folder.parent,
             env=environment() | (variables or {}),
             stdout=subprocess.PIPE,
@@ -175,6 +180,16 @@ class Project:
     def log_of(self, pattern):
         logs = (self.folder / "results/cache/logs").glob(f"{pattern}-*.log")
         return max(logs, key=lambda log: log.stat().st_mtime_ns).read_text()
+
+
+@cache
+def quick_python():
+    """Started on first use, and ended with this process."""
+    if sys.platform != "linux":  # elsewhere forking is unsafe
+        return sys.executable
+    until_exit = ExitStack()
+    atexit.register(until_exit.close)
+    return until_exit.enter_context(preloaded_python(environment()))
 
 
 def environment():

@@ -82,7 +82,9 @@ CHANGES = {
     "every file touched": (touch_everything, {}),
     "comments and docstrings": (reword, {}),
     "an objective's sentence": (
-        lambda p: edit(p, "frozencal/training/objectives.py", "Cross-entropy.", "Plain CE."),
+        lambda p: edit(
+            p, "frozencal/training/objectives.py", 'Tensor:\n    """', 'Tensor:\n    """Reworded. '
+        ),
         PUBLISH,
     ),
     "errors and log lines": (reword_every_error_and_log_line, {}),
