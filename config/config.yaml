@@ -1,7 +1,7 @@
 # The demo, which runs when no experiment is given.
 name: demo
 note: >-
-  This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, with LP-2L alone, whitened
+  This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, through two layers, whitened
   features, three seeds and smaller grids than the paper's. Prompts adapt a miniature CLIP, trained
   here on other digits, to digits turned sideways. None of it reproduces either paper.
 

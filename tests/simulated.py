@@ -213,7 +213,7 @@ def analyse(study, settings=SETTINGS, policy=None):
 def _finalist(study, results, blocks, settings, policy):
     """There are no features or heads here, so the first run's logits stand in for features."""
     winner = choose_candidate(study, results, blocks, settings.alpha)
-    group = runs_to_export(winner.candidate, blocks, folds=study.folds)
+    group = runs_to_export(study, winner.candidate, blocks)
     kind, first = winner.candidate.calibrator, group.members[0]
     fit = group.calibrate([kind] if kind else [])[kind]
     val, rows = FeatureSet(fit.held_out, 0, group.examples), np.arange(len(fit.held_out))

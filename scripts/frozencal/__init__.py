@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Exported lazily, because every job pays for what this file imports.
 _EXPORTS = {

@@ -24,7 +24,7 @@ def appraise(
         kind
         for kind, declared in CALIBRATORS.items()
         if len(classes) <= (declared.most_classes or len(classes))
-        and not getattr(declared, "needs_new_classes", False)
+        and not declared.needs_new_classes
     ]
     fits = fit_calibrators(kinds, logits, labels, groups)
     scores, losses = {}, {}

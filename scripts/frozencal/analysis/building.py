@@ -15,6 +15,7 @@ from frozencal.records.features import FeatureSet
 from frozencal.records.heads import Head, Heads
 from frozencal.records.predictions import Block
 from frozencal.records.results import Candidate
+from frozencal.records.studies import Study
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class BuiltModel:
 
 
 def runs_to_export(
-    candidate: Candidate, blocks: Sequence[Block[Array]], *, folds: bool
+    study: Study, candidate: Candidate, blocks: Sequence[Block[Array]]
 ) -> CalibrationGroup:
     """Under folds all of a candidate's runs, and otherwise that of its first seed."""
     return next(
         group
-        for group in calibration_groups(blocks, folds=folds)
+        for group in calibration_groups(study, blocks)
         if label_of(group.members[0].run, candidate.calibrator) == candidate.candidate
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from frozencal.analysis.bootstrap import pool
 from frozencal.analysis.losses import is_clearly_lower, mean_by_example, on_shared_examples
+from frozencal.analysis.validation import telling_rows
 from frozencal.records.arrays import Array
 from frozencal.records.methods import Method
 from frozencal.records.predictions import Block
@@ -25,6 +26,7 @@ _VALIDATION_GROUPS_A_WEIGHT = 10
 @dataclass(frozen=True)
 class Winner:
     candidate: Candidate
+    rivals: Sequence[Candidate]  # all that competed, itself included
     held_out: HeldOutLosses
     reason: str
     warnings: Sequence[str]  # about the study's other methods
@@ -33,7 +35,7 @@ class Winner:
 def choose_candidate(
     study: Study, results: Results, blocks: Sequence[Block[Array]], alpha: float
 ) -> Winner:
-    held_out = _held_out_losses(results, blocks)
+    held_out = _held_out_losses(study, results, blocks)
     field = _contenders(study, results, held_out)
     losses, groups = on_shared_examples([held_out[each.candidate] for each in field])
     nll = losses.mean(axis=1)
@@ -69,7 +71,7 @@ def choose_candidate(
         if converged and roles[index] != "converged" and beats(converged[0], index)
     ]
     warnings = [_behind_converged(behind, named(converged[0]))] if behind else []
-    return Winner(field[chosen], held_out[field[chosen].candidate], reason, warnings)
+    return Winner(field[chosen], field, held_out[field[chosen].candidate], reason, warnings)
 
 
 def _precedence(method: Method) -> int:
@@ -83,13 +85,17 @@ def _precedence(method: Method) -> int:
     return {"converged": 1, "few_shot": 1, "baseline": 2}.get(method.role, 3)
 
 
-def _held_out_losses(results: Results, blocks: Sequence[Block[Array]]) -> dict[str, HeldOutLosses]:
+def _held_out_losses(
+    study: Study, results: Results, blocks: Sequence[Block[Array]]
+) -> dict[str, HeldOutLosses]:
     found = {}
     for label, seeds in results.on("val").items():
         pooled = pool([each.outcomes for each in seeds])
         assert pooled.loss is not None
-        ids = [name for each in seeds for name in blocks[each.block].examples.ids]
-        found[label] = mean_by_example(ids, pooled.groups, pooled.loss)
+        examples = [blocks[each.block].examples for each in seeds]
+        ids = np.array([name for each in examples for name in each.ids], object)
+        rows = telling_rows(study, pooled.labels, np.concatenate([each.folds for each in examples]))
+        found[label] = mean_by_example(ids[rows].tolist(), pooled.groups[rows], pooled.loss[rows])
     return found
 
 
@@ -125,5 +131,5 @@ def _behind_converged(titles: Sequence[str], converged: str) -> str:
     return (
         f"In validation NLL, {converged} is clearly ahead of {', '.join(titles)}. Those probes "
         "have probably not converged, so comparing them partly compares how fast each trains. "
-        "Try probing.conditioning: whiten, or more epochs."
+        "More epochs or whitened features (`conditioning`) would help them."
     )

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import entr
 
 from frozencal.analysis.building import BuiltModel
 from frozencal.analysis.candidates import mean_score
@@ -18,6 +17,7 @@ from frozencal.decisions.rules import decide
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.recall import mean_recall
 from frozencal.metrics.registry import score
+from frozencal.probing.guards import clearly_above_chance, clearly_below_class_shares
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import Assessment, Promise
 from frozencal.records.features import FeatureSet
@@ -26,8 +26,8 @@ from frozencal.records.results import Candidate, Results, Scores
 from frozencal.records.studies import Study
 
 UNINFORMATIVE = (
-    "The recommended model has a validation NLL no better than the class frequencies alone, so do "
-    "not rely on its probabilities. Add data, or try another backbone."
+    "The recommended model has a validation NLL hardly or no better than the class frequencies "
+    "alone, so do not rely on its probabilities. Add data, or try other features."
 )
 
 
@@ -64,10 +64,11 @@ def make_finalist(
 ) -> Finalist:
     """`set_results` are those of "test" and of each shifted set."""
     classifier = model.classifier
-    held_out = Answers(model.held_out_logits, val.examples.labels[model.held_out_rows])
-    is_informative = held_out.nll.mean() < frequencies_nll(held_out.labels)
-    chance = 1 / max(2, len(np.unique(held_out.labels)))
-    tells_classes_apart = mean_recall(held_out.labels, held_out.correct) > chance
+    examples = val.examples.take(model.held_out_rows)
+    predicted = model.held_out_logits.argmax(axis=1)
+    recall = mean_recall(examples.labels, predicted == examples.labels)
+    tells_classes_apart = recall >= clearly_above_chance(np.bincount(examples.labels))
+    is_informative = beats_class_shares(winner, examples.labels)
     tested = {name: (each.scores, each.assessment) for name, each in set_results.items()}
     recommendation = replace(
         recommendation_for(study, results, winner.candidate, classifier.promise, tested),
@@ -124,9 +125,9 @@ def recommendation_for(
     )
 
 
-def frequencies_nll(labels: Array) -> float:
-    """The NLL of always answering with the classes' shares."""
-    return float(entr(np.bincount(labels) / len(labels)).sum())
+def beats_class_shares(winner: Winner, labels: Array) -> bool:
+    """Whether its NLL is clearly below that of always answering with the classes' shares."""
+    return bool(winner.held_out.losses.mean() <= clearly_below_class_shares(np.bincount(labels)))
 
 
 def _baseline(study: Study, results: Results) -> Baseline | None:

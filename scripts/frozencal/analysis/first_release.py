@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
+from scipy.special import entr
 
 from frozencal.analysis.bootstrap import could_be_highest, pool, resample, resample_seeds
-from frozencal.analysis.finalists import UNINFORMATIVE, frequencies_nll, recommendation_for
+from frozencal.analysis.finalists import UNINFORMATIVE, recommendation_for
 from frozencal.decisions.assessment import assess
 from frozencal.decisions.rules import decide_on_confidence, fit_promise
 from frozencal.metrics.calibration_error import ece, noise_floor
@@ -71,7 +72,9 @@ def first_release_finalist(
         run=export.run,
         calibrator=export.calibrator,
     )
-    is_informative = candidate.val_nll < frequencies_nll(validation.labels)
+    is_informative = (
+        candidate.val_nll < entr(np.bincount(validation.labels) / len(validation.labels)).sum()
+    )
     return Finalist(
         recommendation=recommendation,
         classes=classes,

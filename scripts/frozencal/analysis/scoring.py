@@ -5,8 +5,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from frozencal.analysis.candidates import label_of, make_candidate, mark_selected
-from frozencal.analysis.validation import CalibrationGroup, PredictedRun, calibration_groups
-from frozencal.calibrators.dac import DistanceAware
+from frozencal.analysis.validation import (
+    CalibrationGroup,
+    PredictedRun,
+    calibration_groups,
+    telling_rows,
+)
 from frozencal.calibrators.registry import CALIBRATORS, Calibrator
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.criterion import automatic_criterion
@@ -26,9 +30,11 @@ def score_study(
 ) -> Results:
     """`warnings` were raised on the way to the logits, and are passed on."""
     scorer = _Scorer(study, blocks, settings)
-    for group in calibration_groups(blocks, folds=study.folds):
+    for group in calibration_groups(study, blocks):
         scorer.add(group)
-    return scorer.results([*warnings, *_missing_classes(blocks)])
+    return scorer.results(
+        [*warnings, *_missing_classes(blocks), *_classes_in_one_fold(study, blocks)]
+    )
 
 
 def outcomes_of(answers: Answers, *, with_loss: bool = False) -> Outcomes:
@@ -100,7 +106,7 @@ class _Scorer:
             if is_validation:
                 logits = held_out
             elif calibrator and calibrator.needs_new_classes and index in member.drift:
-                logits = DistanceAware(member.drift[index]).apply(logits)
+                logits = calibrator.with_drift(member.drift[index]).apply(logits)
             elif calibrator:
                 matched = calibrator.for_classes(member.val_examples.classes, examples.classes)
                 if matched is None:
@@ -132,3 +138,16 @@ def _missing_classes(blocks: Sequence[Block[Array]]) -> Iterator[str]:
         if absent := sorted({name for each in sets for name in each.classes} - present):
             shown = ", ".join(absent[:5]) + (", ..." if len(absent) > 5 else "")
             yield f"The {name} set has no example of {shown}; balanced accuracy covers the rest."
+
+
+def _classes_in_one_fold(study: Study, blocks: Sequence[Block[Array]]) -> Iterator[str]:
+    if not (held_out := [block.examples for block in blocks if block.eval_set == "val"]):
+        return
+    labels = np.concatenate([each.labels for each in held_out])
+    is_telling = telling_rows(study, labels, np.concatenate([each.folds for each in held_out]))
+    if lone := [f'"{held_out[0].classes[label]}"' for label in np.unique(labels[~is_telling])]:
+        yield (
+            f"Cross-validation cannot judge the class {', '.join(lone[:5])}"
+            f"{' and others' if len(lone) > 5 else ''}, whose held-out images lie in one fold: "
+            "a single image or group. They count as errors for the threshold. Add examples."
+        )

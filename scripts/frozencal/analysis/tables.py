@@ -77,7 +77,10 @@ def _add_study(rows: _Rows, scored: ScoredStudy, bins: int) -> None:
     if selection := scored.selection:
         rows.add("best", study, study_rows.best_rows(study, results))
         rows.add("sweep", study, map(vars, selection.sweep))
-        rows.add("budget", study, budget_rows(selection.sweep))
+        by_adam = [
+            each for each in selection.sweep if study.method(each.method).role != "converged"
+        ]
+        rows.add("budget", study, budget_rows(by_adam))
         warnings += selection.warnings
     if scored.finalist:
         warnings += scored.finalist.study_warnings

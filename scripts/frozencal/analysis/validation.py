@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,11 @@ from frozencal.records.arrays import Array
 from frozencal.records.features import Examples
 from frozencal.records.heads import Run
 from frozencal.records.predictions import Block
+from frozencal.records.studies import Study
+
+# A converged head brings a temperature that allows for few errors. Minimising plain NLL again on
+# the same rows would undo that, and after one or two narrow errors make it wildly overconfident.
+_LEAST_TEMPERATURE_OF_CONVERGED = 0.8
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class CalibrationGroup:
     """One run, or under folds all of a configuration's, whose out-of-fold rows are pooled."""
 
     members: Sequence[PredictedRun]
+    study: Study
 
     @cached_property
     def examples(self) -> Examples:
@@ -45,7 +51,18 @@ class CalibrationGroup:
 
     def calibrate(self, kinds: Sequence[str]) -> dict[str, CrossFit]:
         logits = np.concatenate([each.logits[each.val_block] for each in self.members])
-        return fit_calibrators(kinds, logits, self.examples.labels, self.examples.groups)
+        is_converged = self.study.method(self.members[0].run.method).role == "converged"
+        least = _LEAST_TEMPERATURE_OF_CONVERGED if is_converged else 0
+        rows = telling_rows(self.study, self.examples.labels, self.examples.folds)
+        labels, groups = self.examples.labels[rows], self.examples.groups[rows]
+        if rows.all():
+            return fit_calibrators(kinds, logits, labels, groups, least)
+        fits = fit_calibrators(kinds, logits[rows], labels, groups, least)
+        for kind, fit in fits.items():
+            held_out = fit.calibrator.apply(logits) if fit.calibrator else logits.copy()
+            held_out[rows] = fit.held_out
+            fits[kind] = replace(fit, held_out=held_out)
+        return fits
 
     def by_member(self, rows: Array) -> list[Array]:
         """Cut an array over `examples` into each member's part."""
@@ -53,7 +70,20 @@ class CalibrationGroup:
         return np.split(rows, ends[:-1])
 
 
-def calibration_groups(blocks: Sequence[Block[Array]], *, folds: bool) -> list[CalibrationGroup]:
+def telling_rows(study: Study, labels: Array, folds: Array) -> Array:
+    """A mask of the held-out rows that can judge a head.
+
+    A class that lies in one fold was unknown to the head that held it out. Its rows reward only
+    bluntness, so they take no part in calibrating or choosing, unless there are no others.
+    """
+    if not study.folds or len(np.unique(folds)) < 2:
+        return np.ones(len(labels), bool)
+    folds_of_class = np.bincount(np.unique(np.stack([labels, folds]), axis=1)[0])
+    is_known: Array = folds_of_class[labels] > 1
+    return is_known if is_known.any() else ~is_known
+
+
+def calibration_groups(study: Study, blocks: Sequence[Block[Array]]) -> list[CalibrationGroup]:
     """In the order of their configurations, and then of their seeds."""
     logits: dict[str, dict[int, dict[int, Array]]] = {}
     drifts: dict[tuple[str, int], dict[int, Array]] = defaultdict(dict)
@@ -76,5 +106,5 @@ def calibration_groups(blocks: Sequence[Block[Array]], *, folds: bool) -> list[C
             run, index = validated[label, seed]
             examples = blocks[index].examples
             members.append(PredictedRun(run, by_seed[seed], drifts[label, seed], index, examples))
-        groups += [members] if folds else [[member] for member in members]
-    return [CalibrationGroup(members) for members in groups]
+        groups += [members] if study.folds else [[member] for member in members]
+    return [CalibrationGroup(members, study) for members in groups]

@@ -7,6 +7,7 @@ import numpy as np
 
 from frozencal.calibrators.registry import CALIBRATORS, Calibrator, LabelledLogits
 from frozencal.calibrators.temperature import nll_and_residuals
+from frozencal.errors import InputError
 from frozencal.records.arrays import Array
 
 _PARTS = 3
@@ -20,12 +21,12 @@ class CrossFit:
 
 
 def fit_calibrators(
-    kinds: Sequence[str], logits: Array, labels: Array, groups: Array
+    kinds: Sequence[str], logits: Array, labels: Array, groups: Array, least_temperature: float = 0
 ) -> dict[str, CrossFit]:
     """Fit each of `kinds`. The key "" is the uncalibrated model."""
     fits = {"": CrossFit(None, logits)}
     if kinds:
-        rows = LabelledLogits(logits, labels)
+        rows = LabelledLogits(logits, labels, least_temperature=least_temperature)
         parts = [(part, rows.take(~part)) for part in _held_out_parts(labels, groups)]
         fits |= {kind: _cross_fit(CALIBRATORS[kind], rows, parts) for kind in kinds}
     return fits
@@ -37,7 +38,7 @@ def _cross_fit(
     def held_out_with(setting: Mapping[str, float]) -> Array:
         held_out = rows.logits.copy()
         for part, others in parts:
-            held_out[part] = declared.fit(others, **setting).apply(rows.logits[part])
+            held_out[part] = _checked(declared.fit(others, **setting), rows.logits[part])
         return held_out
 
     def nll(logits: Array) -> float:
@@ -51,6 +52,16 @@ def _cross_fit(
             break
         best, held_out = setting, rival
     return CrossFit(declared.fit(rows, **best), held_out, rows.warning)
+
+
+def _checked(fitted: Calibrator, logits: Array) -> Array:
+    calibrated = np.asarray(fitted.apply(logits))
+    if calibrated.shape != logits.shape or np.isnan(calibrated).any():
+        raise InputError(
+            f"The calibrator {fitted.kind} must return logits without NaN, in the shape that it "
+            "was given. Check its `apply`."
+        )
+    return calibrated
 
 
 def _held_out_parts(labels: Array, groups: Array) -> list[Array]:

@@ -3,7 +3,7 @@
 It needs no labels: it compares where the classes' text vectors lie before and after tuning.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -29,6 +29,9 @@ class DistanceAware(Calibrator):
     def fit(cls, rows: LabelledLogits) -> Self:
         """Labelled rows are of base classes, whose logits stay as they are."""
         return cls(np.zeros(rows.logits.shape[1]))
+
+    def with_drift(self, drift: Array) -> Self:
+        return replace(self, drift=drift)
 
     def apply(self, logits: Array) -> Array:
         factors = np.exp(self.drift).astype(logits.dtype)

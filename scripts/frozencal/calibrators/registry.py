@@ -22,11 +22,12 @@ class LabelledLogits:
     logits: Array  # [rows, classes]
     labels: Array  # [rows]
     temperature_guess: float = 1.0
+    least_temperature: float = 0.0
 
     @property
     def temperature(self) -> float:
         """The one that minimises NLL, which most calibrators start from."""
-        return self._best_temperature[0]
+        return max(self._best_temperature[0], self.least_temperature)
 
     @property
     def warning(self) -> str:
@@ -34,7 +35,8 @@ class LabelledLogits:
         return self._best_temperature[1]
 
     def take(self, rows: Array) -> "LabelledLogits":
-        return LabelledLogits(self.logits[rows], self.labels[rows], self.temperature)
+        logits, labels = self.logits[rows], self.labels[rows]
+        return LabelledLogits(logits, labels, self.temperature, self.least_temperature)
 
     @cached_property
     def _best_temperature(self) -> tuple[float, str]:
@@ -62,6 +64,10 @@ class Calibrator(ABC):
     def for_classes(self, fitted: Sequence[str], wanted: Sequence[str]) -> Self | None:
         """This calibrator for logits of the `wanted` classes, or None if it does not carry over."""
         return self if list(fitted) == list(wanted) else None
+
+    def with_drift(self, drift: Array) -> Self:
+        """For one that `needs_new_classes`: itself on classes that have drifted so far."""
+        raise NotImplementedError
 
     @property
     def size(self) -> int:

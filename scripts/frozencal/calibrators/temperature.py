@@ -19,6 +19,8 @@ def best_temperature(logits: Array, labels: Array, start: float = 1.0) -> tuple[
     if true_gap == 0:
         # NLL falls all the way to T = 0. Like Platt, expect one error in n + 2 examples instead.
         runner_up = np.partition(gaps, -2, axis=1)[:, -2]
+        if not runner_up.any():
+            return 1.0, ""  # each row's top logits are tied, so no answer is right or wrong
         expected_gap = float(runner_up.mean(dtype=np.float64)) / (len(labels) + 2)
         return min(1.0, _solve(gaps, expected_gap, start)), (
             "Validation has no error, so no temperature minimises its NLL; the one used allows "

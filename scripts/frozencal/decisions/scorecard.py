@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from frozencal.calibrators.registry import Calibrator
 from frozencal.decisions.wording import describe_assessment
-from frozencal.metrics.registry import Scores
 from frozencal.records.decisions import Assessment
 from frozencal.records.promises import Promise
+from frozencal.records.results import Scores
 
 
 @dataclass(frozen=True, kw_only=True)

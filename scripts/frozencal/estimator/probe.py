@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import TypeAdapter, ValidationError
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from frozencal.config.fields import Number, SomeValues
 from frozencal.errors import InputError
 from frozencal.estimator.pools import make_pool
 from frozencal.estimator.training import train_on_folds
@@ -51,7 +53,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
     ----------
     classes_ : the labels, sorted.
     method_, reason_ : what was chosen, and why.
-    candidates_ : a data frame of every candidate's out-of-fold scores.
+    candidates_ : a data frame of the candidates' out-of-fold scores.
     promise_ : the threshold, and what it rests on.
     warnings_ : anything that could change a conclusion.
     """
@@ -107,10 +109,10 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
             raise InputError(f"y holds one class, {classes[0]}. A classifier needs two or more.")
         trained = train_on_folds(
             make_pool(values, labels, classes, _on_host(groups), self.cv, self._seed()),
-            methods=self.methods and _listed(self.methods),
-            grids=self.grids or {},
+            methods=None if self.methods is None else _names("methods", self.methods),
+            grids=_checked_grids(self.grids or {}),
             recipe=Recipe(conditioning=self.conditioning),
-            calibrators=_listed(self.calibrators),
+            calibrators=_names("calibrators", self.calibrators) if self.calibrators else [],
             policy=policy,
             zero_shot=self._zero_shot_weights(len(classes)),
             device=self.device,
@@ -186,5 +188,19 @@ def _on_host(values: Any) -> Any:
     return (values.float() if values.is_floating_point() else values).numpy()
 
 
-def _listed(names: str | Sequence[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _names(parameter: str, given: str | Sequence[str]) -> list[str]:
+    names = [given] if isinstance(given, str) else list(given)
+    if not names or not all(isinstance(name, str) for name in names):
+        raise InputError(f"{parameter} must list one or more names, as text.")
+    return names
+
+
+def _checked_grids(grids: Mapping[str, Any]) -> dict[str, Grid]:
+    """As in a config, a single value needs no list."""
+    try:
+        return dict(TypeAdapter(dict[str, dict[str, SomeValues[Number]]]).validate_python(grids))
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise InputError(
+            f'grids: {place} needs numbers, as in {{"lda": {{"shrinkage": [0.1, 1]}}}}.'
+        ) from error

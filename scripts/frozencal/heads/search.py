@@ -27,7 +27,7 @@ _LEAST_SHARE, _LEAST_GAIN = 0.005, 0.5
 
 
 @dataclass(frozen=True)
-class Split:
+class HeldOutSplit:
     training: TrainingRows
     held_out: CentredBatches  # on the training rows' mean
     held_out_labels: Array
@@ -52,7 +52,9 @@ class Line:
 class Search:
     """It remembers each line, so that a blend reuses what its members have found."""
 
-    def __init__(self, splits: Sequence[Split], classes: int, zero_shot: Array | None) -> None:
+    def __init__(
+        self, splits: Sequence[HeldOutSplit], classes: int, zero_shot: Array | None
+    ) -> None:
         """`zero_shot` is a weight [classes, width] on the features as they are stored."""
         self.splits, self.classes, self.zero_shot = splits, classes, zero_shot
         self.labels = torch.from_numpy(np.concatenate([each.held_out_labels for each in splits]))

@@ -6,7 +6,7 @@ from frozencal.papers.measurements import HELD_OUT, Measurements, PaperTable, se
 from frozencal.papers.sources import METHOD_TITLES, PROTOCOLS
 from frozencal.records.shown import NOT_RUN, percent, signed
 
-METRICS = {"accuracy": "Accuracy", "ece": "ECE"}
+TABLE_SCORES = {"accuracy": "Accuracy", "ece": "ECE"}
 
 _CONTEXT = ["setting", "protocol", "eval_set", "classes"]  # with shots: what shares a baseline
 _RUN = ["shots", "method", "lambda1", "lambda2"]
@@ -22,7 +22,7 @@ def calshift_tables(measured: Measurements) -> list[PaperTable]:
     on_test = where(chosen, eval_set="test")
     by_shots = where(on_test, protocol="few_shot").query("classes == trained_on")
     datasets = _datasets(on_test)
-    penalties, both = datasets.query("classes == trained_on"), list(METRICS)
+    penalties, both = datasets.query("classes == trained_on"), list(TABLE_SCORES)
     tables = [
         ("scores by number of shots", by_shots, both),
         ("scores by dataset", datasets, both),
@@ -37,11 +37,11 @@ def calshift_tables(measured: Measurements) -> list[PaperTable]:
 
 def over_seeds(runs: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     """Mean and spread over seeds. Studies that share `keys` are first averaged within each seed."""
-    scores = {name: (name, "mean") for name in [*METRICS, "ece_floor"]}
+    scores = {name: (name, "mean") for name in [*TABLE_SCORES, "ece_floor"]}
     per_seed = runs.groupby([*keys, "seed"], sort=False, dropna=False).agg(
         **scores, studies=("study", "nunique")
     )
-    spreads = {f"{name}_sd": (name, "std") for name in METRICS}
+    spreads = {f"{name}_sd": (name, "std") for name in TABLE_SCORES}
     seeds = per_seed.groupby(keys, sort=False, dropna=False)
     return seeds.agg(**scores, **spreads, studies=("studies", "min")).reset_index()
 
@@ -104,9 +104,9 @@ def _against_coop(runs: pd.DataFrame) -> pd.DataFrame:
         rank=rows.method.map(list(METHOD_TITLES).index),
     ).sort_values(["context", "shots", "rank", "lambda1", "lambda2"])
     shared = [*_CONTEXT, "shots"]
-    coop = where(rows, method="coop")[[*shared, *METRICS]]
+    coop = where(rows, method="coop")[[*shared, *TABLE_SCORES]]
     rows = rows.merge(coop, on=shared, how="left", suffixes=("", "_coop"))
-    for metric in METRICS:
+    for metric in TABLE_SCORES:
         baseline = rows[f"{metric}_coop"].where(rows.method != "coop")
         rows[f"{metric}_difference"] = rows[metric] - baseline
         rows[f"{metric}_relative"] = rows[f"{metric}_difference"] / baseline.where(baseline > 0)
@@ -133,8 +133,8 @@ def _table(
         for metric in metrics:
             difference, relative = row[f"{metric}_difference"], row[f"{metric}_relative"]
             in_percent = "" if pd.isna(relative) else f" ({signed(relative, digits=1)}%)"
-            entries[METRICS[metric]] = percent(row[metric], row[f"{metric}_sd"])
-            entries[f"Δ {METRICS[metric]}"] = signed(difference) + in_percent
+            entries[TABLE_SCORES[metric]] = percent(row[metric], row[f"{metric}_sd"])
+            entries[f"Δ {TABLE_SCORES[metric]}"] = signed(difference) + in_percent
         chosen = is_sweep and row["selected"] and row["method"] != "coop"
         return entries | {
             "Noise floor": percent(row.get("ece_floor", pd.NA)),
@@ -143,7 +143,7 @@ def _table(
 
     missing = not_run[not_run.protocol.isin(PROTOCOLS[number])].drop_duplicates("setting")
     absent = [
-        {"Setting": row.setting, METRICS[metrics[0]]: NOT_RUN, "Note": row.reason}
+        {"Setting": row.setting, TABLE_SCORES[metrics[0]]: NOT_RUN, "Note": row.reason}
         for row in missing.itertuples()
     ]
     text = pd.DataFrame([*map(shown, rows.to_dict("records")), *absent]).fillna("")

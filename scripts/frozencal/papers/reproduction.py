@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from frozencal.papers import sources
-from frozencal.papers.calshift import METRICS, method_label, over_seeds
+from frozencal.papers.calshift import TABLE_SCORES, method_label, over_seeds
 from frozencal.papers.measurements import HELD_OUT, Measurements, PaperTable, setting_label, where
 from frozencal.records.shown import NOT_RUN, percent, signed
 
@@ -30,7 +30,7 @@ def reproduction_table(measured: Measurements, papers: Sequence[str]) -> PaperTa
         {
             "Source": f"{row.paper}, Table {row.table}",
             "Setting": setting_label(row.dataset, row.backbone),
-            "Quantity": f"{METRICS[row.metric]} of {row.quantity}",
+            "Quantity": f"{TABLE_SCORES[row.metric]} of {row.quantity}",
             "Published": percent(row.published, digits=3 if row.paper == "probing" else 2),
             "Ours": percent(row.ours, row.ours_sd, digits=3 if row.paper == "probing" else 2)
             or NOT_RUN,

@@ -1,6 +1,5 @@
 """The probing track: cells, selection and fit for one setting."""
 
-import ast
 import math
 from itertools import product
 
@@ -106,7 +105,7 @@ class _Track:
         probing = self.config.probing
         cell: Record = {"variant": variant, "method": head.name}
         cell["grid"] = probing.grids.get(head.name, {})
-        if _mixes(head):
+        if head.method.mixes:
             cell["zero_shot"] = plan_zero_shot(self.planner, self.setting, named=self.train)
         return self._add(
             "probe_cell",
@@ -143,12 +142,6 @@ class _Track:
             depends_on=depends_on,
             cost=cost,
         )
-
-
-def _mixes(head: Declaration) -> bool:
-    """Whether it is declared with `mixes=`. Only such a head can read the zero-shot logits."""
-    nodes = (node for decorator in head.definition.decorator_list for node in ast.walk(decorator))
-    return any(isinstance(node, ast.keyword) and node.arg == "mixes" for node in nodes)
 
 
 def _uses_folds(config: Config, setting: Setting) -> bool:

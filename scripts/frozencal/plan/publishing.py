@@ -46,11 +46,7 @@ def publish(experiment: PlannedExperiment) -> list[Job]:
     )
     published = [described, tables, figures, report]
 
-    exports = {
-        each.study.id: each.export | {"folder": each.study.model_name}
-        for each in studies
-        if each.export
-    }
+    exports = {each.study.id: each.export for each in studies if each.export}
     plugins = sorted(
         {file for each in studies for file in each.files["results"].arguments.get("plugins", [])}
     )
@@ -64,6 +60,7 @@ def publish(experiment: PlannedExperiment) -> list[Job]:
                 "models": models,
                 "name": config.predict.model,
                 "folder": experiment.to_label,
+                "plugins": plugins,
             }
             published.append(
                 jobs.add(

@@ -1,6 +1,7 @@
 """The cells of converged heads. Each covers every seed and fold, and keeps its best head."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from frozencal.errors import InputError
 from frozencal.heads.registry import Solver
 from frozencal.heads.rows import ROWS_AT_ONCE, CentredBatches, TrainingRows
-from frozencal.heads.search import Search, Split, best_of
+from frozencal.heads.search import HeldOutSplit, Search, best_of
 from frozencal.probing.folds import split_rows
 from frozencal.records.arrays import Array
 from frozencal.records.cells import Cell
@@ -46,6 +47,7 @@ def solve_cells(
     )
     most_held_out = max(1, MOST_HELD_OUT_LOGITS // (classes * len(folds)))
     splits = [_split(train, val, variant, fold, most_held_out, device, keep) for fold in folds]
+    splits = _without_unknown_classes(splits)
     weight = None if zero_shot is None else _on_stored_features(zero_shot, train, values.shape[1])
     search = Search(splits, classes, weight)
 
@@ -82,14 +84,29 @@ def _split(
     most_held_out: int,
     device: torch.device,
     keep: bool,
-) -> Split:
+) -> HeldOutSplit:
     train_rows, val_rows = split_rows(train, val, fold)
     source = val if fold is None else train
     if len(val_rows) > most_held_out:
         val_rows = np.sort(np.random.default_rng(0).choice(val_rows, most_held_out, replace=False))
     training = TrainingRows(train.variant(variant), train.examples.labels, train_rows, device, keep)
     held_out = CentredBatches(source.variant(variant), val_rows, training.mean, device, keep)
-    return Split(training, held_out, source.examples.labels[val_rows])
+    return HeldOutSplit(training, held_out, source.examples.labels[val_rows])
+
+
+def _without_unknown_classes(splits: list[HeldOutSplit]) -> list[HeldOutSplit]:
+    """Held-out rows of a class that the head never saw would reward only bluntness."""
+    known = [np.isin(each.held_out_labels, each.training.present) for each in splits]
+    if not any(rows.any() for rows in known):
+        return splits
+    return [
+        HeldOutSplit(
+            each.training,
+            replace(each.held_out, rows=each.held_out.rows[rows]),
+            each.held_out_labels[rows],
+        )
+        for each, rows in zip(splits, known, strict=True)
+    ]
 
 
 def _on_stored_features(zero_shot: Array, train: FeatureSet, width: int) -> Array:

@@ -15,7 +15,7 @@ CHOSEN_ON_VALIDATION = (
     "These comparisons are on the test set. A model is recommended from validation data alone, so "
     "it need not be a winner in them."
 )
-METRICS = {"ece": "ECE", "accuracy": "accuracy"}
+COMPARED_SCORES = {"ece": "ECE", "accuracy": "accuracy"}
 _BETTER = {"ece": "better calibrated", "accuracy": "more accurate"}
 
 
@@ -80,11 +80,13 @@ def _headline(baseline: str, studies: list[pd.DataFrame], alpha: float) -> str:
 
 def _wins(studies: list[pd.DataFrame], baseline: str, alpha: float) -> str:
     """What beats the baseline, or "" if nothing does."""
-    wins = {metric: [_won(rows, metric) for rows in studies] for metric in METRICS}
+    wins = {metric: [_won(rows, metric) for rows in studies] for metric in COMPARED_SCORES}
     if all(rows.empty for each in wins.values() for rows in each):
         return ""
     # What was won comes first.
-    first, second = sorted(METRICS, key=lambda metric: all(rows.empty for rows in wins[metric]))
+    first, second = sorted(
+        COMPARED_SCORES, key=lambda metric: all(rows.empty for rows in wins[metric])
+    )
     clauses = (
         _clause(wins[first], f"clearly {_BETTER[first]} than {baseline}", alpha),
         _clause(wins[second], f"clearly {_BETTER[second]}", alpha),
@@ -135,7 +137,7 @@ def verdict(study: StudyTables, alpha: float) -> list[str]:
         where = "Compared" if classes == "all" else f"On {classes} classes, compared"
         if study.entry.held_out:
             where = "On the held-out domain, compared"
-        outcomes = [_outcome(study, rows, metric, alpha) for metric in METRICS]
+        outcomes = [_outcome(study, rows, metric, alpha) for metric in COMPARED_SCORES]
         floor = _at_noise_floor(study, str(classes), str(baseline))
         title = study.title(str(baseline))
         said = f". {' '.join(filter(None, outcomes))}"
@@ -163,7 +165,7 @@ def _outcome(study: StudyTables, rows: pd.DataFrame, metric: str, alpha: float) 
         clauses.append(f"{untested} could not be tested, on so few independent images")
     if doubtful := list(map(study.title, wins[wins["p_bootstrap_holm"] >= alpha]["a"])):
         clauses.append(f"correcting for multiple tests removes the lead of {listed(doubtful)}")
-    return f"In {METRICS[metric]}: {'; '.join(clauses)}."
+    return f"In {COMPARED_SCORES[metric]}: {'; '.join(clauses)}."
 
 
 def _at_noise_floor(study: StudyTables, classes: str, candidate: str) -> str:

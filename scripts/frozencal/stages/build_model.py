@@ -40,7 +40,7 @@ def run(
         return
 
     winner = choose_candidate(study, scored, blocks, settings.alpha)
-    group = runs_to_export(winner.candidate, blocks, folds=study.folds)
+    group = runs_to_export(study, winner.candidate, blocks)
     trained = read_study_heads(heads, seeds, val[0])
     training, validation = (features_for(group.members[0].run, each) for each in (train, val))
     assert validation

@@ -1,14 +1,19 @@
 """Label a folder of new images with a recommended model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from frozencal.data.folders import list_images
 from frozencal.errors import InputError
+from frozencal.methods.registry import load_plugins
 from frozencal.serving.labelling import write_labels
 from frozencal.serving.model import load_model
 
 
-def run(output: str, *, models: str, name: str, folder: str, device: str) -> None:
+def run(
+    output: str, *, models: str, name: str, folder: str, device: str, plugins: Sequence[str] = ()
+) -> None:
+    load_plugins(plugins)
     if not Path(models, name).is_dir():
         raise InputError(
             f"predict: no model for {name} did better than chance, so {folder} was not labelled. "

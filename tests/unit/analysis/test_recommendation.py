@@ -156,7 +156,7 @@ def test_the_exported_calibrator_and_threshold_give_the_reported_errors(tmp_path
 
 @pytest.mark.parametrize("assurance", [0.9, None])
 def test_a_model_that_cannot_meet_the_target_always_abstains(tmp_path, assurance):
-    logits, labels = sample(signal=0.4)
+    logits, labels = sample(signal=0.5)
     tables = tables_of(tmp_path, blocks_of(labels, v1=logits), policy=Policy(assurance=assurance))
     (found,) = tables.recommendations
     assert (found.threshold, found.test["coverage"]) == (None, 0)

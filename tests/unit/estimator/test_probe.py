@@ -2,7 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
+from sklearn.datasets import make_classification
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GroupKFold, KFold, LeaveOneGroupOut, ShuffleSplit
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import frozencal
@@ -85,6 +87,34 @@ def test_a_class_with_one_row_does_not_spoil_the_others(fitted):
     assert nll[0] < 1.15 * nll[1]
 
 
+def test_a_class_within_one_group_is_named_and_does_not_blunt_the_model():
+    (values, labels), (new, truth) = sample(gap=6), sample(1, gap=6)
+    groups = np.where(labels == 2, -1, np.arange(150))
+    with pytest.warns(UserWarning, match='cannot judge the class "2"'):
+        probe = CalibratedProbe().fit(values, labels, groups)
+    assert probe.predict_proba(new)[truth < 2].max(axis=1).mean() > 0.98
+
+
+def test_one_narrow_error_does_not_make_the_model_overconfident():
+    values, labels = make_classification(
+        2045,
+        10,
+        n_informative=4,
+        n_classes=3,
+        n_clusters_per_class=1,
+        class_sep=2,
+        flip_y=0,
+        random_state=2,
+    )
+    probe = CalibratedProbe().fit(values[:45], labels[:45])
+    assert log_loss(labels[45:], probe.predict_proba(values[45:])) < 0.4
+
+
+def test_every_one_of_many_folds_is_held_out():
+    probe = CalibratedProbe(cv=LeaveOneGroupOut(), methods="lda", grids={"lda": {"shrinkage": 1}})
+    assert probe.fit(X, Y, np.arange(150) % 45).promise_.images == 150
+
+
 def test_zero_shot_weights_make_two_rows_a_class_useful():
     rng = np.random.default_rng(0)
     directions, labels = rng.normal(size=(10, 64)), np.arange(1020) % 10
@@ -101,7 +131,7 @@ def test_zero_shot_weights_make_two_rows_a_class_useful():
 
 def test_objectives_compete_beside_the_heads():
     probe = CalibratedProbe(methods=["focal", "lda"], grids={"focal": {"gamma": [2], "lr": [0.01]}})
-    assert set(probe.fit(X, Y).candidates_.index) == {"focal", "focal_ts", "lda", "lda_ts"}
+    assert set(probe.fit(X, Y).candidates_.index) == {"focal_ts", "lda_ts"}
 
 
 def test_labels_that_the_features_cannot_tell_give_a_warning():
@@ -117,6 +147,10 @@ def test_labels_that_the_features_cannot_tell_give_a_warning():
         ({"calibrators": ["platt"]}, None, 'no calibrator "platt"'),
         ({"conditioning": "whitened"}, None, 'did you mean "whiten"'),
         ({"zero_shot": np.ones((2, 6))}, None, r"shape \[3, 6\]"),
+        ({"grids": {"lad": {}}}, None, 'did you mean "lda"'),
+        ({"grids": {"lda": {"shrinkage": []}}}, None, "lda.shrinkage needs numbers"),
+        ({"methods": []}, None, "one or more names"),
+        ({"methods": "lda", "zero_shot": np.ones((3, 6))}, None, "uses zero_shot"),
         ({"cv": 1}, None, "at least 2 folds"),
         ({"cv": ShuffleSplit(2)}, None, "each row exactly once"),
         ({"cv": KFold(3)}, np.arange(150) % 10, "parts a group"),

@@ -285,3 +285,11 @@ def test_an_edit_to_this_package_changes_the_keys_that_it_should(changed_by, mod
     found = changed_by(module)
     assert changed <= found
     assert not kept & found
+
+
+def test_the_condition_of_a_list_of_texts_is_part_of_the_key(keys):
+    text = LOSSES.replace(
+        "    return logits.rival + 3",
+        '    rare = [f"class {c}" for c in logits.labels if c < 5]\n    return 0 if rare else 1',
+    )
+    assert keys(text)["third"] != keys(text.replace("c < 5", "c < 6"))["third"]

@@ -143,6 +143,10 @@ def _work(nodes: Iterable[ast.AST]) -> Iterator[ast.expr]:
         is_work = isinstance(node, ast.Call) and called(node) not in _FORMATTING
         if isinstance(node, ast.expr) and (is_work or isinstance(node, ast.NamedExpr | ast.Yield)):
             yield node
+        elif isinstance(node, ast.comprehension):  # they decide whether a list of texts is empty
+            yield from [node.iter, *node.ifs]
+        elif isinstance(node, ast.IfExp):
+            yield from [node.test, *_work([node.body, node.orelse])]
         else:
             yield from _work(ast.iter_child_nodes(node))
 
