@@ -1,10 +1,13 @@
 """Labels, groups and numbers as users hand them over, checked and made into arrays."""
 
+import math
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from frozencal.errors import InputError, did_you_mean
 from frozencal.records.arrays import Array
@@ -18,6 +21,8 @@ def as_numbers(name: str, values: Any) -> Array:
         values = values.detach().cpu().double().numpy()
     try:
         array = np.asarray(values)
+        if array.dtype == object:  # as a data frame with nullable columns gives
+            array = np.asarray(array.tolist())
     except ValueError as error:
         raise InputError(f"The rows of {name} differ in length.") from error
     if array.dtype.kind not in "biuf":
@@ -25,10 +30,15 @@ def as_numbers(name: str, values: Any) -> Array:
     return array.astype(np.float64)
 
 
-def class_indices(labels: Any, classes: Sequence[str], rows: int) -> Array:
+def class_indices(
+    labels: Any, classes: Sequence[str], rows: int, fix: str = "Rename it, or leave its rows out."
+) -> Array:
     """Labels are class names, in any letter case. They may be positions if no name is a number."""
-    index_of: dict[object, int] = {_plain(name): index for index, name in enumerate(classes)}
-    if not any(isinstance(name, float) for name in index_of):
+    plain_names = [_plain(name) for name in classes]
+    uses = Counter(plain_names)
+    # Classes that differ only in spelling, such as "a" and "A", must be named exactly.
+    index_of = {name: index for index, name in enumerate(plain_names) if uses[name] == 1}
+    if not any(isinstance(name, float) for name in plain_names):
         index_of |= {float(index): index for index in range(len(classes))}
     exact = {name: index for index, name in enumerate(classes)}
     texts = _texts("labels", labels, rows)
@@ -37,7 +47,7 @@ def class_indices(labels: Any, classes: Sequence[str], rows: int) -> Array:
         more = ", ..." if len(classes) > _CLASSES_SHOWN else ""
         raise InputError(
             f'The label "{unknown[0]}"{did_you_mean(unknown[0], classes)} is not among the classes '
-            f"({', '.join(classes[:_CLASSES_SHOWN])}{more}). Rename it, or leave its rows out."
+            f"({', '.join(classes[:_CLASSES_SHOWN])}{more}). {fix}"
         )
     return np.array([found[text] for text in texts], np.int64)
 
@@ -58,15 +68,17 @@ def _texts(name: str, values: Any, rows: int) -> list[str]:
             f"{name} must have one entry for each of the {rows:,} rows, "
             f"not shape {list(column.shape)}."
         )
-    missing = [value is None or str(value) in {"nan", "<NA>"} for value in column.ravel()]
-    if any(missing):
-        raise InputError(f"{name} has no value in row {missing.index(True)}. Fill it in.")
+    if (missing := pd.isna(column.ravel())).any():
+        raise InputError(f"{name} has no value in row {missing.argmax()}. Fill it in.")
     return [str(value) for value in column.ravel()]
 
 
 def _plain(text: str) -> str | float:
     """`Cat` is `cat`, `3.0` is `3`, and `True` is `1`."""
     try:
-        return float({"False": "0", "True": "1"}.get(text, text))
+        number = float({"False": "0", "True": "1"}.get(text, text))
     except ValueError:
-        return unicodedata.normalize("NFKC", text).casefold().strip()
+        number = math.nan
+    # `float` also reads words such as "Infinity".
+    is_number = math.isfinite(number)
+    return number if is_number else unicodedata.normalize("NFKC", text).casefold().strip()

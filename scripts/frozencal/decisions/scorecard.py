@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from frozencal.calibrators.registry import Calibrator
+from frozencal.decisions.given_predictions import PredictionForm, prediction_table
+from frozencal.decisions.rules import probabilities_of
 from frozencal.decisions.wording import describe_assessment
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array
 from frozencal.records.decisions import Assessment
 from frozencal.records.promises import Promise
 from frozencal.records.results import Scores
@@ -21,6 +26,17 @@ class Scorecard:
     # Of bare predictions: each calibrator's cross-fitted scores, and the one to use.
     calibrated: Mapping[str, Scores] = field(default_factory=dict)
     calibrator: Calibrator | None = None
+    form: PredictionForm | None = None
+
+    def calibrate(self, predictions: Any) -> Array:
+        """Calibrated probabilities [rows, classes], which the promise's threshold is for.
+
+        `predictions` are of the kind that was evaluated: probabilities, or logits.
+        """
+        if self.calibrator is None or self.form is None:
+            raise InputError("A model calibrates its own predictions. Use its predict_proba.")
+        logits = self.form.logits(prediction_table(self.form.kind, predictions))
+        return probabilities_of(self.calibrator.apply(logits))
 
     def __getitem__(self, metric: str) -> float | None:
         return self.scores[metric]

@@ -26,12 +26,37 @@ def test_a_bias_towards_one_class_gets_a_richer_calibrator():
     assert found.calibrated[found.calibrator.kind]["nll"] < found.calibrated["ts"]["nll"] - 0.05
 
 
+def test_the_calibrator_is_for_the_logits_as_they_were_given():
+    """Vector scaling undoes a scale for each class only if the rows were not shifted."""
+    logits = LOGITS * [4, 1, 1] + [9, 7, 7]
+    found = evaluate(LABELS, logits=logits)
+    calibrated = found.calibrate(logits)
+    assert found.calibrator.kind == "vector"
+    np.testing.assert_allclose(calibrated, softmax(found.calibrator.apply(logits), axis=1))
+    assert np.abs(calibrated - softmax(LOGITS, axis=1)).mean() < 0.03
+
+
+def test_new_predictions_are_calibrated_in_the_form_that_was_evaluated():
+    is_dog, margin = LABELS == 1, 3 * (LOGITS[:, 1] - 4)
+    found = evaluate(is_dog, probabilities=expit(margin))
+    assert found.calibrate([0, 1]).round(3).tolist() == [[1, 0], [0, 1]]
+    assert frozencal.ece(found.calibrate(expit(margin)), is_dog) < found["ece"] / 2
+    with pytest.raises(frozencal.InputError, match="fitted on 2"):
+        found.calibrate([[0.2, 0.3, 0.5]])
+
+
+def test_one_column_of_probabilities_given_as_logits_is_noticed():
+    with pytest.warns(UserWarning, match="look like probabilities"):
+        evaluate(LOGITS[:, 1] > -2, logits=expit(LOGITS[:, 1] - 3)[:, None])
+
+
 def test_probabilities_logits_frames_and_masked_columns_agree():
     expected = evaluate(LABELS, logits=LOGITS)
     frame = pd.DataFrame(softmax(LOGITS, axis=1), columns=made_up.CLASSES)
     masked = np.column_stack([LOGITS, np.full(len(LABELS), -np.inf)])
     for found in (
         evaluate(np.array(made_up.CLASSES)[LABELS], probabilities=frame),
+        evaluate(LABELS, probabilities=frame.convert_dtypes()),
         evaluate(LABELS, logits=masked),
         evaluate(LABELS, probabilities=softmax(masked, axis=1)),
     ):
@@ -62,6 +87,7 @@ def test_groups_and_the_policy_reach_the_promise():
         ({"logits": [[np.nan, 1], [0, 3]]}, "NaN"),
         ({"logits": [1, 2, 3]}, "each of the 3 rows"),
         ({"logits": [1, 2], "classes": ["a", "a"]}, "2 different names"),
+        ({"logits": [1, 2], "classes": [1, 2]}, "with classes="),
         ({"logits": [1, 2], "assurance": 90}, "assurance must be"),
     ],
 )

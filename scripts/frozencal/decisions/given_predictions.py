@@ -1,0 +1,108 @@
+"""Probabilities or logits as users hand them over, checked and made into finite logits."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from frozencal.decisions.given import as_numbers
+from frozencal.errors import InputError
+from frozencal.records.arrays import Array
+
+MASK = -1e15  # a logit this low rules its class out, as -infinity does
+WIDEST_GAP = 1e6  # gives probability 0 at every allowed temperature
+_SUM_TOLERANCE = 1e-2  # bfloat16 rounding moves a row's sum by up to 4e-3
+_LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
+
+Kind = Literal["probabilities", "logits"]
+
+
+@dataclass(frozen=True)
+class PredictionForm:
+    """How one set of predictions became logits, so that later ones are treated alike."""
+
+    kind: Kind
+    classes: int
+    masked_gap: float  # how far under its row's highest logit a masked class is put
+
+    @classmethod
+    def of(cls, kind: Kind, table: Array) -> "PredictionForm":
+        """Calibrators need finite numbers. Twice the widest real gap is still probability 0."""
+        gaps = table.max(axis=1, keepdims=True) - table
+        widest = gaps[gaps < WIDEST_GAP].max()
+        return cls(kind, table.shape[1], float(max(2 * widest, -np.log(_LEAST_PROBABILITY))))
+
+    def logits(self, table: Array) -> Array:
+        """Rows are not shifted, since vector scaling would answer differently for them."""
+        if table.shape[1] != self.classes:
+            raise InputError(
+                f"These {self.kind} have {table.shape[1]} classes, "
+                f"and the calibrator was fitted on {self.classes}."
+            )
+        if self.kind == "probabilities":
+            return np.log(table.clip(_LEAST_PROBABILITY))
+        highest = table.max(axis=1, keepdims=True)
+        return np.where(highest - table < WIDEST_GAP, table, highest - self.masked_gap)
+
+
+def prediction_table(kind: Kind, given: Any) -> Array:
+    """Checked [rows, classes]. A single column is that of the second of two classes."""
+    values = as_numbers(kind, given)
+    table = _with_both_columns(kind, values)
+    require_table(kind, table)
+    if kind == "probabilities":
+        require_probabilities(kind, table, "pass them as logits=")
+    else:
+        require_logits(table)
+        warn_if_probabilities(
+            _with_both_columns("probabilities", values), "Pass them as probabilities="
+        )
+    return table
+
+
+def require_table(name: str, values: Array) -> None:
+    if values.ndim != 2 or values.shape[0] < 1 or values.shape[1] < 2:
+        raise InputError(
+            f"{name} must have shape [rows, classes], with at least 1 row and a column for each "
+            f"of at least 2 classes, not {list(values.shape)}."
+        )
+
+
+def require_probabilities(name: str, table: Array, fix_for_logits: str) -> None:
+    if not np.isfinite(table).all():
+        raise InputError(f"{name} holds NaN or infinity. Remove those rows.")
+    if not (valid := _rows_of_probabilities(table)).all():
+        raise InputError(
+            f"{name} must be probabilities, but row {valid.argmin()} has a negative value or does "
+            f"not sum to 1. If these are logits, {fix_for_logits}."
+        )
+
+
+def require_logits(table: Array) -> None:
+    if not (table < np.inf).all():
+        raise InputError("logits holds NaN or +infinity. Remove those rows.")
+    if (table <= MASK).all(axis=1).any():
+        raise InputError("A row of logits is -infinity or masked in every class. Remove it.")
+
+
+def warn_if_probabilities(logits: Array, fix: str) -> None:
+    if _rows_of_probabilities(logits.clip(MASK)).all():
+        warnings.warn(
+            f"These logits look like probabilities. They were taken as logits. {fix} if they are "
+            "probabilities.",
+            stacklevel=3,
+        )
+
+
+def _with_both_columns(kind: Kind, values: Array) -> Array:
+    if values.ndim != 1 and values.shape[1:] != (1,):
+        return values
+    second = values.ravel()
+    first = 1 - second if kind == "probabilities" else np.zeros_like(second)
+    return np.column_stack([first, second])
+
+
+def _rows_of_probabilities(table: Array) -> Array:
+    valid: Array = (np.abs(table.sum(axis=1) - 1) <= _SUM_TOLERANCE) & (table.min(axis=1) >= 0)
+    return valid
