@@ -43,7 +43,9 @@ def parse_arguments(arguments: list[str]) -> Namespace:
 
     recalibrate.add_argument("images", nargs="?", type=Path, help=_LABELLED)
     recalibrate.add_argument("--output", "-o", type=Path, required=True, help="the new folder")
-    recalibrate.add_argument("--calibrator", help='another kind, or "keep" to refit only the rules')
+    recalibrate.add_argument(
+        "--calibrator", help='another kind, or "keep" for threshold and sets only'
+    )
     recalibrate.add_argument(
         "--class-shares",
         nargs="+",

@@ -44,6 +44,8 @@ def run(options: Namespace) -> None:
 
 def predict(model: Model, options: Namespace) -> None:
     output, [first, *others] = options.output, options.images
+    if output and output.exists() and not output.is_file():
+        raise InputError(f"{output} is no plain file. Name one, or leave out --output to print.")
     if output and output.exists() and not (options.overwrite or holds_labels(output)):
         raise InputError(f"{output} exists. Give another name, or replace it with --overwrite.")
     files = [Path(str(each)) for each in listed(options.images)]

@@ -7,7 +7,7 @@ from scipy.optimize import minimize
 
 from frozencal.calibrators.temperature import nll_and_residuals
 from frozencal.decisions.classifier import Classifier
-from frozencal.decisions.recalibration import with_new_rules
+from frozencal.decisions.recalibration import limit_to_keep, with_new_rules
 from frozencal.decisions.rules import probabilities_of
 from frozencal.errors import InputError
 from frozencal.records.arrays import Array
@@ -39,7 +39,8 @@ def shift_shares(classifier: Classifier, shares: Array, policy: Policy) -> Class
     offsets = unbiased.offsets + np.log(shares.clip(_LEAST_SHARE) / unbiased.shares)
     shift = ShareShift(tuple(shares.tolist()), unbiased.scale, tuple(offsets.tolist()))
     drawn = held_out.take(_rows_in_shares(held_out.labels, shares, classifier))
-    shifted = with_new_rules(replace(classifier, shift=shift), drawn, policy, "reweighted")
+    limit = limit_to_keep(classifier, policy)
+    shifted = with_new_rules(replace(classifier, shift=shift), drawn, policy, "reweighted", limit)
     return replace(shifted, held_out=held_out)
 
 

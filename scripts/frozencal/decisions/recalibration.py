@@ -50,7 +50,7 @@ def recalibrate(
 
 
 def retest(classifier: Classifier, new: FeatureSet, policy: Policy) -> Classifier:
-    """Refit the rules alone. The rows then fit nothing else, which makes the test exact."""
+    """Refit the threshold and the sets alone, which makes the threshold's test exact."""
     logits = replace(classifier, shift=None).logits(new.values)
     scores = None
     if classifier.reference is not None:
@@ -58,11 +58,25 @@ def retest(classifier: Classifier, new: FeatureSet, policy: Policy) -> Classifie
         scores = unfamiliarity(new.values, others if len(others) else classifier.reference)
     held_out = HeldOut(logits, new.examples.labels, new.examples.groups, scores)
     evidence: Evidence = "reused" if count_reused(classifier, new.values) else "fresh"
-    return with_new_rules(classifier, held_out, policy, evidence)
+    return with_new_rules(classifier, held_out, policy, evidence, limit_to_keep(classifier, policy))
+
+
+def limit_to_keep(classifier: Classifier, policy: Policy) -> float | None:
+    """The flag's limit, unless its rate changes.
+
+    Refitted on rows that are unlike the reference, it would let unrelated images through too.
+    """
+    rules = classifier.rules
+    is_same_rate = policy.unfamiliar_rate == rules.policy.unfamiliar_rate
+    return rules.unfamiliar_above if is_same_rate else None
 
 
 def with_new_rules(
-    classifier: Classifier, held_out: HeldOut, policy: Policy, evidence: Evidence
+    classifier: Classifier,
+    held_out: HeldOut,
+    policy: Policy,
+    evidence: Evidence,
+    kept_limit: float | None = None,
 ) -> Classifier:
     rules = fit_rules(
         classifier.shift.apply(held_out.logits) if classifier.shift else held_out.logits,
@@ -72,6 +86,7 @@ def with_new_rules(
         policy,
         evidence=evidence,
         unfamiliarity=held_out.unfamiliarity,
+        kept_limit=kept_limit,
     )
     return replace(classifier, rules=rules, held_out=kept_sample(held_out))
 

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import bdtrc, softmax
+from scipy.special import betainc, softmax
 
 from frozencal.decisions.familiarity import fit_limit
 from frozencal.decisions.label_sets import fit_set_floors
 from frozencal.decisions.threshold import Curve, find_threshold, shortfall
+from frozencal.decisions.units import running_units
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import Decisions, Policy, Rules
 from frozencal.records.promises import Evidence, Promise, WeakClass
@@ -65,16 +66,17 @@ def fit_rules(
     *,
     evidence: Evidence = "validation",
     unfamiliarity: Array | None = None,
+    kept_limit: float | None = None,
 ) -> Rules:
     """Rules from the calibrated logits of held-out rows. The flag needs `unfamiliarity`.
 
     The threshold is tested on the rows that the flag lets through, so the promise holds for the
-    two together.
+    two together. The flag's limit is fitted on these rows, unless there is a `kept_limit`.
     """
     probabilities = probabilities_of(logits)
     limit = familiar = None
     if unfamiliarity is not None and policy.unfamiliar_rate is not None:
-        limit = fit_limit(unfamiliarity, groups, policy.unfamiliar_rate)
+        limit = kept_limit or fit_limit(unfamiliarity, groups, policy.unfamiliar_rate)
         familiar = unfamiliarity <= limit
     floors = None
     if policy.set_coverage is not None:
@@ -113,7 +115,9 @@ def fit_promise(
         groups=group_count,
         answered=int(answered.sum()),
         wrong=int((answered & ~correct).sum()),
-        weak_class=_weak_class(labels[answered], correct[answered], classes, policy.target_error),
+        weak_class=_weak_class(
+            labels[answered], correct[answered], groups[answered], classes, policy.target_error
+        ),
     )
     if threshold is None and policy.assurance is not None:
         missing = shortfall(curve, len(labels), policy.target_error, policy.assurance)
@@ -128,7 +132,8 @@ def with_threshold(rules: Rules | None, threshold: float | None, target_error: f
         return Rules(bare, _untested(threshold, target_error))
     if (threshold, target_error) == (rules.promise.threshold, rules.promise.target_error):
         return rules
-    return replace(rules, promise=_untested(threshold, target_error))
+    policy = replace(rules.policy, target_error=target_error)
+    return replace(rules, policy=policy, promise=_untested(threshold, target_error))
 
 
 def _untested(threshold: float | None, target_error: float) -> Promise:
@@ -146,12 +151,16 @@ def _caveats(policy: Policy, evidence: Evidence, grouped: bool) -> tuple[str, ..
 
 
 def _weak_class(
-    labels: Array, correct: Array, classes: Sequence[str], target: float
+    labels: Array, correct: Array, groups: Array, classes: Sequence[str], target: float
 ) -> WeakClass | None:
     """The promise is about all answers together, which can hide a rare class that is missed."""
     answered = np.bincount(labels, minlength=len(classes))
     wrong = np.bincount(labels[~correct], minlength=len(classes))
-    p_values = bdtrc(wrong - 1, answered, target)
+    p_values = np.ones(len(classes))
+    for label in np.flatnonzero(wrong):
+        units = running_units(groups[labels == label])[-1]
+        wrong_units = units * wrong[label] / answered[label]
+        p_values[label] = betainc(wrong_units, units - wrong_units + 1, target)  # binomial tail
     worst = int(p_values.argmin())
     if p_values[worst] * len(classes) > _WEAK_CLASS_LEVEL:
         return None

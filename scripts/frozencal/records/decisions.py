@@ -31,6 +31,10 @@ class Policy:
                     f"{name} must be a share above 0 and below 1, or None to turn it off, "
                     f"not {value!r}."
                 )
+        # A card holds plain values, and users also pass NumPy's.
+        for name, value in vars(self).items():
+            plain = bool if name == "sets_per_class" else float
+            object.__setattr__(self, name, None if value is None else plain(value))
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ Evidence = Literal[
     "reweighted",  # were drawn from earlier ones to match new class shares
     "reused",  # include images that the model had already been fitted on
 ]
+_GUARANTEE = "a guarantee, provided that those images were independent and new to the model"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def _described(promise: Promise) -> str:
     if promise.assurance is None:
         words += f"At most {target} of its answers wrong is an aim, not a promise: {caveats}."
     else:
-        grade = "a guarantee" if promise.guaranteed else f"an approximation, because {caveats}"
+        grade = _GUARANTEE if promise.guaranteed else f"an approximation, because {caveats}"
         words += (
             f"With {in_percent(promise.assurance)} assurance, at most {target} of its answers are "
             f"wrong on images like the {_evidence(promise)} that this was tested on. "

@@ -62,6 +62,7 @@ class Model:
 
     @threshold.setter
     def threshold(self, value: float | None) -> None:
+        value = None if value is None else float(value)
         rules = with_threshold(self.classifier.rules, value, self.promise.target_error)
         self.classifier = replace(self.classifier, rules=rules)
 
@@ -125,7 +126,7 @@ class Model:
         """A new model with the same head, for images like these. This one is unchanged.
 
         Labelled rows, as for `evaluate`, refit the calibrator, the threshold, the label sets and
-        the flag. `calibrator` names another kind, or is "keep" to refit the rules alone.
+        the flag. `calibrator` names another kind, or is "keep" for threshold and sets alone.
         `class_shares` needs no labels: it gives each class's new share, or is "estimate" to
         find them from unlabelled rows. `options` are fields of `Policy`, or keys of a dataset.
         """
@@ -152,6 +153,11 @@ class Model:
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Other files in `folder` stay. A model in it is replaced only with `overwrite`."""
+        if self.threshold is not None and not 0 <= self.threshold <= 1:
+            raise InputError(
+                f"A model with a threshold of {self.threshold:g} would not load again. "
+                "Set one from 0 to 1, or None to answer nothing."
+            )
         weights = self._reader.weights
         return write_model(folder, self.classifier, self._card, weights, overwrite=overwrite)
 

@@ -76,6 +76,8 @@ def export_onnx(
 def _require_possible(file: Path, weights: Path | None, overwrite: bool) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("ONNX export needs more packages: pip install onnx onnxruntime onnxscript")
+    if file.exists() and not file.is_file():
+        raise InputError(f"{file} is no plain file. Name one, such as model.onnx.")
     if file.exists() and not overwrite:
         raise InputError(
             f"{file} exists. Give another name, or replace it with overwrite=True "

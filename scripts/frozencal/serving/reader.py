@@ -41,10 +41,7 @@ class FeatureReader:
     def encoder(self) -> "Encoder":
         weights = self.weights
         if weights is None:
-            raise InputError(
-                f"{self._folder} was trained on precomputed features and has no backbone. "
-                "In Python, pass features= in place of images."
-            )
+            raise self._no_backbone()
         from frozencal.backbones.encoder import load_encoder  # features alone need no torch
 
         return load_encoder(weights, self._card.backbone.options, self._device)
@@ -80,6 +77,8 @@ class FeatureReader:
         dataset_keys: dict[str, Any],
     ) -> FeatureSet:
         """Labels are checked before any image is encoded."""
+        if images is not None and self.weights is None:
+            raise self._no_backbone()
         if labels is None:
             images, labels, own_groups = with_own_labels(images, self._card.rendering, dataset_keys)
             groups = own_groups if groups is None else groups
@@ -99,6 +98,12 @@ class FeatureReader:
             classes=classes,
         )
         return FeatureSet(self.read(images, features), self._card.features.final_width, examples)
+
+    def _no_backbone(self) -> InputError:
+        return InputError(
+            f"{self._folder} was trained on precomputed features and has no backbone. "
+            "In Python, pass features= in place of images."
+        )
 
     def _checked(self, features: Any) -> Array:
         if hasattr(features, "detach"):

@@ -47,7 +47,13 @@ def on_labelled(
     if calibrator == "keep":
         return Refit(retest(classifier, new, policy), f"Threshold retested on {images}.")
     own = classifier.calibrator.kind if classifier.calibrator else baseline_calibrator()
-    refitted, warning = recalibrate(classifier, new, policy, CALIBRATORS[calibrator or own].kind)
+    declared = CALIBRATORS[calibrator or own]
+    if declared.needs_new_classes:
+        raise InputError(
+            f'The calibrator "{declared.kind}" learns nothing from labelled images. '
+            f'Choose another, such as "{baseline_calibrator()}".'
+        )
+    refitted, warning = recalibrate(classifier, new, policy, declared.kind)
     if warning:
         warnings.warn(warning, stacklevel=3)
     return Refit(refitted, f"Recalibrated on {images}.")
@@ -59,6 +65,8 @@ def on_given_shares(classifier: Classifier, given: Any, policy: Policy) -> Refit
 
 
 def on_estimated_shares(classifier: Classifier, features: Array, policy: Policy) -> Refit:
+    if not len(features):
+        raise InputError("features has no rows.")
     shifted = shift_shares(classifier, estimate_shares(classifier, features), policy)
     return Refit(shifted, f"Adapted to class shares estimated from {len(features):,} images.")
 

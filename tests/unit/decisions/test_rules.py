@@ -6,10 +6,12 @@ from scipy.stats import binomtest
 
 from frozencal.decisions.assessment import assess
 from frozencal.decisions.files import read_classifier, write_classifier
+from frozencal.decisions.given import class_indices
 from frozencal.decisions.rules import decide, fit_promise, fit_rules
 from frozencal.decisions.threshold import Curve, find_threshold
 from frozencal.decisions.units import running_units, share_interval
 from frozencal.decisions.wording import verdict
+from frozencal.errors import InputError
 from frozencal.records.decisions import Policy
 from frozencal.records.results import Outcomes
 from tests.unit.decisions import made_up
@@ -100,6 +102,24 @@ def test_a_rare_class_that_is_missed_is_named_and_sets_per_class_cover_it():
     assert f'class "{rules.promise.weak_class.name}"' in str(rules.promise)
     assert decide(rules, unseen).label_sets[truth == 1, 1].mean() < 0.6
     assert decide(per_class, unseen).label_sets[truth == 1, 1].mean() > 0.8
+
+
+def test_one_groups_errors_do_not_make_a_class_weak():
+    labels = (np.arange(2000) < 30).astype(int)
+    predicted, confidence = np.where(np.arange(2000) < 10, 0, labels), np.full(2000, 0.9)
+    alone, in_tens = (
+        fit_promise(Outcomes(labels, groups, predicted, confidence), "ab", Policy())
+        for groups in (np.arange(2000), np.arange(2000) // 10)
+    )
+    assert (alone.weak_class.name, alone.weak_class.wrong) == ("b", 10)
+    assert (in_tens.answered, in_tens.weak_class) == (2000, None)
+
+
+def test_a_label_is_never_guessed_between_classes_that_are_spelt_alike():
+    classes = ["a", "A", "nan", "Infinity"]
+    assert list(class_indices(["A", "a", "nan", "infinity", 1], classes, 5)) == [1, 0, 2, 3, 1]
+    with pytest.raises(InputError, match="not among the classes"):
+        class_indices([1], ["01", "001"], 1)
 
 
 def test_a_class_with_too_few_rows_is_in_every_set():

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import shutil
 
 import numpy as np
@@ -67,6 +68,14 @@ def test_predict_prints_rows_and_replaces_only_its_own_output(cnn_model, photos,
     with pytest.raises(SystemExit, match="--overwrite"):
         run("predict", cnn_model, image, "--output", output)
     assert output.read_text() == "path,label\n"
+
+
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
+def test_an_output_that_is_no_plain_file_is_neither_read_nor_replaced(folder, tmp_path, make):
+    make(output := tmp_path / "output")
+    for command, *options in (["predict", tmp_path, "--output"], ["export", "--onnx"]):
+        with pytest.raises(SystemExit, match="no plain file"):
+            run(command, folder, *options, output, "--overwrite")
 
 
 def test_evaluate_reads_a_folder_and_a_table_alike(cnn_model, photos, tmp_path, capsys):

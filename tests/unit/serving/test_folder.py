@@ -108,6 +108,25 @@ def test_a_threshold_set_by_hand_is_used_and_promises_nothing(folder):
         assert model.promise.assurance is None
 
 
+def test_what_is_saved_loads_again(folder):
+    model = frozencal.load_model(folder).recalibrate(
+        class_shares=[1, 1, 1], target_error=np.float32(0.25), sets_per_class=1
+    )
+    model.threshold = np.float32(0.75)
+    model.save(folder, overwrite=True)
+    model.threshold = 90
+    with pytest.raises(frozencal.InputError, match="would not load again"):
+        model.save(folder, overwrite=True)
+    found = frozencal.load_model(folder).promise
+    assert (found.threshold, found.target_error) == (0.75, 0.25)
+
+
+def test_a_target_edited_in_the_card_is_the_one_that_recalibration_meets(folder):
+    edit_card(folder, lambda card: card.update(target_error=0.2))
+    new = frozencal.load_model(folder).recalibrate(class_shares=[1, 1, 1])
+    assert new.promise.target_error == 0.2
+
+
 def test_a_saved_model_is_the_same_model(folder, tmp_path):
     model = frozencal.load_model(folder)
     copy = frozencal.load_model(model.save(tmp_path / "new" / "copy"))

@@ -70,6 +70,9 @@ def test_labels_are_names_or_positions(model, labels):
         ({"labels": [0, 1], "target_error": 5}, "give 0.05"),
         ({"labels": [0, 1], "target_eror": 0.1}, "target_eror= is unknown"),
         ({"labels": [0, 1], "calibrator": "tss"}, 'did you mean "ts"'),
+        ({"labels": [0, 1], "calibrator": "dac"}, "learns nothing from labelled images"),
+        ({"features": np.ones((0, made_up.WIDTH)), "class_shares": "estimate"}, "no rows"),
+        ({"features": None, "images": "features.npz"}, "has no backbone"),
         ({"labels": [0, 1], "class_shares": "estimate"}, "one or the other"),
         ({"class_shares": [1, 1, 1]}, 'pass "estimate"'),
         ({"features": None, "class_shares": {"cat": 1, "dog": 1}}, 'lacks "eel"'),
@@ -109,6 +112,16 @@ def test_only_fresh_independent_rows_that_fit_nothing_else_give_a_guarantee(mode
     assert not model.recalibrate(**given).promise.guaranteed
     pairs = np.arange(400) // 2
     assert not model.recalibrate(**given, groups=pairs, calibrator="keep").promise.guaranteed
+
+
+def test_retesting_on_unfamiliar_rows_does_not_blind_the_flag(model):
+    mixed = labelled(400, seed=3)
+    mixed["features"][:100, -1] *= -1
+    kept = model.recalibrate(**mixed, calibrator="keep")
+    assert kept.evaluate(**in_another_style(200, seed=4)).assessment.share_flagged == 1
+    assert 200 < kept.promise.answered <= 300
+    asked = model.recalibrate(**mixed, calibrator="keep", unfamiliar_rate=0.1)
+    assert asked.evaluate(**mixed).assessment.share_flagged == pytest.approx(0.1, abs=0.01)
 
 
 @pytest.mark.parametrize("calibrator", [None, "keep"])
