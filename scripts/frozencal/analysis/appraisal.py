@@ -3,7 +3,9 @@
 import warnings
 from collections.abc import Sequence
 
-from frozencal.analysis.losses import is_clearly_lower
+import numpy as np
+
+from frozencal.analysis.choosing import default_unless_beaten, most_calibrator_weights
 from frozencal.calibrators.cross_fitting import fit_calibrators
 from frozencal.calibrators.registry import CALIBRATORS
 from frozencal.decisions.recalibration import baseline_calibrator
@@ -19,7 +21,7 @@ from frozencal.records.studies import AnalysisSettings
 def appraise(
     logits: Array, labels: Array, groups: Array, classes: Sequence[str], policy: Policy, bins: int
 ) -> Scorecard:
-    """The baseline calibrator is chosen unless another has a clearly lower cross-fitted NLL."""
+    """The calibrator is chosen by the rule that chooses a study's model."""
     kinds = [
         kind
         for kind, declared in CALIBRATORS.items()
@@ -32,9 +34,11 @@ def appraise(
         answers = Answers(fit.held_out, labels, groups, bins)
         scores[kind], losses[kind] = score(answers), answers.nll
 
-    baseline, alpha = baseline_calibrator(), AnalysisSettings().alpha / len(kinds)
-    better = [k for k in kinds if is_clearly_lower(losses[k], losses[baseline], groups, alpha)]
-    chosen = fits[min(better, key=lambda kind: losses[kind].mean(), default=baseline)]
+    baseline, largest = baseline_calibrator(), most_calibrator_weights(groups)
+    small = [k for k, fit in fits.items() if fit.calibrator and fit.calibrator.size <= largest]
+    field = [kind for kind in kinds if kind == baseline or kind in small]
+    field_losses, alpha = np.array([losses[kind] for kind in field]), AnalysisSettings().alpha
+    chosen = fits[field[default_unless_beaten(field_losses, field.index(baseline), groups, alpha)]]
     if chosen.warning:
         warnings.warn(chosen.warning, stacklevel=3)
     rules = fit_rules(chosen.held_out, labels, groups, classes, policy, evidence="calibration")

@@ -50,7 +50,7 @@ def choose_candidate(
     def beats(index: int, rival: int) -> bool:
         return is_clearly_lower(losses[index], losses[rival], groups, alpha / len(field))
 
-    chosen = next((index for index in ranking if beats(index, preferred)), preferred)
+    chosen = default_unless_beaten(losses, preferred, groups, alpha)
     rows = f"{len(groups):,} {'out-of-fold' if study.folds else 'validation'} images"
     reason = f"Of {len(field)} candidates, {named(ranking[0])} has the lowest NLL on {rows}."
     if chosen != preferred:
@@ -72,6 +72,18 @@ def choose_candidate(
     ]
     warnings = [_behind_converged(behind, named(converged[0]))] if behind else []
     return Winner(field[chosen], field, held_out[field[chosen].candidate], reason, warnings)
+
+
+def default_unless_beaten(losses: Array, default: int, groups: Array, alpha: float) -> int:
+    """Of `losses` [candidates, examples], the lowest that clearly beats `default`, if any does."""
+    for index in np.argsort(losses.mean(axis=1), kind="stable"):
+        if is_clearly_lower(losses[index], losses[default], groups, alpha / len(losses)):
+            return int(index)
+    return default
+
+
+def most_calibrator_weights(groups: Array) -> float:
+    return min(_MOST_CALIBRATOR_WEIGHTS, len(np.unique(groups)) / _VALIDATION_GROUPS_A_WEIGHT)
 
 
 def _precedence(method: Method) -> int:
@@ -108,8 +120,7 @@ def _contenders(
 
     def usable() -> Iterator[Candidate]:
         for each in candidates:
-            groups = len(np.unique(held_out[each.candidate].groups))
-            largest = min(_MOST_CALIBRATOR_WEIGHTS, groups / _VALIDATION_GROUPS_A_WEIGHT)
+            largest = most_calibrator_weights(held_out[each.candidate].groups)
             is_small = _is_plainly_calibrated(study, each) or each.calibrator_size <= largest
             if is_small and each.selected and each.shots in (None, 0, most_shots):
                 yield each

@@ -1,4 +1,4 @@
-"""The classifier file."""
+"""A classifier as the arrays and metadata of a safetensors file."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,19 +8,10 @@ from frozencal.decisions.classifier import Classifier
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import HeldOut, Rules, ShareShift
 from frozencal.records.heads import Head, Run
-from frozencal.storage.arrays import read_arrays, write_arrays
 from frozencal.storage.files import PathLike
 from frozencal.storage.records import from_plain, to_plain
 
 _EXTRAS, _HELD_OUT = "extras/", "held_out/"
-
-
-def write_classifier(path: PathLike, classifier: Classifier) -> None:
-    write_arrays(path, "classifier", *pack_classifier(classifier))
-
-
-def read_classifier(path: PathLike) -> Classifier:
-    return unpack_classifier(*read_arrays(path, "classifier"), path)
 
 
 def pack_classifier(classifier: Classifier) -> tuple[dict[str, Array], dict[str, Any]]:

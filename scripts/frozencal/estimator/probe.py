@@ -147,10 +147,11 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the folder that `load_model` opens. Its labels are text."""
         check_is_fitted(self)
+        width, columns = self.n_features_in_, list(getattr(self, "feature_names_in_", []))
         card = Card(
             method=self.method_,
             reason=self.reason_,
-            features=FeatureLayout(width=self.n_features_in_, final_width=self.n_features_in_),
+            features=FeatureLayout(width=width, final_width=width, columns=columns),
             class_names=self.classifier_.classes,
             scores={"validation": self.candidates_.loc[self.method_].to_dict()},
         )

@@ -29,6 +29,7 @@ class FeatureLayout:
     width: int  # the leading columns that the head reads
     final_width: int
     middle_width: int = 0
+    columns: Sequence[str] = ()  # their names, if it was trained on a data frame
     normalize: bool = False  # the final and the middle features are each scaled to length 1
 
     def prepare(self, features: Array) -> Array:

@@ -106,6 +106,12 @@ class FeatureReader:
         )
 
     def _checked(self, features: Any) -> Array:
+        trained_on, given = list(self._card.features.columns), getattr(features, "columns", None)
+        if trained_on and given is not None and list(given) != trained_on:
+            raise InputError(
+                "The columns of features differ from those that the model was trained on, in name "
+                'or order. Select them as model.card["features"]["columns"] lists them.'
+            )
         if hasattr(features, "detach"):
             features = features.detach().cpu().float()
         try:

@@ -26,6 +26,13 @@ def test_a_bias_towards_one_class_gets_a_richer_calibrator():
     assert found.calibrated[found.calibrator.kind]["nll"] < found.calibrated["ts"]["nll"] - 0.05
 
 
+def test_a_richer_calibrator_needs_ten_groups_for_each_of_its_weights():
+    """Vector scaling of three classes has eight."""
+    biased = np.add(LOGITS, [4, 0, 0])
+    found = [evaluate(LABELS, logits=biased, groups=np.arange(600) % n) for n in (79, 80)]
+    assert [each.calibrator.kind for each in found] == ["ts", "vector"]
+
+
 def test_the_calibrator_is_for_the_logits_as_they_were_given():
     """Vector scaling undoes a scale for each class only if the rows were not shifted."""
     logits = LOGITS * [4, 1, 1] + [9, 7, 7]

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from frozencal.decisions.assessment import assess
-from frozencal.decisions.files import read_classifier, write_classifier
+from frozencal.decisions.files import pack_classifier, unpack_classifier
 from frozencal.decisions.given import class_indices
 from frozencal.decisions.rules import decide, fit_promise, fit_rules
 from frozencal.decisions.threshold import Curve, find_threshold
@@ -14,6 +14,7 @@ from frozencal.decisions.wording import verdict
 from frozencal.errors import InputError
 from frozencal.records.decisions import Policy
 from frozencal.records.results import Outcomes
+from frozencal.storage.arrays import read_arrays, write_arrays
 from tests.unit.decisions import made_up
 from tests.unit.decisions.made_up import CLASSES
 
@@ -177,11 +178,11 @@ def test_the_flag_keeps_its_rate_and_notices_another_kind_of_row(is_pool):
 def test_a_large_training_set_gives_a_small_model_that_keeps_its_rare_class(tmp_path):
     pool = made_up.features(30000, 1, shares=[0.9, 0.098, 0.002])
     classifier = made_up.classifier(pool, pool)
-    write_classifier(tmp_path / "file", classifier)
+    write_arrays(tmp_path / "file", "classifier", *pack_classifier(classifier))
     assert len(classifier.reference) == 2048
     assert len(classifier.held_out.labels) == 20000
     assert classifier.unfamiliarity(pool.values[pool.examples.labels == 2]).max() < 1e-5
-    stored = read_classifier(tmp_path / "file")
+    stored = unpack_classifier(*read_arrays(tmp_path / "file", "classifier"), tmp_path / "file")
     assert stored.rules == classifier.rules
     before, after = (each.decide(-pool.values[:9]) for each in (classifier, stored))
     np.testing.assert_equal(vars(after), vars(before))

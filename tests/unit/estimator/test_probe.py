@@ -53,6 +53,14 @@ def test_a_saved_probe_answers_alike(fitted, tmp_path):
     assert 0 < ours["abstain"].sum() < len(new)
 
 
+def test_a_saved_probe_refuses_a_frame_with_its_columns_in_another_order(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcdef"))
+    model = frozencal.load_model(CalibratedProbe().fit(frame, Y).save(tmp_path / "model"))
+    assert model.predict(features=frame).equals(model.predict(features=X))
+    with pytest.raises(InputError, match="in name or order"):
+        model.predict(features=frame[list("fedcba")])
+
+
 def test_groups_keep_copies_from_flattering_the_held_out_scores():
     values, labels = sample(rows=60, width=80, gap=0.5)
     copies = np.arange(60).repeat(4)
