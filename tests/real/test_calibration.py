@@ -48,4 +48,4 @@ def test_a_resnets_own_head_through_to_the_tables(real_data, tmp_path):
     assert list(found) == pytest.approx([93.02, 93.76, 4.332], abs=1e-3)
     assert rows.loc["ce_ts", "temperature"] == pytest.approx(2.4988, abs=1e-4)
     assert 100 * rows.loc["ce_ts", "ece"] == pytest.approx(0.688, abs=1e-3)
-    assert tables.recommendations[0]["method"] == "ce_ts"
+    assert tables.recommendations[0].method == "ce_ts"

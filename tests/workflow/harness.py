@@ -185,7 +185,8 @@ class Project:
 @cache
 def quick_python():
     """Started on first use, and ended with this process."""
-    if sys.platform != "linux":  # elsewhere forking is unsafe
+    # Benchmarks must time the real interpreter, and only Linux forks safely.
+    if "PYTEST_CURRENT_TEST" not in os.environ or sys.platform != "linux":
         return sys.executable
     until_exit = ExitStack()
     atexit.register(until_exit.close)
