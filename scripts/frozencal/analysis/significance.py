@@ -10,7 +10,7 @@ from frozencal.analysis.candidates import best_on_validation, mean_score
 from frozencal.analysis.seed_tests import seed_tests
 from frozencal.analysis.summaries import COMPARED_SUMMARIES, summary_holders
 from frozencal.records.arrays import Array
-from frozencal.records.comparisons import Comparison, Verdict
+from frozencal.records.comparisons import TOO_FEW_EXAMPLES, Comparison, Verdict
 from frozencal.records.results import Candidate, Evaluation, Results
 from frozencal.records.studies import AnalysisSettings, Study
 
@@ -151,7 +151,7 @@ def compare_pair(
 
     objection = ""
     if interval.excludes_zero and len(np.unique(a[0].outcomes.groups)) < _FEWEST_GROUPS:
-        objection = "too few independent test examples to name a winner"
+        objection = TOO_FEW_EXAMPLES
     elif interval.excludes_zero and metric == "ece" and _within_floor(behind):
         objection = f"{behind[0].candidate} is within its noise floor"
     mean_b = mean_score(b, metric)

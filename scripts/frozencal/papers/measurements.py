@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from frozencal.papers.sources import METHOD_TITLES
+from frozencal.records.comparisons import TOO_FEW_EXAMPLES
 from frozencal.records.experiment import Experiment
 from frozencal.records.shown import ShownTable
 
@@ -87,7 +88,7 @@ def where(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
 
 def too_few_examples(comparisons: pd.DataFrame) -> pd.Series:
     """The comparisons that name no winner because the test set is too small to resample."""
-    return comparisons["note"].astype(str).str.contains("too few independent")
+    return comparisons["note"].astype(str).str.contains(TOO_FEW_EXAMPLES)
 
 
 def setting_label(dataset: str, backbone: str, miniature: bool = False) -> str:

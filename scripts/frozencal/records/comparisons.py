@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+TOO_FEW_EXAMPLES = "too few independent test examples to name a winner"  # a note
+
 
 @dataclass(frozen=True, kw_only=True)
 class SeedTests:

@@ -58,7 +58,7 @@ class Promise:
 
 def _described(promise: Promise) -> str:
     target, caveats = in_percent(promise.target_error), "; ".join(promise.caveats)
-    words = f"The model answers from a confidence of {promise.threshold:.3f}. "
+    words = f"The model answers when its confidence is at least {promise.threshold:.3f}. "
     if promise.assurance is None:
         words += f"At most {target} of its answers wrong is an aim, not a promise: {caveats}."
     else:

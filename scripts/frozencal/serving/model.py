@@ -45,6 +45,11 @@ class Model:
         self._checksums = stored.checksums
         self._reader = FeatureReader(Path(folder), stored.card, device)
 
+    def __repr__(self) -> str:
+        return (
+            f"<frozencal.Model: {self._card.method}, {len(self.classes)} classes. {self.promise}>"
+        )
+
     @property
     def card(self) -> dict[str, Any]:
         """Everything in model.json."""
