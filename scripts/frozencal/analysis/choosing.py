@@ -142,5 +142,5 @@ def _behind_converged(titles: Sequence[str], converged: str) -> str:
     return (
         f"In validation NLL, {converged} is clearly ahead of {', '.join(titles)}. Those probes "
         "have probably not converged, so comparing them partly compares how fast each trains. "
-        "More epochs or whitened features (`conditioning`) would help them."
+        "More epochs would help them, and so would whitening if the features are raw."
     )

@@ -41,7 +41,7 @@ def select_configurations(cells: Iterable[Cell], guard: str) -> Selection:
         warnings.append(
             f"Still improving at the last epoch and the highest learning rate: {unfinished}. "
             "Their scores partly show how fast they train. Raise probing.epochs or "
-            "probing.learning_rates, or set probing.conditioning to whiten."
+            "probing.learning_rates; if the features are raw, set probing.conditioning to whiten."
         )
     rows = [row for each in sweeps for row in each.rows()]
     return Selection([each.choice() for each in chosen], warnings, rows)
