@@ -13,6 +13,7 @@ from torch.nn import functional
 from frozencal.prompting.encoder import PromptEncoder
 from frozencal.prompting.losses import PromptLoss
 from frozencal.records.prompts import PromptRecipe
+from frozencal.training.cpu import tuned_cpu
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 5e-4
@@ -45,7 +46,7 @@ class ContextTrainer:
             yield dict(zip(steps[0], table.mean(0).tolist(), strict=True))  # the only read-back
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> dict[str, Tensor]:
-        with repeatable_gradients(self.context.device):
+        with repeatable_gradients(self.context.device), tuned_cpu():
             terms, gradient = self.encoder.shrinking(partial(self._differentiate, images, labels))
         self.velocity = MOMENTUM * self.velocity + gradient + WEIGHT_DECAY * self.context
         self.context = self.context - rate * self.velocity

@@ -1,12 +1,18 @@
+from contextlib import nullcontext
+from functools import partial
+
 import pytest
 import torch
 from torch.nn import functional
 
-from frozencal.prompting.text.kernels import frozen_linear, silu
+from frozencal.prompting.text.kernels import TextKernels, frozen_linear, silu, tanh_gelu
+
+PLAIN_GELU = partial(functional.gelu, approximate="tanh")
 
 
 @pytest.mark.parametrize("rows", [3, 300])
-def test_kernels_and_two_of_their_derivatives_equal_torchs(rows):
+@pytest.mark.parametrize(("fast", "usual"), [(silu, functional.silu), (tanh_gelu, PLAIN_GELU)])
+def test_kernels_and_two_of_their_derivatives_equal_torchs(rows, fast, usual):
     torch.manual_seed(0)
     inputs, weight, bias = torch.randn(rows, 128), torch.randn(256, 128) / 4, torch.randn(256)
     inputs[0] *= 100
@@ -17,6 +23,22 @@ def test_kernels_and_two_of_their_derivatives_equal_torchs(rows):
         (first,) = torch.autograd.grad(outputs.square().sum(), x, create_graph=True)
         return outputs, first, torch.autograd.grad(first.square().sum(), x)[0]
 
-    plain = derivatives(functional.linear, functional.silu)
-    for ours, expected in zip(derivatives(frozen_linear, silu), plain, strict=True):
+    plain = derivatives(functional.linear, usual)
+    for ours, expected in zip(derivatives(frozen_linear, fast), plain, strict=True):
         assert ((ours - expected).norm(dim=1) < 1e-4 * expected.norm(dim=1)).all()
+
+
+def test_a_networks_own_layers_give_the_same_through_the_kernels():
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(128, 256), torch.nn.GELU("tanh"), torch.nn.Linear(256, 128, False)]
+    network = torch.nn.Sequential(*layers).requires_grad_(False)
+    tokens = torch.randn(5, 64, 128)
+
+    def derivatives(mode):
+        x = tokens.clone().requires_grad_()
+        with mode:
+            outputs = network(x)
+        (first,) = torch.autograd.grad(outputs.square().sum(), x, create_graph=True)
+        return outputs, first, torch.autograd.grad(first.square().sum(), x)[0]
+
+    torch.testing.assert_close(derivatives(TextKernels()), derivatives(nullcontext()))

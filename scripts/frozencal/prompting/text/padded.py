@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from frozencal.prompting.text.kernels import TextKernels
 from frozencal.prompting.text.tokenizers import ANY_WORD
 from frozencal.prompting.text.tower import Prompt, PromptBatch, TextTower, with_context
 
@@ -36,7 +37,7 @@ class PaddedTower(TextTower[PromptBatch]):
             return inputs[0][:, -1:]  # its result is broadcast onto positions that nothing reads
 
         # Fused attention lacks the second derivative that the Fisher term needs.
-        with ExitStack() as hooks, sdpa_kernel(SDPBackend.MATH):
+        with ExitStack() as hooks, sdpa_kernel(SDPBackend.MATH), TextKernels():
             hooks.enter_context(self.embedding.register_forward_hook(insert_context))
             if self.last_mlp is not None:
                 hooks.enter_context(self.last_mlp.register_forward_pre_hook(keep_last_position))
