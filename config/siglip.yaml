@@ -1,5 +1,6 @@
-# Prompts and few-shot heads on a real vision-language model, at a size that a CPU can finish.
-# It downloads SigLIP (800 MB). SigLIP is neither paper's backbone, so this reproduces neither.
+# Prompts, few-shot heads and probes on a real vision-language model, at a size that a CPU can finish.
+# It downloads SigLIP (800 MB), and for the probes DINOv2-B to set beside it. SigLIP is neither
+# paper's backbone, so this reproduces neither.
 name: siglip
 export: false
 
@@ -40,6 +41,15 @@ prompting:
     leave_one_domain_out:
       settings: [pacs/siglip_b16]
 
+probing: # as in controls.yaml
+  settings: [cifar10/siglip_b16, cifar10/dinov2_b14]
+  methods: [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4, logistic, lda, blend]
+  conditioning: [raw, whiten]
+  batch_size: 2048
+  select_on: ece
+  guard: twice_chance
+  validation: split
+
 shift:
   corruptions: [noise]
   strengths: [2]
@@ -48,3 +58,4 @@ parts:
   heads: ["*/few_shot"]
   prompts: ["*/shift"]
   domains: ["*/leave_one_domain_out/*"]
+  probes: ["*/raw", "*/whiten"]

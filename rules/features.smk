@@ -44,9 +44,9 @@ rule store_weights:
 
 
 rule encode_part:
-    """Encode one share of a very large set into the shards."""
+    """Load a network once, and encode those images of its sets that no shard holds."""
     input:
-        manifest=planned("manifest"),
+        manifests=planned("sets"),
         weights=planned("weights"),
     output:
         "results/cache/encoded_parts/{job}.json",
@@ -67,7 +67,7 @@ rule encode_part:
 
 
 rule extract_features:
-    """The features of one set. Only images that no shard holds yet are encoded."""
+    """Gather the features of one set from the shards."""
     input:
         manifest=planned("manifest"),
         weights=planned("weights"),
@@ -76,16 +76,11 @@ rule extract_features:
         "results/cache/features/{job}.safetensors",
     log:
         "results/cache/logs/features/{job}.log",
-    benchmark:
-        "results/cache/benchmarks/features/{job}.tsv"
     conda:
         TORCH_ENV
-    threads: planned_threads
     resources:
         mem_mb=memory,
         runtime=minutes,
-        gpu=GPUS,
-        gpu_shares=WHOLE_GPU,
     params:
         selection=argument("selection"),
         view=argument("view"),

@@ -15,7 +15,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from frozencal.backbones import encoder
+from frozencal.backbones import encoder, sets
 from frozencal.backbones.libraries.lookup import load_library
 from frozencal.backbones.preprocessing import Preprocessing
 from frozencal.backbones.stored import Weights, read_weights, write_weights
@@ -62,7 +62,7 @@ def extract(folder: Path, loaded: encoder.Encoder) -> None:
     """A whole job on an empty cache, but for loading the model, which no side is timed on."""
     with (
         mock.patch.object(encoder, "load_encoder", return_value=loaded),
-        mock.patch.object(extract_features, "_content_of", return_value=""),
+        mock.patch.object(sets, "_content_of", return_value=""),
         tempfile.TemporaryDirectory(dir=folder) as shards,
         contextlib.redirect_stdout(io.StringIO()),
     ):

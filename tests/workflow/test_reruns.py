@@ -106,7 +106,7 @@ CHANGES = {
     ),
     "prompt seed added": (
         lambda p: p.change(prompting={"seeds": [1, 2]}),
-        {"extract_features": 2, "prompt_cell": 1, **ANALYSE, **PUBLISH},
+        {"encode_part": 2, "extract_features": 2, "prompt_cell": 1, **ANALYSE, **PUBLISH},
     ),
     "one grid": (
         lambda p: p.change(probing={"grids": {"v1": {"tau": [2, 4]}}}),
@@ -147,7 +147,6 @@ CHANGES = {
         move_data,
         {
             "build_manifest": 1,
-            "encode_part": 1,
             "extract_features": 3,
             "make_thumbnails": 1,
             **PUBLISH,
@@ -219,7 +218,7 @@ def test_only_new_images_are_encoded_and_test_labels_choose_nothing(project):
 
     project.run()
 
-    assert "encoded 1 of 121" in project.log_of("encoded_parts/pets/cnn/part1of1")
+    assert "encoded 1 of 121" in project.log_of("encoded_parts/pets/cnn/plain-1of1")
     assert choices() == chosen
     assert reason in (project.results() / "models/pets/model.json").read_text()
     assert project.table("probing")["accuracy"].mean() < accuracy.mean() - 0.2

@@ -1,6 +1,6 @@
 """Rough sizes of networks and jobs. They set resources and estimates, never a result."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from frozencal.config.sections.backbones import Backbone
 from frozencal.plan.jobs import Cost
@@ -8,6 +8,7 @@ from frozencal.plan.jobs import Cost
 MB = 1e6
 TORCH_MB = 1000
 MAX_THREADS = 8
+_FLOPS_PER_THREAD = 2e12  # with less to do, a thread is better spent on another job
 _WITH_VALIDATION = 1.5  # rows held for each training row; few datasets validate on more
 
 
@@ -50,16 +51,23 @@ def image_flops(backbone: Backbone) -> float:
     return known.gigaflops * 1e9 * ((backbone.image_size or known.pixels) / known.pixels) ** 2
 
 
-def extraction(backbone: Backbone, images: int, dataset_rows: int) -> Cost:
-    known = network(backbone)
-    # Small jobs spend most of their time starting, which they do best side by side.
-    is_small = dataset_rows * image_flops(backbone) < 2e13
-    return Cost(
-        flops=images * image_flops(backbone),
+def encoding(backbone: Backbone, images: int, dataset_rows: int) -> Cost:
+    flops = images * image_flops(backbone)
+    return replace(
+        gathering(backbone, images, dataset_rows),
+        flops=flops,
         seconds=3 + images / 1000,
+        threads=min(1 + int(flops / _FLOPS_PER_THREAD), MAX_THREADS),
+    )
+
+
+def gathering(backbone: Backbone, images: int, dataset_rows: int) -> Cost:
+    """With memory for the network, which it loads if a shard turns out damaged."""
+    known = network(backbone)
+    return Cost(
+        seconds=1 + images / 10_000,
         memory_mb=2 * TORCH_MB + 4 * known.megabytes + dataset_rows / 1000,
-        disk_mb=2 * images * (known.width + known.middle_width) * 4 / MB,  # shards and the set
-        threads=1 if is_small else MAX_THREADS,
+        disk_mb=images * (known.width + known.middle_width) * 4 / MB,
     )
 
 

@@ -95,6 +95,7 @@ def plan_experiment(config: Config, prints: Fingerprints) -> PlannedExperiment:
             for target in config.shift.test_on.get(dataset, [])
             if target in planner.unavailable and target not in told
         ]
+    planner.extraction.plan_encoding({each.study.id: [*each.files.values()] for each in studies})
 
     to_label = None
     if config.predict:

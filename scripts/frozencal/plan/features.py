@@ -8,7 +8,7 @@ from frozencal.config.schema import Config
 from frozencal.config.sections.backbones import Backbone
 from frozencal.plan import costs, upgrade
 from frozencal.plan.datasets import PlannedDataset, UnavailableError, plan_dataset
-from frozencal.plan.extraction import IMAGES_PER_JOB, ExtractionPlanner
+from frozencal.plan.extraction import ExtractionPlanner, LoadedBackbone, WantedSet
 from frozencal.plan.jobs import KEY_LENGTH, Cost, Job, Jobs, UserFile
 from frozencal.storage.files import Record
 from frozencal.storage.fingerprints import Fingerprints
@@ -61,6 +61,7 @@ def family_of(backbone: Backbone) -> str:
 class FeaturePlanner:
     def __init__(self, config: Config, jobs: Jobs, prints: Fingerprints) -> None:
         self.config, self.jobs, self._prints = config, jobs, prints
+        self.extraction = ExtractionPlanner(jobs, config.device)
         self.datasets: dict[str, PlannedDataset] = {}
         self.unavailable: dict[str, str] = {}
 
@@ -115,28 +116,19 @@ class FeaturePlanner:
             rows //= 2
         if "domains" in selection:
             rows = rows * len(selection["domains"]) // len(dataset.domains)
-        arguments |= {"weights": setting.weights, "options": setting.options, "view": view}
+        arguments["view"] = view
         if of:
             arguments["trained_on"] = setting.dataset.manifest
-        extraction = ExtractionPlanner(
-            self.jobs, setting.backbone_name, setting.backbone, setting.options, self.config.device
+        network = LoadedBackbone(
+            setting.backbone_name, setting.backbone, setting.weights, setting.options
         )
         images = rows * view.get("views", 1)
-        is_whole_split = view == PLAIN and [*selection] == ["splits"] and not of
-        if is_whole_split and self._probes_every_image(setting):
-            # One job encodes them all, so that the network is loaded once.
-            everything = arguments | {"selection": {"splits": ["train", "val", "test"]}}
-            parts = extraction.parts(setting.label, everything, dataset.rows, dataset.rows)
-        elif images > IMAGES_PER_JOB:
-            parts = extraction.parts(label, arguments, images, dataset.rows)
-        else:
-            parts = []
-        use_head = setting.family == "same_domain_cnn" and not of
-        arguments |= {"normalize": setting.normalize, "use_head": use_head}
-        return extraction.features(label, arguments, images, dataset.rows, parts)
-
-    def _probes_every_image(self, setting: Setting) -> bool:
-        return setting.label in self.config.probing.settings and not setting.dataset.train_domains
+        return self.extraction.features(
+            label,
+            WantedSet(network, dataset.name, dataset.rows, images, arguments),
+            normalize=setting.normalize,
+            use_head=setting.family == "same_domain_cnn" and not of,
+        )
 
     def _weights(self, name: str, dataset: PlannedDataset) -> Job:
         backbone = self.config.backbones[name]

@@ -127,6 +127,11 @@ class Job:
         texts = dict.fromkeys(_texts_in(self.arguments.get(argument)))
         return [text for text in texts if text in inputs]
 
+    def wait_for(self, argument: str, jobs: list["Job"]) -> None:
+        """Add inputs that are planned later than this job, and are no part of its key."""
+        self.arguments[argument] = [job.output for job in jobs]
+        self.inputs.extend(self.arguments[argument])
+
 
 class Jobs:
     """Every job of a plan. Asking twice for the same work gives the same job."""

@@ -41,7 +41,9 @@ class Machine:
 
 def overview(plan: Plan, machine: Machine) -> str:
     jobs = [job for job in plan.jobs if job.rule != "pack_archive"]
-    pending = [job for job in jobs if not Path(job.output).exists()]
+    missing = [job for job in jobs if not Path(job.output).exists()]
+    awaited = {path for job in missing for path in job.inputs}
+    pending = [job for job in missing if job.rule != "encode_part" or job.output in awaited]
     paragraphs = [
         [f"Plan for {plan.name}"],
         _downloads(pending),
@@ -90,8 +92,8 @@ def _costliest(pending: list[Job], machine: Machine) -> list[str]:
 
 
 def _stage_and_key(job: Job) -> tuple[str, str]:
-    if job.rule in {"extract_features", "encode_part"}:
-        kind = job.arguments["view"]["kind"]
+    if job.rule == "encode_part":
+        kind = job.arguments["sets"][0]["view"]["kind"]
         return f"encoding {kind} images", _ENCODING_SHRUNK_BY[kind]
     return job.rule, _SHRUNK_BY.get(job.rule, "probing.settings or prompting.settings")
 

@@ -27,9 +27,12 @@ class Lookup:
 
         They are marked ancient, because the job's key already covers their content.
         """
-        return lambda wildcards: [
-            self._ancient(path) for path in self._run.cached_job(wildcards.job).inputs_in(argument)
-        ]
+
+        def inputs(wildcards: Wildcards) -> list[str]:
+            job = self._run.cached_job(wildcards.job)
+            return self._awaited(job, job.inputs_in(argument))
+
+        return inputs
 
     def argument(self, name: str) -> Callable[[Wildcards], object]:
         return lambda wildcards: self._run.cached_job(wildcards.job).arguments.get(name)
@@ -74,7 +77,7 @@ class Lookup:
                     known.add(item.replace("{name}", wildcards[0]))
             job = self._job(rule, wildcards)
             if rule not in PUBLISHING_RULES:
-                return [self._ancient(path) for path in job.inputs if path not in known]
+                return self._awaited(job, [path for path in job.inputs if path not in known])
             # A fixed name has no key to show that the file is another plan's.
             if self._run.is_stale(job.name) and os.path.exists(job.output):
                 self._force(job.output)
@@ -82,6 +85,12 @@ class Lookup:
             return [self._for_publishing(path) for path in paths if path not in known]
 
         return inputs
+
+    def _awaited(self, job: Job, inputs: list[str]) -> list[str]:
+        """A new set brings a new encoding job, which the sets already gathered must not follow."""
+        is_settled = os.path.exists(job.output) or not self._run.leads
+        unneeded = job.arguments["parts"] if job.rule == "extract_features" and is_settled else []
+        return [self._ancient(path) for path in inputs if path not in unneeded]
 
     def _for_publishing(self, path: str) -> str:
         """A cached file that is made again has to republish; one made for the first time will."""

@@ -90,6 +90,10 @@ class Invocation:
     def name(self) -> str:
         return self.orders.plans[""].name
 
+    @property
+    def leads(self) -> bool:
+        return self._planner is not None
+
     def plan(self, name: str) -> Plan:
         return self._plans[name]
 

@@ -1,28 +1,25 @@
-"""Encode images, or one share of them, into the shards that extract_features gathers from."""
+"""Encode several sets, or one share of each, into the shards that extract_features gathers from."""
 
-from frozencal.backbones.views import View
-from frozencal.data.rows import RowSelection
+from collections.abc import Sequence
+
+from frozencal.backbones.sets import ImageSet, SetEncoder
 from frozencal.records.extraction import Shards
-from frozencal.stages.extract_features import extraction_of, read_selected
 from frozencal.storage.files import Record, write_json
 
 
 def run(
     output: str,
     *,
-    manifest: str,
-    selection: RowSelection,
+    sets: Sequence[ImageSet],
     weights: str,
     options: Record,
-    view: View,
     shards: Shards,
     part: int,
     parts: int,
-    trained_on: str | None = None,
     device: str = "auto",
     threads: int = 1,
 ) -> None:
-    selected = read_selected(manifest, selection, trained_on)
-    extraction = extraction_of(selected, weights, options, view, shards, device, threads)
-    cached = extraction.fill(part, parts)
-    write_json(output, "encoded part", {"shards": str(cached.folder)})
+    encoder = SetEncoder(weights, options, shards, device, threads)
+    for each in sets:
+        encoder.extraction(each.read(), each.view).fill(part, parts)
+    write_json(output, "encoded part", {"shards": str(encoder.folders.own)})

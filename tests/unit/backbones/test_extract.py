@@ -4,12 +4,13 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 
-from frozencal.backbones import encoder, shards, views
+from frozencal.backbones import encoder, sets, shards, views
 from frozencal.backbones.prefetch import prefetched
 from frozencal.backbones.stored import read_weights
 from frozencal.backbones.tower import Tower
@@ -208,7 +209,7 @@ def test_a_change_in_the_network_is_noticed(extract, monkeypatch, part, cause):
     with monkeypatch.context() as patch:
         patch.setattr(Tower, "features", scaled)
         if cause == "library":
-            patch.setattr(extract_features, "installed_versions", lambda _: {"pillow": "99"})
+            patch.setattr(sets, "installed_versions", lambda _: {"pillow": "99"})
         after, encoded = extract(range(12), code=(2 if cause == "code" else 1, 1))
         assert encoded == 12
         np.testing.assert_array_equal(after.values, extract(range(12), "fresh")[0].values)
@@ -235,12 +236,40 @@ def test_the_same_weights_under_another_key_keep_their_shards(extract, tiny_weig
     assert extract(range(8), weights=shutil.copy(tiny_weights, tmp_path / "copy"))[1] == 0
 
 
+def image_set(manifest, view):
+    return sets.ImageSet(manifest, ARGUMENTS["selection"], views.View(**view))
+
+
+def encode_sets(image_sets, weights, folder, part=0, parts=1):
+    encode_part.run(
+        folder / "part",
+        sets=image_sets,
+        weights=weights,
+        options={},
+        shards=Shards(folder / "shards", 1, 1),
+        part=part,
+        parts=parts,
+        device="cpu",
+    )
+
+
+def test_a_job_loads_the_network_once_for_all_its_sets(
+    extract, manifest_of, tiny_weights, tmp_path
+):
+    wanted = [{}, NOISE, augmented(2)]
+    manifest = manifest_of(range(6))
+    image_sets = [image_set(manifest, view) for view in wanted]
+    with mock.patch.object(encoder, "load_encoder", wraps=encoder.load_encoder) as loading:
+        encode_sets(image_sets, tiny_weights, tmp_path)
+        assert [extract(range(6), view=view)[1] for view in wanted] == [0, 0, 0]
+    assert loading.call_count == 1
+
+
 def test_parts_share_a_set_out(extract, manifest_of, tiny_weights, tmp_path, forward_passes):
-    arguments = ARGUMENTS | {"manifest": manifest_of(range(10)), "weights": tiny_weights}
-    arguments |= {"view": views.View(**augmented(2)), "shards": Shards(tmp_path / "shards", 1, 1)}
+    image_sets = [image_set(manifest_of(range(10)), augmented(2))]
     shares = []
     for part in (2, 0, 1):
-        encode_part.run(tmp_path / "part", part=part, parts=3, **arguments)
+        encode_sets(image_sets, tiny_weights, tmp_path, part, parts=3)
         shares.append(sum(forward_passes) - sum(shares))
     gathered, encoded = extract(range(10), view=augmented(2))
     assert (shares, encoded) == ([6, 7, 7], 0)

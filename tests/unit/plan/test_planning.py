@@ -12,7 +12,7 @@ from frozencal.config.load import load_config
 from frozencal.config.locations import SCRIPTS, STAGES
 from frozencal.errors import InputError
 from frozencal.methods.declarations import BUILT_IN
-from frozencal.plan import extraction, features
+from frozencal.plan import extraction
 from frozencal.plan.experiment import plan_experiment
 from frozencal.plan.probing import assign_folds
 from frozencal.plan.prompt_cells import coop_epochs
@@ -203,17 +203,41 @@ def test_one_job_encodes_the_sets_of_a_probed_dataset(plan):
     assert [job.arguments["parts"] for job in sets] == [[whole.output]] * 3
 
 
+def test_all_shots_views_and_corruptions_of_a_study_take_three_encoding_jobs(plan):
+    prompting = {"settings": ["stl10/siglip_b16"], "methods": ["coop", "gda"], "shots": [1, 4, 16]}
+    shift = {"corruptions": ["blur", "noise"]}
+    encoding, sets = encoding_jobs(plan({"prompting": prompting, "shift": shift}))
+    kinds = {
+        job.output: {each["view"]["kind"] for each in job.arguments["sets"]} for job in encoding
+    }
+    assert sorted(map(sorted, kinds.values())) == [["augmented"], ["corrupted"], ["plain"]]
+    assert len(sets) > 20
+    for job in sets:
+        [part] = job.arguments["parts"]
+        assert kinds[part] == {job.arguments["view"]["kind"]}
+
+
+def test_a_study_that_runs_alone_encodes_no_set_of_another(plan):
+    both = {"settings": ["stl10/siglip_b16"]}
+    experiment = plan({"probing": both, "prompting": both})
+    for study in experiment.studies:
+        jobs = experiment.jobs.upstream_of([*study.files.values()])
+        encoded = [
+            each for job in jobs if job.rule == "encode_part" for each in job.arguments["sets"]
+        ]
+        assert len(encoded) == sum(job.rule == "extract_features" for job in jobs)
+
+
 def test_a_very_large_set_is_spread_over_jobs_without_changing_its_key(plan, monkeypatch):
     given = {"probing": {"settings": ["stl10/resnet18"]}, "shift": {"corruptions": ["blur"]}}
     _, whole = encoding_jobs(plan(given))
-    for module in (extraction, features):
-        monkeypatch.setattr(module, "IMAGES_PER_JOB", 3000)
+    monkeypatch.setattr(extraction, "IMAGES_PER_JOB", 3000)
 
     _, spread = encoding_jobs(plan(given))
 
     assert [job.output for job in spread] == [job.output for job in whole]
     shares = {job.arguments["view"]["kind"]: len(job.arguments["parts"]) for job in spread}
-    assert shares == {"plain": 5, "corrupted": 3}
+    assert shares == {"plain": 5, "corrupted": 8}  # 13,000 images, and 3 x 8,000
 
 
 @pytest.mark.parametrize("cause", ["library", "tf32"])

@@ -68,7 +68,8 @@ def test_the_lambda_sweep_runs_the_baseline_and_each_penalty_alone(cells):
 
 def test_the_siglip_preset_trains_each_prompt_for_coops_full_epochs(cells):
     found, _ = cells(base=preset("siglip"))
-    recipes = [job.arguments["recipe"] for job in found if "recipe" in job.arguments]
+    prompts = [job.arguments for job in found if job.rule == "prompt_cell"]
+    recipes = [each["recipe"] for each in prompts if "recipe" in each]
     assert [recipe["epochs"] for recipe in recipes] == [100] * 12
 
 

@@ -17,7 +17,7 @@ _FOR_LIBRARY = {
     "open_clip": ["open_clip"],
     "transformers": ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"],
 }
-_RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part", "extract_features"}
+_RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part"}
 
 
 def preload(output: str) -> bool:
