@@ -5,6 +5,7 @@ import time
 import torch
 
 from frozencal.training.devices import pick_device
+from frozencal.training.products import product
 
 
 def matmul_rate(device_name: str) -> tuple[float, str]:
@@ -15,6 +16,6 @@ def matmul_rate(device_name: str) -> tuple[float, str]:
     times = []
     for _ in range(5):
         started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()  # reading a value waits for the device
+        product(matrix, matrix)[0, 0].item()  # reading a value waits for the device
         times.append(time.perf_counter() - started)
     return 2 * size**3 / min(times), device.type
