@@ -81,9 +81,16 @@ def write_synthetic(folder: Path, rows: int, width: int, classes: int) -> Files:
     return files
 
 
-def cell(files: Files, method: str, grid: dict, epochs: int, **options: object) -> list[Trial]:
+def cell(
+    files: Files,
+    method: str,
+    grid: dict,
+    epochs: int,
+    precision: str = "float32",
+    **options: object,
+) -> list[Trial]:
     """Train a cell from its feature files, and return its trials."""
-    recipe = Recipe(epochs=epochs, batch_size=BATCH, select_on="ece")
+    recipe = Recipe(epochs=epochs, batch_size=BATCH, select_on="ece", precision=precision)
     shared = {"variant": "1L", "seed": 42, "fold": None, "device": torch.device(DEVICE), **options}
     sets, objective = map(read_features, files), load_objective(method)
     return list(sweep_cell(*sets, objective, grid=grid, recipe=recipe, **shared).trials)
