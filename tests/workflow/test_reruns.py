@@ -147,6 +147,7 @@ CHANGES = {
         move_data,
         {
             "build_manifest": 1,
+            "encode_part": 1,
             "extract_features": 3,
             "make_thumbnails": 1,
             **PUBLISH,
