@@ -1,3 +1,6 @@
+# On a cluster, the steps of one study run in one allocation: the group "study_analysis".
+
+
 rule predict_study:
     """Every head's logits on every set. No earlier rule reads test features."""
     input:
@@ -7,6 +10,8 @@ rule predict_study:
         "results/cache/predictions/{job}.safetensors",
     log:
         "results/cache/logs/predictions/{job}.log",
+    group:
+        "study_analysis"
     conda:
         ANALYSIS_ENV
     resources:
@@ -26,6 +31,8 @@ rule score_study:
         "results/cache/logs/scores/{job}.log",
     benchmark:
         "results/cache/benchmarks/scores/{job}.tsv"
+    group:
+        "study_analysis"
     conda:
         ANALYSIS_ENV
     resources:
@@ -45,6 +52,8 @@ rule compare_study:
         "results/cache/logs/significance/{job}.log",
     benchmark:
         "results/cache/benchmarks/significance/{job}.tsv"
+    group:
+        "study_analysis"
     conda:
         ANALYSIS_ENV
     resources:
@@ -67,6 +76,8 @@ rule build_model:
         "results/cache/finalists/{job}.safetensors",
     log:
         "results/cache/logs/finalists/{job}.log",
+    group:
+        "study_analysis"
     conda:
         ANALYSIS_ENV
     resources:
@@ -89,6 +100,8 @@ rule audit_data:
         "results/cache/logs/audits/{job}.log",
     benchmark:
         "results/cache/benchmarks/audits/{job}.tsv"
+    group:
+        "study_analysis"
     conda:
         ANALYSIS_ENV
     threads: planned_threads
@@ -108,6 +121,8 @@ rule make_thumbnails:
         "results/cache/thumbnails/{job}.safetensors",
     log:
         "results/cache/logs/thumbnails/{job}.log",
+    group:
+        "study_analysis"
     conda:
         DATA_ENV
     resources:

@@ -76,11 +76,14 @@ rule extract_features:
         "results/cache/features/{job}.safetensors",
     log:
         "results/cache/logs/features/{job}.log",
+    group:
+        short_jobs_of_setting
     conda:
         TORCH_ENV
     resources:
         mem_mb=memory,
         runtime=minutes,
+        gpu_shares=taking_turns,
     params:
         selection=argument("selection"),
         view=argument("view"),
@@ -96,11 +99,14 @@ rule import_features:
         "results/cache/imported_features/{job}.safetensors",
     log:
         "results/cache/logs/imported_features/{job}.log",
+    group:
+        short_jobs_of_setting
     conda:
         DATA_ENV
     resources:
         mem_mb=memory,
         runtime=minutes,
+        gpu_shares=taking_turns,
     params:
         selection=argument("selection"),
     shell:

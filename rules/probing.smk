@@ -18,7 +18,7 @@ rule probe_cell:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=CELL_SHARE,
+        gpu_shares=cell_share,
     params:
         variant=argument("variant"),
         method=argument("method"),
@@ -66,6 +66,6 @@ rule fit_probes:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=CELL_SHARE,
+        gpu_shares=cell_share,
     shell:
         RUN_STAGE

@@ -40,7 +40,7 @@ rule prompt_cell:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=CELL_SHARE,
+        gpu_shares=cell_share,
     params:
         method=argument("method"),
         shots=argument("shots"),
@@ -60,13 +60,13 @@ rule few_shot_cell:
     log:
         "results/cache/logs/few_shot_heads/{job}.log",
     group:
-        short_cells
+        short_jobs_of_setting
     conda:
         TORCH_ENV
     resources:
         mem_mb=memory,
         runtime=minutes,
-        gpu_shares=CELL_SHARE,
+        gpu_shares=taking_turns,
     params:
         method=argument("method"),
         shots=argument("shots"),

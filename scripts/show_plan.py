@@ -10,7 +10,8 @@ from frozencal.runtime.speed import matmul_rate
 
 def show() -> None:
     orders = current_orders()
-    rate, device = matmul_rate(orders.device)
+    # A cluster's login node has no GPU, and the plan gives an estimate for one.
+    rate, device = matmul_rate("auto" if orders.asks_for_gpus else orders.device)
     machine = Machine(device, rate, cores=int(sys.argv[2]))
     parts = [plan for part, plan in orders.plans.items() if part]
     for plan in parts or orders.plans.values():

@@ -45,7 +45,7 @@ def parts(quick):
             ("timm", "transformers"),
             "tests/devices/check_encoding.py",
         ),
-        speed("Speed of heads", ("pydantic",), "heads", quick),
+        speed("Speed of heads", ("pydantic", "yaml"), "heads", quick),
         speed("Speed of prompts", ("transformers",), "prompts", quick),
         speed("Speed of encoding", ("timm", "torchvision", "transformers"), "encoding", quick),
         tests(
@@ -81,7 +81,8 @@ def describe_device():
 
     from frozencal.training.devices import pick_device
 
-    device = pick_device("auto")
+    # A card that PyTorch cannot use stops the check, where "auto" would go on with the CPU.
+    device = pick_device("cuda" if torch.cuda.device_count() else "auto")
     name = f"{device.type.upper()}, {platform.machine()}"
     if device.type == "cuda":
         card = torch.cuda.get_device_properties(device)

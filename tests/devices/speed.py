@@ -65,7 +65,7 @@ def encoding(size):
     from tests.benchmarks import extraction
     from tests.devices.networks import BACKBONES
 
-    images, repeats = {"quick": (8, 1), "small": (16, 1), "large": (1024, 2)}[size]
+    images, repeats = {"quick": (8, 1), "small": (16, 1), "large": (2048, 2)}[size]
     table = []
     for name, build in BACKBONES.items():
         with tempfile.TemporaryDirectory() as folder:

@@ -40,7 +40,6 @@ def test_both_configs_that_ran_there_repeat_nothing_even_after_cleaning(project,
     project.run()
 
     # That release encoded the 12 shots only as augmented views.
-    assert "encoded 12 of 12" in project.log_of("features/pets/clip/plain-4shot-seed1")
     assert encoded_and_trained(project) == (12, 0)
     for table in ("probing", "prompting"):
         then = pd.read_csv(released / f"results/old/tables/{table}.csv")

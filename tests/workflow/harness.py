@@ -164,7 +164,7 @@ class Project:
         """The plan of the whole experiment, made in this process."""
         self.command()
         with chdir(self.folder):
-            return Planner(self.config, ["mine.yaml"]).orders(on_cluster=False).plans[""]
+            return Planner(self.config, ["mine.yaml"]).orders().plans[""]
 
     def results(self, name=None):
         return self.folder / "results" / (name or self.config["name"])

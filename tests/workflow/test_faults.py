@@ -29,6 +29,7 @@ def test_warm_runs_killed_again_and_again_end_with_the_bytes_of_a_cold_one(undis
             time.sleep(delay)
             run.send(signal.SIGKILL)
 
+    assert "cannot be locked" not in project.dry_run().text
     last = project.run(variables={"PYTHONHASHSEED": "9"})
 
     assert not {"build_manifest", "store_weights", "extract_features"} & set(last.rules)
@@ -43,6 +44,28 @@ def test_remaking_a_cached_file_still_leads_on_to_what_is_missing(undisturbed, t
     planned = project.dry_run("--forcerun", "fit_probes").rules
 
     assert {"fit_probes", "score_study", "write_tables"} <= set(planned)
+
+
+def test_remaking_a_deleted_input_retrains_no_finished_cell(undisturbed, tmp_path):
+    project = undisturbed.copy_to(tmp_path / "project")
+    for stage in ("weights", "features"):
+        shutil.rmtree(project.folder / "results/cache" / stage)
+    project.change(probing={"seeds": [*project.config["probing"]["seeds"], 77]})
+    missing = [job for job in project.plan().jobs if not (project.folder / job.output).exists()]
+
+    planned = project.dry_run().rules
+
+    assert planned["probe_cell"] == sum(job.rule == "probe_cell" for job in missing) > 0
+    assert not {"prompt_cell", "encode_part"} & set(planned)
+
+
+def test_forcing_everything_still_encodes_in_the_encoding_jobs(undisturbed, tmp_path):
+    project = undisturbed.copy_to(tmp_path / "project")
+    for stage in ("shards", "encoded_parts"):
+        shutil.rmtree(project.folder / "results/cache" / stage)
+    encoding = sum(job.rule == "encode_part" for job in project.plan().jobs)
+
+    assert project.dry_run("--forceall").rules["encode_part"] == encoding
 
 
 def test_a_full_disk_is_named_and_the_next_run_recovers(undisturbed, tmp_path):

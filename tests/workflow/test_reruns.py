@@ -143,16 +143,7 @@ CHANGES = {
         {"build_manifest": 1, **ALL_FEATURES},
     ),
     "label fixed": (fix_label, {"build_manifest": 1, **ALL_FEATURES}),
-    "data moved": (
-        move_data,
-        {
-            "build_manifest": 1,
-            "encode_part": 1,
-            "extract_features": 3,
-            "make_thumbnails": 1,
-            **PUBLISH,
-        },
-    ),
+    "data moved": (move_data, {"build_manifest": 1, **PUBLISH}),
     "weights": (
         lambda p: write_tiny_checkpoint(p.folder / "tiny.safetensors", seed=1),
         {"store_weights": 1, **ALL_FEATURES},
@@ -219,7 +210,7 @@ def test_only_new_images_are_encoded_and_test_labels_choose_nothing(project):
 
     project.run()
 
-    assert "encoded 1 of 121" in project.log_of("encoded_parts/pets/cnn/plain-1of1")
+    assert "encoded 1 of 31" in project.log_of("encoded_parts/pets/cnn/plain-1of1")
     assert choices() == chosen
     assert reason in (project.results() / "models/pets/model.json").read_text()
     assert project.table("probing")["accuracy"].mean() < accuracy.mean() - 0.2

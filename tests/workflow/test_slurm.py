@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from frozencal.runtime.resources import minutes_allowed
+from frozencal.runtime.resources import megabytes_allowed, minutes_allowed
 from tests.workflow.harness import ROOT, features_project
 
 pytest.importorskip("snakemake_executor_plugin_slurm")
@@ -78,7 +78,7 @@ def test_a_group_of_cells_asks_for_one_gpu_and_the_time_of_all(project, slurm):
     options = shlex.split(call.partition("--wrap")[0])
     assert [word for word in options if "gpu" in word and "/" not in word] == ["--gpus=1"]
     assert int(options[options.index("-t") + 1]) == sum(minutes_allowed(c, True) for c in cells)
-    assert int(options[options.index("--mem") + 1]) < 2 * cells[0].cost.memory_mb
+    assert int(options[options.index("--mem") + 1]) == megabytes_allowed(cells[0], True)
 
 
 def test_a_failure_in_a_group_loses_none_of_its_finished_cells(project, slurm):
@@ -107,3 +107,39 @@ def test_without_a_profile_a_gpu_takes_four_cells_at_once(project):
 
     with project.running("--until", "probe_cell", variables=two_cards) as run:
         assert run.wait_for(r"Provided resources: gpu_shares\D+8\b")
+
+
+def test_a_limit_on_jobs_does_not_make_one_machine_a_cluster(project):
+    planned = project.run("--jobs", "2", "--verbose", "--until", "probe_cell").text
+
+    assert set(re.findall(r"gpu_shares=(\d+)", planned)) == {"1"}
+
+
+def test_gathering_and_a_studys_analysis_each_take_one_allocation_without_a_gpu(tmp_path, slurm):
+    project = features_project(tmp_path / "project")
+    project.change(device="cuda")
+
+    planned = project.run(*ON_SLURM[:-2], "--dry-run", variables=slurm).text
+
+    groups = dict(re.findall(r"Group job (\S+) .*\n((?:\n|    .*\n)+)", planned))
+    rules = {name: re.findall(r"rule (\w+):", text) for name, text in groups.items()}
+    assert rules["import_features-blobs-precomputed"] == ["import_features"] * 3
+    assert {"predict_study", "score_study", "build_model"} <= set(rules["study_analysis"])
+    assert [name for name, text in groups.items() if "gpu=1" in text] == ["short_cells"]
+
+
+def test_a_plan_for_gpus_is_priced_on_a_machine_without_one(project):
+    project.change(device="cuda")
+
+    assert "on a GPU*" in project.run("plan").text
+
+
+def test_a_killed_cell_is_named_without_snakemakes_traceback(project):
+    killing = FRAGILE.replace("assert not", "os.kill(os.getpid(), 9) or")
+    (project.folder / "fragile.py").write_text(killing)
+    project.change(plugins=["fragile.py"], probing={"methods": ["fragile"]})
+
+    failed = project.run("--until", "probe_cell", check=False).text
+
+    assert re.search(r"The job for \S+/fragile/\S+ was killed", failed)
+    assert "RuleException" not in failed

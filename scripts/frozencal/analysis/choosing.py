@@ -21,6 +21,7 @@ from frozencal.records.studies import Study
 # A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
 _MOST_CALIBRATOR_WEIGHTS = 1000
 _VALIDATION_GROUPS_A_WEIGHT = 10
+_NOTICEABLE = 0.02  # a relative difference between two averages of one NLL
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ def choose_candidate(
         reason += (
             f" The default choice, {named(chosen)}, cannot be told apart from it, so it stands."
         )
+    tabled = field[chosen].validation["nll"]
+    if abs(tabled - nll[chosen]) > _NOTICEABLE * nll[chosen]:
+        reason += f" The tables average over folds or seeds, not images, and show {tabled:.3f}."
     if caveat := study.method(field[chosen].objective).caveat:
         reason += f" This {caveat}."
 

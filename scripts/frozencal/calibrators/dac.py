@@ -19,7 +19,7 @@ NEIGHBOURS = 5
 @calibrator(name="dac", title="Distance-aware calibration")
 @dataclass(frozen=True)
 class DistanceAware(Calibrator):
-    """Lowers confidence in a new class as far as tuning moved it away from the base classes."""
+    """Lowers confidence in a new class if tuning moved it from the base classes, else raises it."""
 
     needs_new_classes: ClassVar[bool] = True
 

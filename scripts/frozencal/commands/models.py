@@ -23,6 +23,7 @@ from frozencal.storage.records import to_plain
 _REASONS = {
     "": "answered",
     "low confidence": "of low confidence",
+    "no threshold": "left open, since the model has no threshold",
     "unfamiliar": "unfamiliar",
     "unreadable": "unreadable",
 }

@@ -48,7 +48,10 @@ def complete_splits(
     if empty and not problems.errors:
         groups = pool["group"][pool["group"] != ""].nunique()
         case = f"{len(pool)} examples" + (f" in {groups} groups" if groups else "")
-        fix = f"{rest.title()} is filled first: some class needs three or more, in separate groups."
+        fix = (
+            f"Some class needs three or more{', in separate groups' if groups else ''}: one each "
+            "to train, choose and test on. Add examples."
+        )
         problems.error(f"Too few examples to make {' and '.join(empty)}", case, fix)
     if source.limit and source.limit < len(SPLITS):
         problems.error("Too small a `limit`", str(source.limit), "Each split needs an example.")

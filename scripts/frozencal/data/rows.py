@@ -61,7 +61,11 @@ def select_rows(
         if short:
             more = len(short) - _NAMED_CLASSES
             warnings.append(
-                f"Classes with fewer than {shots} {'+'.join(splits)} images give all they have: "
+                (
+                    f'Some classes train on fewer images than "{shots}-shot" suggests: '
+                    if "train" in splits
+                    else f"Classes with under {shots} validation images give all they have: "
+                )
                 + ", ".join(short[:_NAMED_CLASSES])
                 + (f" and {more} more." if more > 0 else ".")
             )

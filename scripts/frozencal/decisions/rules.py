@@ -49,7 +49,8 @@ def decide_on_probabilities(
 def decide_on_confidence(promise: Promise, predicted: Array, confidence: Array) -> Decisions:
     """By the threshold alone."""
     unsure = ~_reaches(confidence, promise.threshold)
-    return Decisions(predicted, confidence, unsure, unfamiliar=np.zeros(len(predicted), bool))
+    unfamiliar, has_threshold = np.zeros(len(predicted), bool), promise.threshold is not None
+    return Decisions(predicted, confidence, unsure, unfamiliar, has_threshold=has_threshold)
 
 
 def probabilities_of(logits: Array) -> Array:

@@ -36,6 +36,7 @@ _NETWORKS = {
 }
 _TEXT_FLOPS_PER_TOKEN = 2.3e8  # CLIP's text tower, forward and backward
 _TOKENS_PER_NAME = 4
+_FEW_SHOT_EPOCHS = 300
 _SIGLIP_FLOPS_PER_NAME = 64 * 3.4e8  # its prompts are padded to 64 tokens, and share none
 
 
@@ -95,6 +96,11 @@ def prompt_cell(backbone: Backbone, classes: int, steps: int, fisher: bool, budg
         megabytes = min(4 * budget, 6 * classes)
     flops = steps * per_step * (2.5 if fisher else 1) * (0.005 if backbone.miniature else 1)
     return Cost(flops, 3, 2 * TORCH_MB + megabytes, classes * 0.004)
+
+
+def few_shot_cell(classes: int, shots: int, width: int) -> Cost:
+    logits = classes**2 * shots  # of all shots, in each epoch
+    return Cost(_FEW_SHOT_EPOCHS * 4 * logits * width, 1, TORCH_MB + 40 * logits / MB)
 
 
 def analysis(runs: int, rows: int, classes: int, *, stores_logits: bool = False) -> Cost:

@@ -121,6 +121,11 @@ class Job:
     def log(self) -> str:
         return log_of(self.rule).format(job=self.name, name=self.name)
 
+    @property
+    def takes_device(self) -> bool:
+        """Whether its work is done on the config's `device`, and not always on the CPU."""
+        return "device" in self.arguments and self.rule != "extract_features"
+
     def inputs_in(self, argument: str) -> list[str]:
         """The outputs of other jobs that one argument holds, however deep."""
         inputs = set(self.inputs)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from frozencal.plan.jobs import Job
+from frozencal.plan.jobs import PUBLISHING_RULES, Job
 from frozencal.plan.stored import Plan
 
 SHARE_OF_PEAK = 0.5  # of the matmul rate, for networks and sweeps alike
@@ -13,7 +13,7 @@ ASSUMED_GPU_FLOPS = 2e13  # about an A100's published float32 rate
 
 _SHRUNK_BY = {
     "download_dataset": "skip",
-    "train_cnn": "backbones.NAME.train.epochs",
+    "train_cnn": "backbones.{backbone}.train.epochs",
     "probe_cell": "probing.grids, probing.seeds or probing.methods",
     "fit_probes": "probing.seeds or probing.methods",
     "prompt_cell": "prompting.epochs, prompting.shots or prompting.seeds",
@@ -24,7 +24,7 @@ _SHRUNK_BY = {
 _ENCODING_SHRUNK_BY = {
     "augmented": "prompting.views",
     "corrupted": "shift.corruptions or shift.strengths",
-    "plain": "backbones.NAME.image_size or datasets.NAME.limit",
+    "plain": "backbones.{backbone}.image_size or datasets.{dataset}.limit",
 }
 
 
@@ -38,20 +38,33 @@ class Machine:
         arithmetic = sum(job.cost.flops for job in jobs) / (self.flops_per_second * SHARE_OF_PEAK)
         return arithmetic + sum(job.cost.seconds for job in jobs) / self.cores
 
+    def with_assumed_gpu(self) -> "Machine":
+        return Machine("cuda", ASSUMED_GPU_FLOPS, self.cores)
+
 
 def overview(plan: Plan, machine: Machine) -> str:
     jobs = [job for job in plan.jobs if job.rule != "pack_archive"]
-    missing = [job for job in jobs if not Path(job.output).exists()]
-    awaited = {path for job in missing for path in job.inputs}
-    pending = [job for job in missing if job.rule != "encode_part" or job.output in awaited]
+    pending = _pending(jobs)
     paragraphs = [
         [f"Plan for {plan.name}"],
         _downloads(pending),
         _table(jobs, pending, machine),
-        [_free_disk(pending), *_costliest(pending, machine), *_assumptions(pending, machine)],
+        [_free_disk(pending), *_costliest(pending, machine), *_assumptions(machine)],
         _left_out(plan),
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+
+
+def _pending(jobs: list[Job]) -> list[Job]:
+    """The missing files, but for those that only finished jobs rest on."""
+    missing = {job.output: job for job in jobs if not Path(job.output).exists()}
+    waiting = [job for job in jobs if job.rule in PUBLISHING_RULES]
+    wanted = {job.output for job in waiting}
+    while waiting:
+        inputs = (set(waiting.pop().inputs) & missing.keys()) - wanted
+        wanted |= inputs
+        waiting += [missing[path] for path in inputs]
+    return [job for job in missing.values() if job.output in wanted]
 
 
 def _downloads(pending: list[Job]) -> list[str]:
@@ -65,12 +78,16 @@ def _table(jobs: list[Job], pending: list[Job], machine: Machine) -> list[str]:
     for job in jobs:
         by_rule[job.rule].append(job)
     waiting = {job.output for job in pending}
-    lines = [f"{'Jobs':<24}{'all':>7}{'to run':>8}{'disk':>11}{'time':>11}"]
+    machines = {"time": machine}
+    if machine.device != "cuda":
+        machines["on a GPU*"] = machine.with_assumed_gpu()
+    times = "".join(f"{title:>11}" for title in machines)
+    lines = [f"{'Jobs':<24}{'all':>7}{'to run':>8}{'disk':>11}{times}"]
     for rule, group in [*by_rule.items(), ("total", jobs)]:
         left = [job for job in group if job.output in waiting]
         disk = _size(sum(job.cost.disk_mb for job in left))
-        time = _duration(machine.seconds_for(left))
-        lines.append(f"  {rule:<22}{len(group):>7,}{len(left):>8,}{disk:>11}{time:>11}")
+        times = "".join(f"{_duration(each.seconds_for(left)):>11}" for each in machines.values())
+        lines.append(f"  {rule:<22}{len(group):>7,}{len(left):>8,}{disk:>11}{times}")
     return lines
 
 
@@ -88,27 +105,37 @@ def _costliest(pending: list[Job], machine: Machine) -> list[str]:
         return []
     (stage, key), jobs = max(stages.items(), key=lambda item: machine.seconds_for(item[1]))
     share = machine.seconds_for(jobs) / machine.seconds_for(pending)
-    return [f"Costliest: {stage}, {share:.0%} of the time. To shrink it, change {key}."]
+    by_setting: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        by_setting["/".join(job.label.split("/")[:2])].append(job)
+    setting = max(by_setting, key=lambda name: machine.seconds_for(by_setting[name]))
+    dataset, _, backbone = setting.partition("/")
+    key = key.format(dataset=dataset, backbone=backbone)
+    return [
+        f"Costliest: {stage}, {share:.0%} of the time, most of all for {setting}. "
+        f"To shrink it, change {key}."
+    ]
 
 
 def _stage_and_key(job: Job) -> tuple[str, str]:
     if job.rule == "encode_part":
         kind = job.arguments["sets"][0]["view"]["kind"]
-        return f"encoding {kind} images", _ENCODING_SHRUNK_BY[kind]
+        return f"encode_part on {kind} images", _ENCODING_SHRUNK_BY[kind]
     return job.rule, _SHRUNK_BY.get(job.rule, "probing.settings or prompting.settings")
 
 
-def _assumptions(pending: list[Job], machine: Machine) -> list[str]:
+def _assumptions(machine: Machine) -> list[str]:
+    cores = f"{machine.cores} core{'s' if machine.cores > 1 else ''}"
     lines = [
-        "Times are rough: they count every epoch, leave out downloading, and take half of the "
+        "Times are rough: they count every epoch, leave out downloading, price a network that is "
+        "not built in as a ViT-B, and take half of the "
         f"{machine.flops_per_second / 1e9:,.0f} GFLOP/s just measured on {machine.device} with "
-        f"{machine.cores} cores."
+        f"{cores}."
     ]
     if machine.device != "cuda":
-        on_gpu = Machine("cuda", ASSUMED_GPU_FLOPS, machine.cores).seconds_for(pending)
         lines.append(
-            f"With one GPU: {_duration(on_gpu)}. This is an estimate, NOT MEASURED: it assumes a "
-            f"card of {ASSUMED_GPU_FLOPS / 1e12:.0f} TFLOP/s beside these cores."
+            "*An estimate, NOT MEASURED: it assumes one card of "
+            f"{ASSUMED_GPU_FLOPS / 1e12:.0f} TFLOP/s beside these cores."
         )
     return lines
 

@@ -7,7 +7,7 @@ from frozencal.methods.declarations import Declaration, built_in
 from frozencal.plan import costs
 from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import PLAIN, FeaturePlanner, Setting
-from frozencal.plan.jobs import Cost, Job
+from frozencal.plan.jobs import Job
 from frozencal.records.features import base_class_count
 from frozencal.records.heads import Run
 from frozencal.records.prompts import PromptRecipe, template_list
@@ -40,7 +40,7 @@ class PromptCells:
             "prompt_cell",
             self._label(run),
             {**inputs, **_run_arguments(run), "templates": templates, "optional": optional}
-            | self._precision,
+            | self._tf32,
             unkeyed={"device": config.device, "memory_mb": config.memory_mb},
             cost=costs.prompt_cell(
                 self.setting.backbone, dataset.classes, len(templates), False, config.memory_mb
@@ -77,11 +77,11 @@ class PromptCells:
         train = self._features(f"{shots}shot-seed{run.seed}", rows, view)
         steps = recipe.epochs * max(1, self._class_count * shots // recipe.batch_size)
         inputs = {"train": train, "weights": self.setting.weights}
-        has_fisher = "lambda1" in run.params
+        has_fisher = bool(run.params.get("lambda1"))
         return self.planner.jobs.add(
             "prompt_cell",
             self._label(run),
-            inputs | {"recipe": recipe} | self._common(run) | self._precision,
+            inputs | {"recipe": recipe} | self._common(run) | self._tf32,
             unkeyed={
                 "plugin": method.user_file,
                 "device": config.device,
@@ -100,17 +100,13 @@ class PromptCells:
             "val": self.validation(run.shots, run.seed),
             "zero_shot": self.zero_shot(),
         }
-        logits = self._class_count**2 * run.shots  # of all shots, in each of about 300 epochs
         return self.planner.jobs.add(
             "few_shot_cell",
             self._label(run),
             inputs | self._common(run),
             unkeyed={"plugin": method.user_file},
             depends_on=method_key(method),
-            cost=Cost(
-                flops=300 * 4 * logits * self.setting.width("1L"),
-                memory_mb=costs.TORCH_MB + 40 * logits / costs.MB,
-            ),
+            cost=costs.few_shot_cell(self._class_count, run.shots, self.setting.width("1L")),
         )
 
     @property
@@ -119,7 +115,7 @@ class PromptCells:
         return base_class_count(count) if self.classes == "base" else count
 
     @property
-    def _precision(self) -> Record:
+    def _tf32(self) -> Record:
         return {"tf32": True} if self.planner.config.tf32 else {}
 
     def _common(self, run: Run) -> Record:

@@ -83,6 +83,7 @@ class Decisions:
     unfamiliar: Array  # [rows] bool
     unfamiliarity: Array | None = None  # [rows] the flag's score, if the flag is on
     label_sets: Array | None = None  # [rows, classes] bool, if sets are on
+    has_threshold: bool = True  # without one, every image is unsure
 
     @property
     def abstain(self) -> Array:

@@ -95,7 +95,10 @@ def _way_forward(shortfall: Shortfall, target: str) -> str:
             f"answer {shortfall.supported_share:.0%} of images."
         )
     if shortfall.more_images is None:
-        return f"{words} For {target}, more images like these are not enough: it errs too often."
+        return (
+            f"{words} For {target} it errs too often: it needs more training images or another "
+            "backbone, not only more images to test it on."
+        )
     return (
         f"{words} For {target} it would take about {shortfall.more_images:,} more held-out "
         "labelled images, if the model does as well on them."

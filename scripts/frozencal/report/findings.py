@@ -63,7 +63,8 @@ def _main_comparisons(study: StudyTables) -> pd.DataFrame:
 def _headline(baseline: str, studies: list[pd.DataFrame], alpha: float) -> str:
     if not baseline:
         return "no method could be compared with a baseline, so none is called better."
-    where = f" in any of the {len(studies)} studies" if len(studies) > 1 else ""
+    count = len(studies)
+    where = {1: "", 2: " in either study"}.get(count, f" in any of the {count} studies")
     equal = _wins([rows[~rows["is_unequal"]] for rows in studies], baseline, alpha)
     unequal = _wins([rows[rows["is_unequal"]] for rows in studies], baseline, alpha)
     text = equal or (

@@ -102,10 +102,9 @@ def _scores(contents: Contents) -> list[str]:
 
 
 def _leading_rows(study: StudyTables) -> Iterator[str]:
-    rows = study.finalists
-    rows = rows[rows["candidate"].isin(study.leaders) & (rows["classes"] != "new")]
-    if len(rows):
-        yield from _wrapped([study.label])
+    leaders = study.finalists[study.finalists["candidate"].isin(study.leaders)]
+    for classes, rows in leaders.groupby("classes"):
+        yield from _wrapped([study.label + ("" if classes == "all" else f", {classes} classes")])
         yield from _score_lines(rows.assign(method=rows["candidate"].map(study.title)))
 
 

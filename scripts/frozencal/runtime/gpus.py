@@ -6,11 +6,14 @@ import os
 import tempfile
 from pathlib import Path
 
+_WSL_DRIVERS = Path("/usr/lib/wsl/lib")  # WSL has no file for each card, so it counts as one
+
 
 def visible_gpus() -> list[str]:
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is None:
-        return [str(index) for index, _ in enumerate(Path("/dev").glob("nvidia[0-9]*"))]
+        cards = [*Path("/dev").glob("nvidia[0-9]*")] or [*_WSL_DRIVERS.glob("libcuda.so")]
+        return [str(index) for index in range(len(cards))]
     return [gpu.strip() for gpu in listed.split(",") if gpu.strip() not in {"", "-1"}]
 
 

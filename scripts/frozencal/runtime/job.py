@@ -11,11 +11,10 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from frozencal.errors import InputError
+from frozencal.runtime import ERROR_MARK
 from frozencal.runtime.usage import measure_usage, write_usage
 from frozencal.storage.files import PathLike
 from frozencal.storage.freshness import require_unchanged_code, start_watching
-
-_ERROR_MARK = "Stopped: "
 
 
 def run_logged(log: PathLike, work: Callable[[], object]) -> int:
@@ -48,7 +47,7 @@ def run_logged(log: PathLike, work: Callable[[], object]) -> int:
 
 def read_error(log: PathLike) -> str:
     text = Path(log).read_text("utf-8", "replace") if Path(log).is_file() else ""
-    return text.partition(_ERROR_MARK)[2].strip()
+    return text.partition(ERROR_MARK)[2].strip()
 
 
 def _in_users_words(error: Exception) -> str:
@@ -64,6 +63,6 @@ def _in_users_words(error: Exception) -> str:
 
 def _tell(message: str) -> None:
     try:
-        print(_ERROR_MARK + message, flush=True)
+        print(ERROR_MARK + message, flush=True)
     except OSError:  # the disk is too full even for the log
         os.write(2, f"{message}\n".encode())

@@ -13,6 +13,7 @@ from frozencal.storage.files import read_json, seal, write_text
 from frozencal.storage.records import from_plain
 
 ORDERS_VARIABLE = "FROZENCAL_ORDERS"  # holds the file's path
+ON_CLUSTER_VARIABLE = "FROZENCAL_ON_CLUSTER"  # set for the jobs of a cluster's allocation
 
 _FOLDER = Path(".snakemake", "frozencal.orders")
 
@@ -23,7 +24,6 @@ class Orders:
     plans: dict[str, Plan]  # of each part that is a target, and under "" of the whole experiment
     planned_at: int  # nanoseconds
     torch_build: str
-    on_cluster: bool
 
     @cached_property
     def jobs(self) -> dict[str, Job]:
@@ -33,6 +33,11 @@ class Orders:
     @property
     def device(self) -> str:
         return self.plans[""].config.device
+
+    @property
+    def asks_for_gpus(self) -> bool:
+        """Whether a cluster is asked for them. `auto` cannot tell what another machine has."""
+        return self.device == "cuda"
 
 
 def new_orders_file() -> Path:

@@ -36,10 +36,10 @@ class Planner:
             )
             self._plan = _plan_of(self._whole)
 
-    def orders(self, on_cluster: bool) -> Orders:
+    def orders(self) -> Orders:
         device = self._config.device
         build = "cuda" if device == "cuda" or (device == "auto" and visible_gpus()) else "cpu"
-        return Orders(parts_of(self._config), {"": self._plan}, self._started, build, on_cluster)
+        return Orders(parts_of(self._config), {"": self._plan}, self._started, build)
 
     def part(self, part: str) -> Plan:
         return _plan_of(self._whole.part(part))

@@ -1,4 +1,4 @@
-"""The time and the share of a GPU that a job asks for."""
+"""The time, the memory and the share of a GPU that a job asks for."""
 
 import math
 
@@ -10,12 +10,17 @@ GPU_SHARES = 4  # of one GPU: a cell takes one, and a whole network all four
 _FLOPS_PER_THREAD = 1e10
 _FLOPS_PER_GPU = 5e11
 _START_UP_MINUTES = 5
+_CUDA_MB = 2000  # of the host, for CUDA's context and libraries
 _SHORT_SECONDS = 120
 _LONG_SECONDS = 1200
 
 
 def minutes_allowed(job: Job, on_gpu: bool) -> int:
     return math.ceil(_START_UP_MINUTES + _seconds_at_most(job, on_gpu) / 60)
+
+
+def megabytes_allowed(job: Job, on_gpu: bool) -> int:
+    return math.ceil(job.cost.memory_mb + (_CUDA_MB if on_gpu and job.takes_device else 0))
 
 
 def is_short(job: Job, on_gpu: bool) -> bool:
@@ -29,5 +34,5 @@ def is_long(job: Job, on_gpu: bool) -> bool:
 
 
 def _seconds_at_most(job: Job, on_gpu: bool) -> float:
-    rate = _FLOPS_PER_GPU if on_gpu else _FLOPS_PER_THREAD * job.cost.threads
+    rate = _FLOPS_PER_GPU if on_gpu and job.takes_device else _FLOPS_PER_THREAD * job.cost.threads
     return 3 * job.cost.seconds + job.cost.flops / rate

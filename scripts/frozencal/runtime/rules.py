@@ -1,6 +1,5 @@
 """The functions through which a Snakemake rule finds its job in the plan."""
 
-import math
 import os
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -17,10 +16,15 @@ InputFunction = Callable[[Wildcards], list[str]]
 
 class Lookup:
     def __init__(
-        self, run: Invocation, ancient: Callable[[str], str], force: Callable[[str], None]
+        self,
+        run: Invocation,
+        ancient: Callable[[str], str],
+        force: Callable[[str], None],
+        is_forcing: Callable[[], object],
     ) -> None:
-        """`force` has Snakemake make a file again."""
-        self._run, self._ancient, self._force = run, ancient, force
+        """`force` has Snakemake make a file again; `is_forcing` says if the user asked for that."""
+        self._run, self._ancient = run, ancient
+        self._force, self._is_forcing = force, is_forcing
 
     def planned(self, argument: str) -> InputFunction:
         """The files in one argument of a cached rule's job.
@@ -55,17 +59,12 @@ class Lookup:
         return self._job(rulename, wildcards).cost.threads
 
     def memory(self, wildcards: Wildcards, rulename: str, attempt: int) -> int:
-        return math.ceil(self._job(rulename, wildcards).cost.memory_mb * attempt)
+        job = self._job(rulename, wildcards)
+        return resources.megabytes_allowed(job, self._run.orders.asks_for_gpus) * attempt
 
     def minutes(self, wildcards: Wildcards, rulename: str, attempt: int) -> int:
-        return resources.minutes_allowed(self._job(rulename, wildcards), self._on_gpu) * attempt
-
-    def is_short(self, wildcards: Wildcards) -> bool:
-        return resources.is_short(self._run.cached_job(wildcards.job), self._on_gpu)
-
-    @property
-    def _on_gpu(self) -> bool:
-        return self._run.orders.device == "cuda"
+        job = self._job(rulename, wildcards)
+        return resources.minutes_allowed(job, self._run.orders.asks_for_gpus) * attempt
 
     def _unnamed_inputs(self, rule: str, declared: list[Any]) -> InputFunction:
         def inputs(wildcards: Wildcards) -> list[str]:
@@ -87,10 +86,10 @@ class Lookup:
         return inputs
 
     def _awaited(self, job: Job, inputs: list[str]) -> list[str]:
-        """A new set brings a new encoding job, which the sets already gathered must not follow."""
-        is_settled = os.path.exists(job.output) or not self._run.leads
-        unneeded = job.arguments["parts"] if job.rule == "extract_features" and is_settled else []
-        return [self._ancient(path) for path in inputs if path not in unneeded]
+        """A finished job waits for no missing file, or it would rerun when that file is made."""
+        if os.path.exists(job.output) and not self._is_forcing():
+            inputs = [path for path in inputs if os.path.exists(path)]
+        return [self._ancient(path) for path in inputs]
 
     def _for_publishing(self, path: str) -> str:
         """A cached file that is made again has to republish; one made for the first time will."""

@@ -15,8 +15,9 @@ from frozencal.plan.stored import Plan
 from frozencal.plan.upgrade import note_first_run
 from frozencal.runtime import outdated, spares
 from frozencal.runtime.console import Console
-from frozencal.runtime.locks import release_stale_locks
+from frozencal.runtime.locks import mark_alive, release_stale_locks
 from frozencal.runtime.orders import (
+    ON_CLUSTER_VARIABLE,
     ORDERS_VARIABLE,
     Orders,
     current_orders,
@@ -60,14 +61,16 @@ class Invocation:
 
     @classmethod
     def lead(
-        cls, config: Mapping[str, Any], files: Sequence[PathLike], *, is_dry: bool, on_cluster: bool
+        cls, config: Mapping[str, Any], files: Sequence[PathLike], *, is_dry: bool
     ) -> "Invocation":
         """Plan the experiment, in the process that the user started."""
         Console.stop_on_interrupt()
         with stopping_on_bad_input():
-            is_alone = is_dry or release_stale_locks()
+            is_alone = release_stale_locks()
+            if not is_dry:
+                mark_alive()
             planner = Planner(config, files, may_download=is_alone and not is_dry)
-            run = cls(planner.orders(on_cluster), planner)
+            run = cls(planner.orders(), planner)
             orders_file = new_orders_file()
             os.environ[ORDERS_VARIABLE] = str(orders_file)
             if not is_dry:
@@ -83,16 +86,13 @@ class Invocation:
     def follow(cls) -> "Invocation":
         """Take the plan from the leading process, as a cluster job does."""
         with stopping_on_bad_input():
+            os.environ[ON_CLUSTER_VARIABLE] = "1"
             offer_warm_starts()
             return cls(current_orders())
 
     @property
     def name(self) -> str:
         return self.orders.plans[""].name
-
-    @property
-    def leads(self) -> bool:
-        return self._planner is not None
 
     def plan(self, name: str) -> Plan:
         return self._plans[name]

@@ -1,6 +1,7 @@
 """Run a planned job: call its stage with its arguments."""
 
 import inspect
+import os
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
@@ -12,17 +13,16 @@ from frozencal.plan.jobs import CELL_RULES
 from frozencal.runtime import spares
 from frozencal.runtime.gpus import claim_gpu
 from frozencal.runtime.job import run_logged
-from frozencal.runtime.orders import current_orders
+from frozencal.runtime.orders import ON_CLUSTER_VARIABLE, current_orders
 
 
 def run_job(output: str, log: str, threads: int) -> int:
     """Make `output`, and return the exit status."""
-    orders = current_orders()
-    job = orders.jobs[output]
-    may_be_grouped = orders.on_cluster and job.rule in CELL_RULES
+    job = current_orders().jobs[output]
+    may_be_grouped = ON_CLUSTER_VARIABLE in os.environ and job.rule in CELL_RULES
 
     def work() -> None:
-        if "device" in job.arguments:
+        if job.takes_device:
             claim_gpu()
         run_stage(job.rule, output, threads, job.arguments)
         if may_be_grouped:

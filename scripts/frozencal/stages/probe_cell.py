@@ -1,9 +1,12 @@
 """Train one method's whole grid, and write its validation scores."""
 
+from dataclasses import replace
+
 from frozencal.heads.registry import Solver
 from frozencal.probing.cell import sweep_cell
 from frozencal.probing.converged import solve_cells
 from frozencal.probing.methods import find_method
+from frozencal.records.heads import Heads
 from frozencal.records.recipe import FoldsOfSeeds, Grid, Recipe
 from frozencal.storage.cells import write_cell
 from frozencal.storage.features import read_features
@@ -31,16 +34,17 @@ def run(
     place, found = pick_device(device, tf32), find_method(method, plugin)
     sets = read_features(train), read_features(val)
     if isinstance(found, Solver):
-        text_heads = read_heads(zero_shot).heads if zero_shot else []  # none without a text tower
+        from_names = read_heads(zero_shot) if zero_shot else Heads([], [])
         (cell,) = solve_cells(
             *sets,
             {found: grid},
             variant=variant,
             folds_of_seeds=folds_of_seeds,
-            zero_shot=text_heads[0].weight if text_heads else None,
+            zero_shot=from_names.heads[0].weight if from_names.heads else None,
             device=place,
             memory_mb=memory_mb,
         )
+        cell = replace(cell, warnings=[*cell.warnings, *from_names.warnings])
     else:
         ((seed, fold),) = folds_of_seeds.items()
         cell = sweep_cell(

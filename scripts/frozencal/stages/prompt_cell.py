@@ -36,7 +36,7 @@ def run(
 ) -> None:
     """With a `recipe`, train on `train`. With `templates`, read only its class names.
 
-    An `optional` head that the backbone or the names do not allow is left out, and is no error.
+    An `optional` head that the backbone or the names do not allow is left out, with a warning.
     """
     features = read_features(train)
     this_run = Run(method=method, seed=seed, shots=shots, params=params)
@@ -60,5 +60,5 @@ def run(
     except InputError as error:
         if not optional:
             raise
-        print(f"The class names are not used. {error}")
+        warnings.append(f"The blend does without the class names. {error}")
     write_heads(output, Heads(heads, features.examples.classes, warnings))

@@ -94,7 +94,9 @@ def test_several_templates_average_as_open_clip_does(cell, tiny):
 
 def test_an_optional_head_that_cannot_be_made_is_left_out(cell):
     names, job = ["cat", "dog " * 80], written("{}")
-    assert cell("zero_shot", names=names, job=job | {"optional": True}).heads == []
+    left_out = cell("zero_shot", names=names, job=job | {"optional": True})
+    assert left_out.heads == []
+    assert 'class "dog dog' in left_out.warnings[-1]
     with pytest.raises(InputError, match='class "dog dog'):
         cell("zero_shot", names=names, job=job)
 

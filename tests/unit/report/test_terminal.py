@@ -62,6 +62,15 @@ def test_the_mean_over_held_out_domains_counts_each_equally(tmp_path):
     assert expected in words(run.page(), "methods")
 
 
+def test_base_and_new_classes_are_scored_apart(tmp_path):
+    run = publish(tmp_path, [prompts(tmp_path, "base_to_new", "pets", trained_on="base")])
+    coop = run.csv("summary").query("method == 'coop' and eval_set == 'test'")
+    for classes, accuracy in coop.set_index("classes")["accuracy"].items():
+        table = run.terminal.partition(f", {classes} classes ")[2].partition(" classes ")[0]
+        assert f" {100 * accuracy:.2f} " in table
+    assert set(coop["classes"]) == {"base", "new"}
+
+
 def test_the_controls_follow_one_objective_through_each_conditioning(tmp_path):
     known = built_in_methods("probing") | {"solved": Method("solved", "Solved", role="converged")}
     studies = [

@@ -28,6 +28,13 @@ def in_another_style(rows, seed):
     return given
 
 
+def test_a_model_without_a_threshold_does_not_blame_its_confidence(model):
+    rows = np.zeros((1, made_up.WIDTH), np.float32)
+    rows[0, 0], rows[0, -1] = 4, 8
+    starved = model.recalibrate(**labelled(20, seed=3))
+    assert list(starved.predict(features=rows)["reason"]) == ["no threshold"]
+
+
 def test_each_row_says_why_it_abstains(model):
     rows = np.zeros((3, made_up.WIDTH), np.float32)
     rows[:, :3], rows[:, -1] = [[4, 0, 0], [1, 1, -2], [4, 0, 0]], [8, 8, -8]

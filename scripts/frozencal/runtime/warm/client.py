@@ -7,7 +7,10 @@ import socket
 import sys
 import zlib
 
+from frozencal.runtime import ERROR_MARK
 from frozencal.runtime.warm import FOLDER_VARIABLE, STARTED
+
+_KILLED_HINT = "If memory ran short, lower memory_mb or --cores, and run again."
 
 
 def run_warm(arguments: list[str], server_command: list[str]) -> int | None:
@@ -25,7 +28,8 @@ def run_warm(arguments: list[str], server_command: list[str]) -> int | None:
             return None
         status = connection.recv(1)
     if not status:
-        print(f"The job for {arguments[0]} was killed. Was memory short?", file=sys.stderr)
+        with open(arguments[1], "a", encoding="utf-8") as log:
+            print(f"{ERROR_MARK}The job for {arguments[0]} was killed. {_KILLED_HINT}", file=log)
     return status[0] if status else 1
 
 

@@ -17,7 +17,8 @@ _FOR_LIBRARY = {
     "open_clip": ["open_clip"],
     "transformers": ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"],
 }
-_RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part"}
+_RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part", "prompt_cell"}
+_FOR_PROMPTS_ON_CUDA = ["torch._inductor.config"]  # by torch.use_deterministic_algorithms
 
 
 def preload(output: str) -> bool:
@@ -39,4 +40,6 @@ def _for_its_network(job: Job, orders: Orders) -> list[str]:
         return []
     related = [job, *(orders.jobs[path] for path in job.inputs)]
     weights = next(each for each in related if each.rule == "store_weights")
-    return [*_FOR_EVERY_NETWORK, *_FOR_LIBRARY.get(weights.arguments["spec"]["library"], [])]
+    modules = [*_FOR_EVERY_NETWORK, *_FOR_LIBRARY.get(weights.arguments["spec"]["library"], [])]
+    is_cuda_prompt = job.rule == "prompt_cell" and orders.torch_build == "cuda"
+    return modules + (_FOR_PROMPTS_ON_CUDA if is_cuda_prompt else [])
