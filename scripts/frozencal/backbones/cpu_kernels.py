@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from frozencal.training.private_kernels import still_works
-from frozencal.training.products import has_onednn, onednn_linear
+from frozencal.training.products import has_onednn, onednn_leads_in_layers, onednn_linear
 
 _ROWS_TO_PACK_FOR = 2048  # about the tokens of a batch
 
@@ -31,12 +31,13 @@ class CpuKernels(TorchFunctionMode):
         self._own = {id(parameter) for parameter in network.parameters()}
         self._norm_after = trace.foldable(self._own)
         self._folded_norms = {id(norm["running_mean"]) for norm in self._norm_after.values()}
+        self._packs_linear = onednn_leads_in_layers()
         self._prepared: dict[int, tuple[Tensor, Tensor | None]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is F.batch_norm and id(args[1]) in self._folded_norms:
             return args[0]
-        if func is F.linear and not kwargs and id(args[1]) in self._own:
+        if func is F.linear and not kwargs and id(args[1]) in self._own and self._packs_linear:
             return self._linear(*args)
         if func is F.conv2d and _is_plain(args, kwargs) and id(args[1]) in self._own:
             return self._convolution(*args)

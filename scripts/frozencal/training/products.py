@@ -24,6 +24,11 @@ def suits_onednn(inputs: Tensor, weight: Tensor, least_multiplications: int) -> 
     )
 
 
+def onednn_leads_in_layers() -> bool:
+    """Without AVX-512, MKL runs a network's linear layers about a sixth faster than oneDNN."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """inputs @ weight.T + bias, without a gradient."""
     result: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
