@@ -101,9 +101,9 @@ def speed(folder: Path, count: int, repeats: int) -> dict[str, float]:
     )
 
     @torch.inference_mode()
-    def matmul() -> None:
+    def matmul(kernel) -> None:
         for _ in range(MATMULS):
-            product(tokens, layer.T)
+            kernel(tokens, layer.T)
 
     loader = DataLoader(
         datasets.ImageFolder(folder / "photos", transform),
@@ -121,8 +121,10 @@ def speed(folder: Path, count: int, repeats: int) -> dict[str, float]:
         np.save(folder / "plain.npy", torch.cat(features).numpy())
 
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # float32 on every side
-        tasks = {"ours": lambda: extract(folder, ours), "matmul": matmul, "script": script}
+        tasks = {"ours": lambda: extract(folder, ours), "script": script}
+        tasks |= {"matmul": lambda: matmul(product), "torch.mm": lambda: matmul(torch.mm)}
         seconds = interleaved(tasks, repeats)
+    seconds["matmul"] = min(seconds["matmul"], seconds.pop("torch.mm"))
     plain = np.load(folder / "plain.npy")
     found = read_features(folder / "features").variant("1L")
     assert np.linalg.norm(found - plain) < 0.01 * np.linalg.norm(plain)

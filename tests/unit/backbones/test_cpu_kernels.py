@@ -41,8 +41,10 @@ NETWORKS = {
 }
 
 
+@pytest.mark.parametrize("has_avx512", [True, False])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_network_gives_what_it_gave_before(name):
+def test_a_network_gives_what_it_gave_before(name, has_avx512, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "onednn_leads_in_layers", lambda: has_avx512)
     torch.manual_seed(0)
     build, least_folded = NETWORKS[name]
     network = build().eval().requires_grad_(False)
