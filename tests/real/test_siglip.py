@@ -1,6 +1,7 @@
 """Published SigLIP against transformers' own model. It is an 800 MB download, so it is opt-in."""
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 import transformers
 from PIL import Image
 
+import frozencal
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.stored import read_weights
 from frozencal.prompting.text.loading import load_text_tower
@@ -51,3 +53,21 @@ def test_features_logits_and_gradients_are_transformers_own(tmp_path):
     for method, params in [("coop", {}), ("calshift", {"lambda1": 0.4, "lambda2": 0.4})]:
         check_gradient(tower, reference, torch.from_numpy(images), method, params)
     weights.unlink()
+
+
+def test_the_examples_that_need_the_weights_run(request):
+    def example(page):
+        text = (request.config.rootpath / "docs" / page).read_text()
+        return re.search(r"```py\n(.*?)```", text, re.S)[1]
+
+    labels, random = np.repeat([0, 1], 8), np.random.default_rng(0)
+    views = (random.normal(size=(2, 16, 768)) + labels[:, None] * 2 - 1).astype(np.float32)
+    words = np.array(["cat", "dog"])[labels]
+
+    probed = {"frozencal": frozencal, "embeddings": views[0], "labels": words}
+    exec(example("python.md"), probed)
+    assert list(probed["probe"].predict(views[1])) == list(words)
+
+    prompted = {"views": views, "labels": labels, "names": ["cat", "dog"]}
+    exec(example("prompting.md").replace("epochs=100", "epochs=2"), prompted)
+    assert list(prompted["logits"].argmax(1)) == list(labels)

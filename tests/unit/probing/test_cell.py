@@ -11,11 +11,12 @@ import torch
 
 import frozencal
 from frozencal.probing.train import train_probes
+from frozencal.records.heads import Heads
 from frozencal.records.selection import Choice, Selection
 from frozencal.stages import fit_probes, probe_cell, select_probes
 from frozencal.storage.cells import read_cell
 from frozencal.storage.features import read_features
-from frozencal.storage.heads import read_heads
+from frozencal.storage.heads import read_heads, write_heads
 from frozencal.storage.selections import read_selection, write_selection
 from tests.unit.probing.plain import RECIPE, plain_scores, write_blobs
 
@@ -126,6 +127,13 @@ def test_a_users_objective_is_swept_and_fitted(files, tmp_path):
         assert trial.scores == pytest.approx(built_in.scores, abs=1e-5)
     trained = fit(files, [choice_of("mine", "1L", {1: mine[0]})], plugin=source)
     assert (len(trained.heads), trained.warnings) == (1, ["passed on"])
+
+
+def test_a_blend_passes_on_why_it_has_no_class_names(files, tmp_path):
+    write_heads(tmp_path / "names", Heads([], [], ["a name is too long"]))
+    assert (
+        "a name is too long" in cell(files, "blend", grid={}, zero_shot=tmp_path / "names").warnings
+    )
 
 
 @pytest.mark.parametrize("folds", [NO_FOLDS, FOLDS])
