@@ -108,7 +108,7 @@ def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     for code in examples("tutorial.md", "python"):
         exec(re.sub(r"models/\w+", "models/scans", code), {})
-    assert "confidence" in capsys.readouterr().out
+    assert re.search(r"new_photos/a.png +(007|benign|NA) ", capsys.readouterr().out)
 
 
 def test_bad_images_end_in_a_few_lines_and_change_no_file(tmp_path):
