@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
 from frozencal.training.private_kernels import still_works
-from frozencal.training.products import has_onednn, onednn_leads_in_layers, onednn_linear
+from frozencal.training.products import has_onednn, onednn_leads, onednn_linear
 
 _ROWS_TO_PACK_FOR = 2048  # about the tokens of a batch
 
@@ -31,7 +31,7 @@ class CpuKernels(TorchFunctionMode):
         self._own = {id(parameter) for parameter in network.parameters()}
         self._norm_after = trace.foldable(self._own)
         self._folded_norms = {id(norm["running_mean"]) for norm in self._norm_after.values()}
-        self._packs_linear = onednn_leads_in_layers()
+        self._packs_linear = onednn_leads()
         self._prepared: dict[int, tuple[Tensor, Tensor | None]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

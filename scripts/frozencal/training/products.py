@@ -19,14 +19,15 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 def suits_onednn(inputs: Tensor, weight: Tensor, least_multiplications: int) -> bool:
     """Below some size, oneDNN's cost per call outweighs its gain."""
     large = len(inputs) * weight.numel() >= least_multiplications
-    return (
-        large and inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32 and has_onednn()
-    )
+    float32_on_cpu = inputs.is_cpu and inputs.dtype == weight.dtype == torch.float32
+    return large and float32_on_cpu and onednn_leads() and has_onednn()
 
 
-def onednn_leads_in_layers() -> bool:
-    """Without AVX-512, MKL runs a network's linear layers about a sixth faster than oneDNN."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+@cache
+def onednn_leads() -> bool:
+    """torch.mm calls MKL, which is the quicker except that it uses AVX-512 on Intel's CPUs only."""
+    processor = torch.cpu.get_capabilities()
+    return bool(processor.get("avx512_f")) and "Intel" not in processor.get("cpu_name", "")
 
 
 def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -37,7 +38,6 @@ def onednn_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) ->
 
 @cache
 def has_onednn() -> bool:
-    """For float32, torch.mm calls MKL, which leaves AVX-512 unused on AMD processors."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     inputs, weight, bias = torch.arange(6.0).view(2, 3), torch.eye(4, 3), torch.arange(4.0)

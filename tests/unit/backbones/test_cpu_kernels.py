@@ -41,10 +41,10 @@ NETWORKS = {
 }
 
 
-@pytest.mark.parametrize("has_avx512", [True, False])
+@pytest.mark.parametrize("onednn_leads", [True, False])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_a_network_gives_what_it_gave_before(name, has_avx512, monkeypatch):
-    monkeypatch.setattr(cpu_kernels, "onednn_leads_in_layers", lambda: has_avx512)
+def test_a_network_gives_what_it_gave_before(name, onednn_leads, monkeypatch):
+    monkeypatch.setattr(cpu_kernels, "onednn_leads", lambda: onednn_leads)
     torch.manual_seed(0)
     build, least_folded = NETWORKS[name]
     network = build().eval().requires_grad_(False)

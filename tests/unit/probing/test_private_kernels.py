@@ -8,6 +8,7 @@ import torch
 
 from frozencal.probing.adam import adam_update_on, fused_update
 from frozencal.probing.sweep import retrain
+from frozencal.training import products
 from frozencal.training.products import has_onednn
 from tests.unit.probing.plain import CPU, configurations_of, problem_of, write_blobs
 
@@ -32,12 +33,27 @@ def test_todays_kernels_are_used():
     assert has_onednn() == IS_X86
 
 
+@pytest.mark.parametrize(
+    ("processor", "leads"),
+    [
+        ({"cpu_name": "AMD EPYC 9R45", "avx512_f": True}, True),
+        ({"cpu_name": "AMD EPYC 7R13", "avx512_f": False}, False),
+        ({"cpu_name": "Intel Xeon 2.00GHz", "avx512_f": True}, False),
+        ({"cpu_name": "Apple M2"}, False),
+    ],
+)
+def test_onednn_is_chosen_where_mkl_leaves_avx512_unused(monkeypatch, processor, leads):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: processor)
+    assert products.onednn_leads.__wrapped__() == leads
+
+
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize(
     ("owner", "name"),
     [(torch, "_fused_adam_"), pytest.param(torch.ops.mkldnn, "_linear_pointwise", marks=NEEDS_X86)],
 )
 def test_a_changed_kernel_is_replaced(tmp_path, monkeypatch, owner, name, change):
+    monkeypatch.setattr(products, "onednn_leads", lambda: True)
     files = write_blobs(tmp_path, (1200, 50), 128, 10, np.float32)  # large enough for oneDNN
     problem, configurations = problem_of(files, batch_size=600), configurations_of("focal", [0.01])
     configurations *= 2

@@ -5,15 +5,15 @@ import pytest
 import torch
 from torch.nn import functional
 
-from frozencal.prompting.text import kernels
 from frozencal.prompting.text.kernels import TextKernels, frozen_linear, silu, tanh_gelu
+from frozencal.training import products
 
 PLAIN_GELU = partial(functional.gelu, approximate="tanh")
 
 
 @pytest.fixture(autouse=True, params=[True, False], ids=["onednn", "mkl"])
 def on_either_kernel(request, monkeypatch):
-    monkeypatch.setattr(kernels, "onednn_leads_in_layers", lambda: request.param)
+    monkeypatch.setattr(products, "onednn_leads", lambda: request.param)
 
 
 @pytest.mark.parametrize("rows", [3, 300])

@@ -11,12 +11,12 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from frozencal.training.products import onednn_leads_in_layers, onednn_linear, suits_onednn
+from frozencal.training.products import onednn_linear, suits_onednn
 
 
 def frozen_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear` for a weight and bias that need no gradient."""
-    if onednn_leads_in_layers() and suits_onednn(inputs, weight, 2**23):
+    if suits_onednn(inputs, weight, 2**23):
         return _OneDnnLinear.apply(inputs, weight, bias)
     return functional.linear(inputs, weight, bias)
 
