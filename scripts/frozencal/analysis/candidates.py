@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from frozencal.metrics.criterion import far_less_accurate
 from frozencal.records.heads import Run
 from frozencal.records.results import VALIDATION_SCORES, Candidate, Evaluation
 
@@ -40,7 +41,11 @@ def make_candidate(calibrator: str, size: int, validation: Sequence[Evaluation])
 
 
 def best_on_validation(candidates: Iterable[Candidate], select_on: str) -> Candidate:
-    return min(candidates, key=lambda candidate: candidate.validation[select_on])
+    field = list(candidates)
+    if select_on == "ece":
+        best = max(each.val_accuracy for each in field)
+        field = [each for each in field if not far_less_accurate(each.val_accuracy, best)]
+    return min(field, key=lambda candidate: candidate.validation[select_on])
 
 
 def mark_selected(candidates: Sequence[Candidate], select_on: str) -> list[Candidate]:

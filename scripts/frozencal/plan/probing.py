@@ -175,6 +175,7 @@ def _recipe(config: Config, objectives: list[Declaration], conditioning: Conditi
     options = {option for each in objectives for option in each.options}
     return Recipe(
         **config.probing.model_dump(include=fields),
+        guard_accuracy=config.probing.guard != "twice_chance",
         conditioning=conditioning,
         precision=config.precision,
         options=config.probing.model_dump(include=options),

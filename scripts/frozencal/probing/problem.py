@@ -1,7 +1,7 @@
 """The data, starting head and resolved recipe that all the heads of a sweep share."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class Rows:
     features: Tensor  # [all rows, width]
     labels: Tensor  # [all rows], on the device that trains
     rows: Array  # sorted indices of this part's rows
+    centre: Tensor | None = None  # [width], taken off every row
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -40,6 +41,8 @@ class Rows:
         index = send(index, self.features.device)
         for chosen, batch_labels in zip(index.split(size), labels, strict=True):
             features = send(self.features.index_select(0, chosen), device)
+            if self.centre is not None:
+                features -= self.centre
             yield torch.cat([features, features.new_ones(len(chosen), 1)], dim=1), batch_labels
 
 
@@ -63,6 +66,14 @@ class Problem:
         batches = self.val.batches(self.val.rows, ROWS_AT_ONCE)
         for batch, balance in zip(batches, self._balance.split(ROWS_AT_ONCE), strict=True):
             yield *batch, balance
+
+    def on_stored_features(self, head: Array) -> Array:
+        """A trained head [classes, width + 1] as the same map on the features as they came."""
+        if self.conditioner:
+            return self.conditioner.on_stored_features(head)
+        if self.train.centre is not None:
+            head[:, -1] -= head[:, :-1] @ self.train.centre.cpu().numpy().astype(np.float64)
+        return head
 
     @property
     def largest_batch(self) -> int:
@@ -105,12 +116,14 @@ def make_problem(
         conditioner = fit_conditioner(recipe.conditioning, values, labels, train_rows)
         train = conditioner.apply(train, variant)
         val = conditioner.apply(val, variant) if fold is None else train
-    training = Rows(*_place(train, variant, device), train_rows)
+    centre = middle_centre(train, variant, train_rows)
+    placed = None if centre is None else torch.from_numpy(centre).to(device)
+    training = Rows(*_place(train, variant, device), train_rows, placed)
     if fold is None:
-        validation = Rows(*_place(val, variant, device), val_rows)
+        validation = Rows(*_place(val, variant, device), val_rows, placed)
         train_size, val_size = len(training), len(validation)
     else:
-        validation = Rows(training.features, training.labels, val_rows)
+        validation = replace(training, rows=val_rows)
         # Sizes that are the same for every fold, so that all resolve the recipe alike.
         folds = train.examples.folds
         train_size = len(folds) - int(np.unique(folds, return_counts=True)[1].max())
@@ -119,6 +132,20 @@ def make_problem(
     start = torch.from_numpy(head).to(training.features.dtype)
     resolved = resolve_auto(recipe, train_size, val_size)
     return Problem(training, validation, start.to(device), recipe, *resolved, seed, conditioner)
+
+
+def middle_centre(source: FeatureSet, variant: str, rows: Array) -> Array | None:
+    """The mean middle feature of the `rows`, and 0 for the final one. None without a middle one.
+
+    No training has shaped a middle feature to be read, and it can be mostly a constant. That says
+    nothing which the bias cannot, but every step of Adam would move all logits by a multiple of it.
+    """
+    values = source.variant(variant)
+    if values.shape[1] == source.final_width:
+        return None
+    centre: Array = class_sums(values, rows, np.zeros_like(rows), 1)[0] / len(rows)
+    centre[: source.final_width] = 0
+    return centre.astype(values.dtype)
 
 
 def resolve_auto(recipe: Recipe, train_size: int, val_size: int) -> tuple[int, str]:
@@ -139,6 +166,8 @@ def starting_head(source: FeatureSet, variant: str, rows: Array, centred: bool =
         return head
     labels = source.examples.labels[rows]
     sums = class_sums(values, rows, labels, len(head))
+    if (centre := middle_centre(source, variant, rows)) is not None:
+        sums -= np.outer(np.bincount(labels, minlength=len(head)), centre)
     lengths = np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)  # an absent class stays at 0
     head[:, :-1] = sums / lengths
     if centred:  # then only the bias can say how rare a class is, and Adam moves it slowly

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from frozencal.metrics.criterion import far_less_accurate
 from frozencal.probing.guards import apply_guard
 from frozencal.records.arrays import Array
 from frozencal.records.cells import TRIAL_SCORES, Cell
@@ -36,6 +37,15 @@ def select_configurations(cells: Iterable[Cell], guard: str) -> Selection:
             f"The guard dropped the configuration with the lowest NLL of {overruled}, "
             "whose answers were near chance. With a rare class and a weak signal, its "
             "probabilities may still be the better ones."
+        )
+    if costly := ", ".join(
+        f"{each.name} ({each.means['accuracy'][each.best]:.1%} for {each.peak_accuracy:.1%})"
+        for each in chosen
+        if each.inaccurate[each.best]
+    ):
+        warnings.append(
+            f"Selection by ECE kept far less accurate probes than it passed over: {costly}. "
+            "That is the paper's rule; probing.guard: balanced_accuracy prevents it."
         )
     if unfinished := ", ".join(each.name for each in chosen if each.was_still_improving):
         warnings.append(
@@ -94,7 +104,21 @@ class _MethodSweep:
     @cached_property
     def best(self) -> int:
         """argmin keeps the first of equals, and cells list their grid in sorted order."""
-        return int(np.where(self.eligible, self.means[self.cells[0].select_on], np.inf).argmin())
+        allowed = self.eligible
+        if self.guard != "twice_chance" and (allowed & ~self.inaccurate).any():
+            allowed = allowed & ~self.inaccurate
+        return int(np.where(allowed, self.means[self.cells[0].select_on], np.inf).argmin())
+
+    @cached_property
+    def peak_accuracy(self) -> float:
+        """The highest that an eligible configuration had at any epoch."""
+        peaks = np.mean([[trial.peak_accuracy for trial in cell.trials] for cell in self.cells], 0)
+        return float(np.maximum(peaks, self.means["accuracy"])[self.eligible].max())
+
+    @cached_property
+    def inaccurate(self) -> Array:
+        is_far: Array = far_less_accurate(self.means["accuracy"], self.peak_accuracy)
+        return is_far & (self.cells[0].select_on == "ece")
 
     @property
     def lowest_nll_was_dropped(self) -> bool:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from frozencal.metrics.criterion import far_less_accurate
 from frozencal.probing.problem import Problem
 from frozencal.probing.stack import Configuration, Stack
 from frozencal.records.arrays import Array
@@ -40,25 +41,35 @@ def retrain(
 
 def _stop_early(stack: Stack) -> list[Trial]:
     recipe, grid = stack.problem.recipe, [each.params for each in stack.configurations]
-    heads = len(grid)
-    watched = TRIAL_SCORES.index(stack.problem.select_on)
-    best = np.full((heads, len(TRIAL_SCORES)), np.inf)
-    best_epoch, epochs_run = np.zeros(heads, int), np.zeros(heads, int)
-    active = np.arange(heads)
+    history = np.full((recipe.epochs, len(grid), len(TRIAL_SCORES)), np.nan)
+    watched, accuracy = (
+        history[..., TRIAL_SCORES.index(name)] for name in (stack.problem.select_on, "accuracy")
+    )
+    is_guarded = recipe.guard_accuracy and stack.problem.select_on == "ece"
+    best_epoch, changed_at, epochs_run = np.zeros((3, len(grid)), int)
+    active = np.arange(len(grid))
     while len(active) and stack.epoch < recipe.epochs:
         stack.train_epoch()
-        scores = stack.validate()
+        history[stack.epoch - 1, active] = scores = stack.validate()
         epochs_run[active] = stack.epoch
-        improved = scores[:, watched] < best[active, watched]
-        best[active[improved]], best_epoch[active[improved]] = scores[improved], stack.epoch
+        so_far = np.s_[: stack.epoch, active]
+        allowed = ~(is_guarded & far_less_accurate(accuracy[so_far], accuracy[so_far].max(axis=0)))
+        best = 1 + np.where(allowed, watched[so_far], np.inf).argmin(axis=0)
+        changed_at[active[best != best_epoch[active]]] = stack.epoch
         finite = np.isfinite(scores).all(axis=1)
-        best[active[~finite]], best_epoch[active[~finite]] = np.nan, 0
-        going_on = finite & (stack.epoch - best_epoch[active] < recipe.patience)
+        best_epoch[active] = np.where(finite, best, 0)
+        going_on = finite & (stack.epoch - changed_at[active] < recipe.patience)
         stack.keep(going_on)
         active = active[going_on]
     return [
-        Trial(params, _named(scores), int(epoch), int(run), diverged=bool(epoch == 0))
-        for params, scores, epoch, run in zip(grid, best, best_epoch, epochs_run, strict=True)
+        Trial(
+            params, _named(history[epoch - 1, head]), epoch, run, False, accuracy[:run, head].max()
+        )
+        if epoch
+        else Trial(params, dict.fromkeys(TRIAL_SCORES, np.nan), 0, run, diverged=True)
+        for head, (params, epoch, run) in enumerate(
+            zip(grid, best_epoch.tolist(), epochs_run.tolist(), strict=True)
+        )
     ]
 
 
@@ -71,9 +82,7 @@ def _stop_at(stack: Stack, last: Array) -> list[tuple[Array, dict[str, float]]]:
         if done.any():
             scores = stack.validate()
             for head in np.flatnonzero(done):
-                weights = stack.weights[head].cpu().numpy().copy()
-                if conditioner := stack.problem.conditioner:
-                    weights = conditioner.on_stored_features(weights)
+                weights = stack.problem.on_stored_features(stack.weights[head].cpu().numpy().copy())
                 trained[active[head]] = weights, _named(scores[head])
             stack.keep(~done)
             active = active[~done]

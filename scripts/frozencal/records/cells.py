@@ -18,6 +18,7 @@ class Trial:
     epoch: int = 0  # the best; 0 if it diverged, and for a method without epochs
     epochs_run: int = 0
     diverged: bool = False
+    peak_accuracy: float = 0.0  # the highest of any epoch
 
 
 @dataclass(frozen=True, kw_only=True)

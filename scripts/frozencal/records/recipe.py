@@ -18,6 +18,7 @@ class Recipe:
     patience: int = 5
     weight_decay: float = 1e-4
     select_on: str = "auto"
+    guard_accuracy: bool = True  # ECE keeps no epoch that is far less accurate than another
     conditioning: Conditioning = "raw"
     precision: str = "float32"
     detach_weights: bool = False

@@ -12,7 +12,7 @@ from frozencal.storage.files import PathLike
 from frozencal.storage.records import from_plain, to_plain
 from frozencal.storage.tables import read_table, write_table
 
-_COUNTERS = ("epoch", "epochs_run", "diverged")
+_COUNTERS = ("epoch", "epochs_run", "diverged", "peak_accuracy")
 
 
 def write_cell(path: PathLike, cell: Cell) -> None:

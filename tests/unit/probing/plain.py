@@ -79,19 +79,25 @@ def plain_run(problem, configuration):
     model = torch.nn.Linear(1, 1)
     model.weight.data, model.bias.data = problem.start[:, :-1].clone(), problem.start[:, -1].clone()
     adam = torch.optim.Adam(model.parameters(), params["lr"], weight_decay=recipe["weight_decay"])
-    name, best, best_epoch, step = configuration.objective.name, None, 0, 0
+    name, seen, best, changed_at, step = configuration.objective.name, [], None, 0, 0
+    centre = 0 if train.centre is None else train.centre
     for epoch in range(1, recipe["epochs"] + 1):
         order = epoch_order(train.rows, recipe["batch_size"], problem.seed, epoch)
         for rows in torch.from_numpy(order).split(recipe["batch_size"]):
             step += 1
             adam.zero_grad()
-            x, y = train.features[rows], train.labels[rows]
+            x, y = train.features[rows] - centre, train.labels[rows]
             plain_loss(name, model, x, y, params, recipe, problem.seed, step).backward()
             adam.step()
-        scores = plain_scores(model(val.features[val.rows]).detach(), val.labels[val.rows])
-        if best is None or scores[recipe["select_on"]] < best[recipe["select_on"]]:
-            best, best_epoch = scores, epoch
-            head = torch.column_stack([model.weight, model.bias]).detach().numpy()
-        if epoch - best_epoch >= recipe["patience"]:
+        scores = plain_scores(model(val.features[val.rows] - centre).detach(), val.labels[val.rows])
+        bias = model.bias - (model.weight * centre).sum(1)
+        seen.append((epoch, scores, torch.column_stack([model.weight, bias]).detach().numpy()))
+        least = 0
+        if recipe["guard_accuracy"] and recipe["select_on"] == "ece":
+            least = max(each[1]["accuracy"] for each in seen) - 0.03
+        allowed = [each for each in seen if each[1]["accuracy"] >= least]
+        if (kept := min(allowed, key=lambda each: each[1][recipe["select_on"]])) is not best:
+            best, changed_at = kept, epoch
+        if epoch - changed_at >= recipe["patience"]:
             break
-    return best_epoch, epoch, best, head
+    return best[0], epoch, best[1], best[2]

@@ -4,8 +4,9 @@ import torch
 
 from frozencal.errors import InputError
 from frozencal.probing.problem import resolve_auto
+from frozencal.probing.sweep import retrain
 from frozencal.records.recipe import Recipe
-from tests.unit.probing.plain import problem_of, write_blobs, write_set
+from tests.unit.probing.plain import configurations_of, problem_of, write_blobs, write_set
 
 AUTO = {"batch_size": "auto", "select_on": "auto"}
 
@@ -22,6 +23,21 @@ def test_the_backbones_own_head_is_padded_with_zeros(tmp_path):
     files = write_blobs(tmp_path, final_width=4, head=(weight, bias))
     np.testing.assert_array_equal(problem_of(files, variant="1L").start, np.c_[weight, bias])
     np.testing.assert_array_equal(problem_of(files).start, np.c_[weight, np.zeros((4, 2)), bias])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_constant_in_the_middle_feature_changes_no_logit(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    labels = random.integers(4, size=200)
+    values = random.normal(size=(4, 12))[labels] + random.normal(size=(200, 12))
+    constant = np.r_[np.zeros(6), 30 * random.normal(size=6)]
+
+    def logits(values):
+        file = write_set(tmp_path / "set", values, labels, classes=4, final_width=6)
+        ((head, _),) = retrain(problem_of([file, file]), configurations_of("ce", [0.01]), [3])
+        return values @ head[:, :-1].T + head[:, -1]
+
+    np.testing.assert_allclose(logits(values + constant), logits(values), atol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,19 @@ def test_ties_go_to_the_first_of_the_grid_and_an_edge_is_flagged(tmp_path):
     assert [(row["selected"], row["at_edge"]) for row in sweep] == [(True, "lr"), (False, "")]
 
 
+def test_ece_keeps_no_far_less_accurate_configuration_but_by_the_papers_rule(tmp_path):
+    cells = [cell(tmp_path, val_ece=[0.01, 0.03, 0.05], val_accuracy=[0.5, 0.93, 0.95])]
+    assert chosen(tmp_path, cells, "balanced_accuracy") == [2]
+    assert selection(tmp_path, cells, "balanced_accuracy")["warnings"] == []
+    assert chosen(tmp_path, cells, "twice_chance") == [1]
+    assert "ce 1L (50.0% for 95.0%)" in selection(tmp_path, cells, "twice_chance")["warnings"][0]
+
+
+def test_the_papers_rule_is_also_reported_where_it_passed_over_an_epoch(tmp_path):
+    cells = [cell(tmp_path, val_accuracy=[0.5], peak_accuracy=[0.9])]
+    assert "ce 1L (50.0% for 90.0%)" in selection(tmp_path, cells)["warnings"][0]
+
+
 def test_the_cells_criterion_is_used(tmp_path):
     path = cell(tmp_path, select_on="nll", val_ece=[0.1, 0.2], val_nll=[2.0, 1.0])
     assert chosen(tmp_path, [path]) == [2]

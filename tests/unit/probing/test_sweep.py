@@ -9,7 +9,13 @@ from frozencal.probing import stack as stack_module
 from frozencal.probing.stack import Configuration, Stack
 from frozencal.probing.sweep import retrain, sweep
 from frozencal.training.registry import objective
-from tests.unit.probing.plain import configurations_of, plain_run, problem_of, write_blobs
+from tests.unit.probing.plain import (
+    configurations_of,
+    plain_run,
+    problem_of,
+    write_blobs,
+    write_set,
+)
 from tests.unit.training.formulas import EXAMPLE_GRIDS
 
 EVERY_METHOD = [each for method in EXAMPLE_GRIDS for each in configurations_of(method, [0.05])]
@@ -185,3 +191,20 @@ def test_a_cpu_multiplies_in_bfloat16_only_if_it_can(tmp_path, monkeypatch, in_h
     )
     np.testing.assert_allclose(rounded, exact, atol=5e-3)
     assert np.array_equal(rounded, exact) != in_hardware
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_ece_keeps_no_far_less_accurate_epoch_but_by_the_papers_rule(tmp_path, seed):
+    """A large constant in the features makes Adam's first steps throw the logits about."""
+    random = np.random.default_rng(seed)
+    labels = random.integers(5, size=400)
+    values = random.normal(size=(5, 64))[labels] / 2 + random.normal(size=(400, 64)) + 4
+    file = write_set(tmp_path / "set", values, labels, classes=5)
+    grid = configurations_of("ce", np.geomspace(1e-3, 3e-2, 8))
+
+    def largest_gap(guard_accuracy):
+        recipe = {"batch_size": 200, "epochs": 25, "patience": 5, "guard_accuracy": guard_accuracy}
+        trials = sweep(problem_of([file, file], **recipe), grid)
+        return max(each.peak_accuracy - each.scores["accuracy"] for each in trials)
+
+    assert largest_gap(True) < 0.0301 < largest_gap(False)
