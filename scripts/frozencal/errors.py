@@ -1,8 +1,10 @@
 """Errors that a user can mend. They are shown as their message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+
+SHOWN = 4  # items of a list in a message
 
 
 class InputError(ValueError):
@@ -14,6 +16,12 @@ class DamagedFileError(InputError):
 
     def __init__(self, path: str | Path, cause: object) -> None:
         super().__init__(f"{path} is damaged ({cause}). Delete it and run again to remake it.")
+
+
+def some(items: Sequence[str], separator: str = ", ", total: int = 0) -> str:
+    """Join the first few items, and count the rest. `total` is for a list that was cut already."""
+    rest = (total or len(items)) - SHOWN
+    return separator.join([*items[:SHOWN], *([f"and {rest:,} more"] if rest > 0 else [])])
 
 
 def did_you_mean(word: object, options: Iterable[object]) -> str:

@@ -1,6 +1,5 @@
 """Scores, calibrators and a promise for one set of labelled logits."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,6 +10,7 @@ from frozencal.calibrators.registry import CALIBRATORS
 from frozencal.decisions.recalibration import baseline_calibrator
 from frozencal.decisions.rules import fit_rules
 from frozencal.decisions.scorecard import Scorecard
+from frozencal.findings import warn
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.registry import score
 from frozencal.records.arrays import Array
@@ -40,7 +40,7 @@ def appraise(
     field_losses, alpha = np.array([losses[kind] for kind in field]), AnalysisSettings().alpha
     chosen = fits[field[default_unless_beaten(field_losses, field.index(baseline), groups, alpha)]]
     if chosen.warning:
-        warnings.warn(chosen.warning, stacklevel=3)
+        warn(chosen.warning, stacklevel=3)
     rules = fit_rules(chosen.held_out, labels, groups, classes, policy, evidence="calibration")
     return Scorecard(
         scores=scores.pop(""),

@@ -11,6 +11,7 @@ import numpy as np
 from frozencal.analysis.bootstrap import pool
 from frozencal.analysis.losses import is_clearly_lower, mean_by_example, on_shared_examples
 from frozencal.analysis.validation import telling_rows
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.methods import Method
 from frozencal.records.predictions import Block
@@ -30,7 +31,7 @@ class Winner:
     rivals: Sequence[Candidate]  # all that competed, itself included
     held_out: HeldOutLosses
     reason: str
-    warnings: Sequence[str]  # about the study's other methods
+    warnings: Sequence[Finding]  # about the study's other methods
 
 
 def choose_candidate(
@@ -74,7 +75,10 @@ def choose_candidate(
         for objective, index in sorted(best_of_each.items())
         if converged and roles[index] != "converged" and beats(converged[0], index)
     ]
-    warnings = [_behind_converged(behind, named(converged[0]))] if behind else []
+    warnings = []
+    if behind:
+        title, best = _title(study, field[converged[0]]), nll[converged[0]]
+        warnings.append(Finding("behind_converged", converged=title, nll=best, behind=behind))
     return Winner(field[chosen], field, held_out[field[chosen].candidate], reason, warnings)
 
 
@@ -140,11 +144,3 @@ def _is_plainly_calibrated(study: Study, candidate: Candidate) -> bool:
 
 def _title(study: Study, candidate: Candidate) -> str:
     return study.title_of(candidate.objective, candidate.calibrator)
-
-
-def _behind_converged(titles: Sequence[str], converged: str) -> str:
-    return (
-        f"In validation NLL, {converged} is clearly ahead of {', '.join(titles)}. Those probes "
-        "have probably not converged, so comparing them partly compares how fast each trains. "
-        "More epochs would help them, and so would whitening if the features are raw."
-    )

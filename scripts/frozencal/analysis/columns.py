@@ -51,6 +51,6 @@ def columns_of_tables(scored: Set[str] = frozenset()) -> dict[str, list[str]]:
         "coverage": f"{study} candidate eval_set threshold share_answered error",
         "images": "id label predicted confidence abstain unfamiliar study dataset",
         "audit": "id finding other label split other_split strength study dataset",
-        "warnings": f"{study} message",
+        "warnings": f"{study} message code",
     }
     return {table: names.split() for table, names in tables.items()}

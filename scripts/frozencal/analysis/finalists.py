@@ -14,6 +14,7 @@ from frozencal.analysis.significance import baseline_of
 from frozencal.decisions.assessment import assess
 from frozencal.decisions.classifier import Classifier
 from frozencal.decisions.rules import decide
+from frozencal.findings import Finding
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.recall import mean_recall
 from frozencal.metrics.registry import score
@@ -25,10 +26,7 @@ from frozencal.records.recommendations import Baseline, DecidedImages, Finalist,
 from frozencal.records.results import Candidate, Results, Scores
 from frozencal.records.studies import Study
 
-UNINFORMATIVE = (
-    "The recommended model has a validation NLL hardly or no better than the class frequencies "
-    "alone, so do not rely on its probabilities. Add data, or try other features."
-)
+UNINFORMATIVE = Finding("uninformative")
 
 
 @dataclass(frozen=True)

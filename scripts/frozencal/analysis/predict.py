@@ -7,6 +7,7 @@ import numpy as np
 
 from frozencal.calibrators.dac import text_drift
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array, Streamed
 from frozencal.records.features import Examples, FeatureSet, base_class_count
 from frozencal.records.heads import Head, Heads, Run
@@ -66,13 +67,10 @@ def in_memory(block: Block[Streamed]) -> Block[Array]:
     return Block(block.eval_set, block.subset, block.examples, block.runs, logits, block.drift)
 
 
-def set_warnings(trained: Heads, features: FeatureSet, use: SetUse) -> Iterator[str]:
+def set_warnings(trained: Heads, features: FeatureSet, use: SetUse) -> Iterator[Finding]:
     yield from features.warnings
     if unknown := sorted(set(features.examples.classes) - set(trained.classes)):
-        yield (
-            f"{use.eval_set} has classes that were not trained on, so their images are "
-            f"left out: {', '.join(unknown[:10])}."
-        )
+        yield Finding("untrained_classes", eval_set=use.eval_set, classes=unknown)
 
 
 def relabel(examples: Examples, classes: Sequence[str], use: SetUse) -> tuple[Array, Examples]:

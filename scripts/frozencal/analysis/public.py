@@ -1,6 +1,5 @@
 """The functions for predictions that a user already has, with checks of all that they take."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -24,6 +23,7 @@ from frozencal.decisions.given_predictions import (
 )
 from frozencal.decisions.scorecard import Scorecard
 from frozencal.errors import InputError
+from frozencal.findings import warn
 from frozencal.metrics import calibration_error
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import Policy
@@ -58,7 +58,7 @@ def fit_temperature(logits: Any, labels: Any) -> float:
     gaps = (logits - logits.max(axis=1, keepdims=True)).clip(-WIDEST_GAP)
     temperature, warning = best_temperature(gaps, labels)
     if warning:
-        warnings.warn(warning, stacklevel=2)
+        warn(warning, stacklevel=2)
     return temperature
 
 

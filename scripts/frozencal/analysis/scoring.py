@@ -12,6 +12,7 @@ from frozencal.analysis.validation import (
     telling_rows,
 )
 from frozencal.calibrators.registry import CALIBRATORS, Calibrator
+from frozencal.findings import Finding
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.criterion import automatic_criterion
 from frozencal.metrics.registry import METRICS, score
@@ -26,7 +27,7 @@ def score_study(
     study: Study,
     blocks: Sequence[Block[Array]],
     settings: AnalysisSettings,
-    warnings: Sequence[str] = (),
+    warnings: Sequence[Finding] = (),
 ) -> Results:
     """`warnings` were raised on the way to the logits, and are passed on."""
     scorer = _Scorer(study, blocks, settings)
@@ -52,9 +53,7 @@ class _Scorer:
         self.study, self.blocks, self.settings = study, blocks, settings
         self.calibrators: dict[str, tuple[str, int]] = {}  # by candidate: its kind and size
         self.evaluations: list[Evaluation] = []
-        self.warned: dict[
-            str, list[str]
-        ] = {}  # message -> the titles of the methods that it concerns
+        self.warned: dict[Finding, list[str]] = {}  # the titles of the methods that each concerns
 
     def add(self, group: CalibrationGroup) -> None:
         for kind, fit in group.calibrate(list(self._calibrators_for(group))).items():
@@ -66,16 +65,14 @@ class _Scorer:
             for member, held_out in zip(group.members, group.by_member(fit.held_out), strict=True):
                 self.evaluations += self._evaluate(label, member, fit.calibrator, held_out)
 
-    def results(self, warnings: list[str]) -> Results:
+    def results(self, warnings: list[Finding]) -> Results:
         validation = [each for each in self.evaluations if each.eval_set == "val"]
         candidates = [
             make_candidate(*calibrator, [each for each in validation if each.candidate == label])
             for label, calibrator in self.calibrators.items()
         ]
-        for message, titles in self.warned.items():
-            first, *others = dict.fromkeys(titles)
-            more = f" and {len(others)} more" if others else ""
-            warnings.append(f"{first}{more}: {message}")
+        for finding, titles in self.warned.items():
+            warnings.append(finding.with_fields(methods=list(dict.fromkeys(titles))))
         select_on = self._criterion()
         by_label = {each.candidate: each for each in mark_selected(candidates, select_on)}
         classes = [list(block.examples.classes) for block in self.blocks]
@@ -94,8 +91,8 @@ class _Scorer:
             if most is None or classes <= most:
                 yield each.name
             else:
-                message = f"{each.title} is left out above {most} classes: it has too many weights."
-                self.warned.setdefault(message, []).append(method.title)
+                finding = Finding("calibrator_left_out", calibrator=each.title, most_classes=most)
+                self.warned.setdefault(finding, []).append(method.title)
 
     def _evaluate(
         self, label: str, member: PredictedRun, calibrator: Calibrator | None, held_out: Array
@@ -131,23 +128,18 @@ class _Scorer:
         return automatic_criterion(examples)
 
 
-def _missing_classes(blocks: Sequence[Block[Array]]) -> Iterator[str]:
-    for eval_set, name in {"val": "validation", "test": "test"}.items():
+def _missing_classes(blocks: Sequence[Block[Array]]) -> Iterator[Finding]:
+    for eval_set in ("val", "test"):
         sets = [block.examples for block in blocks if block.eval_set == eval_set]
         present = {each.classes[label] for each in sets for label in np.unique(each.labels)}
         if absent := sorted({name for each in sets for name in each.classes} - present):
-            shown = ", ".join(absent[:5]) + (", ..." if len(absent) > 5 else "")
-            yield f"The {name} set has no example of {shown}; balanced accuracy covers the rest."
+            yield Finding("set_lacks_classes", eval_set=eval_set, classes=absent)
 
 
-def _classes_in_one_fold(study: Study, blocks: Sequence[Block[Array]]) -> Iterator[str]:
+def _classes_in_one_fold(study: Study, blocks: Sequence[Block[Array]]) -> Iterator[Finding]:
     if not (held_out := [block.examples for block in blocks if block.eval_set == "val"]):
         return
     labels = np.concatenate([each.labels for each in held_out])
     is_telling = telling_rows(study, labels, np.concatenate([each.folds for each in held_out]))
-    if lone := [f'"{held_out[0].classes[label]}"' for label in np.unique(labels[~is_telling])]:
-        yield (
-            f"Cross-validation cannot judge the class {', '.join(lone[:5])}"
-            f"{' and others' if len(lone) > 5 else ''}, whose held-out images lie in one fold: "
-            "a single image or group. They count as errors for the threshold. Add examples."
-        )
+    if lone := [held_out[0].classes[label] for label in np.unique(labels[~is_telling])]:
+        yield Finding("classes_in_one_fold", classes=lone)

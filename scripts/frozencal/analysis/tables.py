@@ -11,9 +11,11 @@ from frozencal.analysis.budget import budget_rows
 from frozencal.analysis.columns import STUDY_COLUMNS, Row, columns_of_tables
 from frozencal.analysis.recommending import recommend
 from frozencal.analysis.seed_tests import holm
+from frozencal.findings import Finding
 from frozencal.records.recommendations import Finalist, NoModel, Recommendations
 from frozencal.records.scored import ScoredStudy
 from frozencal.records.studies import AnalysisSettings, Study
+from frozencal.sentences import sentence
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,9 @@ def build_tables(studies: Sequence[ScoredStudy], settings: AnalysisSettings) -> 
             _add_model(rows, chosen, model)
             recommended.append(model.recommendation)
         else:
-            reason = f"No model is recommended for {dataset}: none beats chance on validation."
+            reason = Finding("no_model", dataset=dataset)
             rows.warn(field[0].study, [reason])
-            without_model.append(NoModel(dataset, track, reason))
+            without_model.append(NoModel(dataset, track, sentence(reason)))
     scores = (each.scores for scored in studies for each in scored.results.evaluations)
     columns = columns_of_tables({name for each in scores for name in each})
     return Tables(rows.frames(columns), Recommendations(recommended, without_model))
@@ -53,8 +55,9 @@ class _Rows:
         prefix = {"study": study.id, **{name: getattr(study, name) for name in STUDY_COLUMNS}}
         self._rows[table] += (prefix | shared | row for row in rows)
 
-    def warn(self, study: Study, messages: Iterable[str]) -> None:
-        self.add("warnings", study, ({"message": message} for message in dict.fromkeys(messages)))
+    def warn(self, study: Study, findings: Iterable[Finding]) -> None:
+        rows = ({"message": sentence(each), "code": each.code} for each in dict.fromkeys(findings))
+        self.add("warnings", study, rows)
 
     def frames(self, columns: Mapping[str, list[str]]) -> dict[str, pd.DataFrame]:
         frames = {name: pd.DataFrame(self._rows[name], columns=columns[name]) for name in columns}
@@ -85,7 +88,7 @@ def _add_study(rows: _Rows, scored: ScoredStudy, bins: int) -> None:
     if scored.finalist:
         warnings += scored.finalist.study_warnings
     if not results.candidates:
-        warnings.append("No run is left to score.")
+        warnings.append(Finding("no_runs"))
     rows.warn(study, warnings)
 
 
@@ -101,7 +104,7 @@ def _add_model(rows: _Rows, scored: ScoredStudy, model: Finalist) -> None:
         rows.add(table, study, make_rows(model), candidate=chosen.candidate)
     if scored.audit:
         rows.add("audit", study, map(vars, scored.audit.findings))
-    always_abstains = [str(chosen.promise)] if chosen.threshold is None else []
+    always_abstains = [chosen.promise.as_caution()] if chosen.threshold is None else []
     rows.warn(study, [*always_abstains, *model.model_warnings])
 
 

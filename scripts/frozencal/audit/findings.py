@@ -15,7 +15,7 @@ from frozencal.decisions.rules import decide, probabilities_of
 from frozencal.metrics.answers import Answers
 from frozencal.metrics.calibration_error import ece
 from frozencal.records.arrays import Array
-from frozencal.records.audit import GALLERY_SIZE, KINDS, Audit, Finding, Kind, Mistake, SetScores
+from frozencal.records.audit import GALLERY_SIZE, KINDS, Audit, Kind, Mistake, SetScores, Suspect
 from frozencal.records.decisions import Decisions
 from frozencal.records.features import Examples, FeatureSet
 
@@ -44,8 +44,8 @@ class _Images:
 
     def finding(
         self, kind: Kind, row: int, strength: float, other: str = "", other_split: str = ""
-    ) -> Finding:
-        return Finding(
+    ) -> Suspect:
+        return Suspect(
             id=self.ids[row],
             finding=kind,
             other=other,
@@ -103,7 +103,7 @@ def audit_data(
 
 def _label_doubts(
     images: _Images, points: Array, predicted: Sequence[tuple[Array, Array]]
-) -> Iterator[Finding]:
+) -> Iterator[Suspect]:
     doubts = find_doubts(points, images.labels, predicted)
     for row, likelier, probability in zip(
         doubts.rows, doubts.likelier, doubts.probabilities, strict=True
@@ -111,7 +111,7 @@ def _label_doubts(
         yield images.finding("label_doubt", row, probability, images.classes[likelier])
 
 
-def _near_copies(images: _Images, points: Array) -> Iterator[Finding]:
+def _near_copies(images: _Images, points: Array) -> Iterator[Suspect]:
     """Each split is compared with those before it."""
     for rows in images.rows_of.values():
         earlier = rows[0]
@@ -126,7 +126,7 @@ def _near_copies(images: _Images, points: Array) -> Iterator[Finding]:
 
 def _unfamiliar(
     images: _Images, sets: Mapping[str, FeatureSet], classifier: Classifier
-) -> Iterator[Finding]:
+) -> Iterator[Suspect]:
     """The model's own flag. A training image is not compared with itself or with its group."""
     limit, reference = classifier.rules.unfamiliar_above, classifier.reference
     if limit is None or reference is None:

@@ -8,6 +8,7 @@ import numpy as np
 from frozencal.calibrators.registry import CALIBRATORS, Calibrator, LabelledLogits
 from frozencal.calibrators.temperature import nll_and_residuals
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 
 _PARTS = 3
@@ -17,7 +18,7 @@ _PARTS = 3
 class CrossFit:
     calibrator: Calibrator | None  # fitted on all rows
     held_out: Array  # [rows, classes] logits, each row calibrated without its own group
-    warning: str = ""
+    warning: Finding | None = None
 
 
 def fit_calibrators(

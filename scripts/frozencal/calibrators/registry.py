@@ -10,6 +10,7 @@ import numpy as np
 
 from frozencal.calibrators.temperature import best_temperature
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 from frozencal.methods.registry import Registry
 from frozencal.records.arrays import Array
 from frozencal.records.methods import Role
@@ -30,8 +31,8 @@ class LabelledLogits:
         return max(self._best_temperature[0], self.least_temperature)
 
     @property
-    def warning(self) -> str:
-        """Why that temperature is doubtful, or ""."""
+    def warning(self) -> Finding | None:
+        """Why that temperature is doubtful, if it is."""
         return self._best_temperature[1]
 
     def take(self, rows: Array) -> "LabelledLogits":
@@ -39,7 +40,7 @@ class LabelledLogits:
         return LabelledLogits(logits, labels, self.temperature, self.least_temperature)
 
     @cached_property
-    def _best_temperature(self) -> tuple[float, str]:
+    def _best_temperature(self) -> tuple[float, Finding | None]:
         return best_temperature(self.logits, self.labels, self.temperature_guess)
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 
 LOWEST, HIGHEST = 1e-3, 1e2
@@ -11,8 +12,10 @@ NEGLIGIBLE_EXPONENT = -60.0  # exp() of less gives subnormal floats, which are s
 _TOLERANCE = 1e-4  # a Newton step this small leaves an error of about its square
 
 
-def best_temperature(logits: Array, labels: Array, start: float = 1.0) -> tuple[float, str]:
-    """Return the T that minimises the NLL of `logits / T`, and a warning or ""."""
+def best_temperature(
+    logits: Array, labels: Array, start: float = 1.0
+) -> tuple[float, Finding | None]:
+    """Return the T that minimises the NLL of `logits / T`, and perhaps a warning."""
     gaps = np.subtract(logits, logits.max(axis=1, keepdims=True), order="F")
     rows = np.arange(len(labels))
     true_gap = float(gaps[rows, labels].mean(dtype=np.float64))
@@ -20,23 +23,15 @@ def best_temperature(logits: Array, labels: Array, start: float = 1.0) -> tuple[
         # NLL falls all the way to T = 0. Like Platt, expect one error in n + 2 examples instead.
         runner_up = np.partition(gaps, -2, axis=1)[:, -2]
         if not runner_up.any():
-            return 1.0, ""  # each row's top logits are tied, so no answer is right or wrong
+            return 1.0, None  # each row's top logits are tied, so no answer is right or wrong
         expected_gap = float(runner_up.mean(dtype=np.float64)) / (len(labels) + 2)
-        return min(1.0, _solve(gaps, expected_gap, start)), (
-            "Validation has no error, so no temperature minimises its NLL; the one used allows "
-            "for one error in a set of this size."
-        )
+        return min(1.0, _solve(gaps, expected_gap, start)), Finding("no_validation_error")
     temperature = _solve(gaps, true_gap, start)
     if math.isclose(temperature, HIGHEST, rel_tol=1e-3):
-        return HIGHEST, (
-            f"The temperature stopped at its upper bound of {HIGHEST:g}: the logits are no better "
-            "than chance on validation, or are extremely large."
-        )
+        return HIGHEST, Finding("temperature_at_upper_bound", bound=HIGHEST)
     if math.isclose(temperature, LOWEST, rel_tol=1e-3):
-        return LOWEST, (
-            f"The temperature stopped at its lower bound of {LOWEST:g}: the logits barely differ."
-        )
-    return temperature, ""
+        return LOWEST, Finding("temperature_at_lower_bound", bound=LOWEST)
+    return temperature, None
 
 
 def _solve(gaps: Array, target: float, start: float) -> float:

@@ -13,9 +13,11 @@ from frozencal.data.manifest import SPLITS, Manifest
 from frozencal.data.own.readers import read_source
 from frozencal.data.own.survey import fingerprint
 from frozencal.data.partition import complete_splits, with_folds
-from frozencal.data.problems import Problems, some
+from frozencal.data.problems import Problems
 from frozencal.data.source import Source
 from frozencal.data.splits import take_subset
+from frozencal.errors import some
+from frozencal.findings import Finding
 from frozencal.records.images import Rendering
 from frozencal.storage.fingerprints import Fingerprints
 from frozencal.storage.freshness import changed_since_planning
@@ -53,7 +55,7 @@ def summary(name: str, manifest: Manifest) -> str:
     counts = manifest.rows["split"].value_counts()
     sizes = ", ".join(f"{counts.get(split, 0):,} {split}" for split in SPLITS)
     classes = f"{len(manifest.classes)} classes ({some(manifest.classes)})"
-    return "\n  ".join([f"{name}: {classes}; {sizes}", *manifest.warnings])
+    return "\n  ".join([f"{name}: {classes}; {sizes}", *map(str, manifest.warnings)])
 
 
 def _read(source: Source, store_dir: Path) -> tuple[Manifest, Listing]:
@@ -90,10 +92,7 @@ def _rendering(rows: pd.DataFrame, source: Source, problems: Problems) -> Render
         return Rendering(source.intensity_range, source.bands)
     outside_test = deep[deep["split"] != "test"]
     low, high = dataset_range((deep if outside_test.empty else outside_test)["extremes"])
-    problems.note(
-        f"{len(deep):,} images have more than 8 bits. They are shown with {low:g} as black and "
-        f"{high:g} as white. Set `intensity_range` to choose other values."
-    )
+    problems.warn(Finding("intensity_range_measured", images=len(deep), low=low, high=high))
     return Rendering((low, high), source.bands)
 
 

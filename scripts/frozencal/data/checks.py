@@ -8,9 +8,10 @@ import pandas as pd
 
 from frozencal.data.hashes import hash_features, hash_files, hash_pixels
 from frozencal.data.listing import Entry, Listing
-from frozencal.data.problems import UNREADABLE, Problems, some
+from frozencal.data.problems import Problems
 from frozencal.data.source import Source
-from frozencal.errors import did_you_mean
+from frozencal.errors import did_you_mean, some
+from frozencal.findings import Finding
 
 TINY_CLASS = 10  # examples
 STRONG_IMBALANCE = 5  # the largest class over the smallest
@@ -35,17 +36,19 @@ def check_rows(
 
     They gain the column `extremes`: the lowest and highest value of a deep image.
     """
-    problems, kind = listing.problems, UNREADABLE
+    problems, skip = listing.problems, source.skips_unreadable
     if listing.feature_file:
-        kind = f"Rows of {listing.feature_file.outputs or 'features'} that are not finite"
         hashed = hash_features(rows, listing.feature_file)
     elif source.catalogued:
         hashed = hash_files(rows, threads)
     else:
         hashed = hash_pixels(rows, source.bands, threads)
     for place, each in zip(rows["place"].tolist(), hashed, strict=True):
-        if not each.hash:
-            problems.unreadable(f"{place}: {each.remark}", source.skips_unreadable, kind)
+        if not each.hash and listing.feature_file:
+            values = listing.feature_file.outputs or "features"
+            problems.not_finite(values, f"{place}: {each.cause}", skip)
+        elif not each.hash:
+            problems.unreadable(f"{place}: {each.cause}", skip)
         elif each.remark:
             problems.warn(each.remark, place)
     rows = rows.assign(
@@ -73,29 +76,30 @@ def _check_copies(
         copies_of[row.hash].append(row)
     dropped = []
     for copies in copies_of.values():
-        faults = {}
+        faults = []  # each as the kind of its error, as a warning, and its cases
         if len({_PRECEDENCE[copy.split] for copy in copies}) > 1:
             cases = [f"{copy.place} in {copy.split or 'train'}" for copy in copies]
-            faults["The same image in two splits"] = some(cases, " = ")
+            faults.append(("The same image in two splits", Finding("copies_in_two_splits"), cases))
         if len({copy.label for copy in copies}) > 1:
             cases = [f"{copy.place} as {classes[copy.label]}" for copy in copies]
-            faults["The same image under two labels"] = some(cases, " = ")
+            kind = "The same image under two labels"
+            faults.append((kind, Finding("copies_with_two_labels"), cases))
         if policy == "drop":
             # The earliest split decides, so that no test label can remove a training row.
             first = min(copies, key=lambda copy: _PRECEDENCE[copy.split])
             is_agreed = all(c.label == first.label for c in copies if c.split == first.split)
             dropped += [copy for copy in copies if copy is not first or not is_agreed]
         elif not faults:
-            kind = "Copies of one image, kept together in one split"
-            problems.warn(kind, some([copy.id for copy in copies], " = "))
-        for kind, case in faults.items():
+            problems.warn(Finding("copies_in_one_split"), some([copy.id for copy in copies], " = "))
+        for kind, finding, cases in faults:
+            case = some(cases, " = ")
             if policy == "stop":
                 fix = "Remove the extra copies, or set `duplicates: drop` or `keep`."
                 problems.error(kind, case, fix)
             elif policy == "keep":
-                problems.warn(f"{kind}, kept", case)
+                problems.warn(finding, case)
     for copy in dropped:
-        problems.warn("Dropped as copies of another image", copy.id)
+        problems.warn(Finding("copies_dropped"), copy.id)
     return rows.drop(index=[copy.Index for copy in dropped])
 
 
@@ -106,10 +110,9 @@ def _check_groups(rows: pd.DataFrame, listing: Listing, source: Source) -> None:
     for group, members in firsts[firsts["group"].duplicated(keep=False)].groupby("group"):
         case = f"{group}: " + ", ".join(members["place"] + " in " + members["split"])
         if listing.groups_are_copies:
-            kind = "Photos with augmented copies in two of the given splits, which inflates scores"
-            problems.warn(kind, case, "Set `resplit: true` to split them anew by photo.")
+            problems.warn(Finding("augmented_copies_in_two_splits"), case)
         elif source.catalogued:
-            problems.warn("Groups in two splits", case)
+            problems.warn(Finding("groups_in_two_splits"), case)
         else:
             fix = "Move each group into one split, or set `resplit: true` to have the splits made."
             problems.error("Groups in two splits", case, fix)
@@ -132,22 +135,28 @@ def check_scored_classes(rows: pd.DataFrame, classes: Sequence[str], problems: P
 def note_class_sizes(rows: pd.DataFrame, classes: Sequence[str], problems: Problems) -> None:
     """Warn of classes that a split lacks, tiny classes and strong imbalance."""
     total = np.bincount(rows["label"], minlength=len(classes))
-    for split, consequence in {
-        "train": "they keep their label, but cannot be learned",
-        "val": "they play no part in selection",
-        "test": "they are not scored",
+    for split, finding in {
+        "train": Finding("classes_not_in_train"),
+        "val": Finding("classes_not_in_val"),
+        "test": Finding("classes_not_in_test"),
     }.items():
         labels = rows["label"][rows["split"] == split]
         if len(labels):
             for label in sorted(set(range(len(classes))) - set(labels.unique())):
-                problems.warn(f"Classes with no {split} example; {consequence}", classes[label])
+                problems.warn(finding, classes[label])
     for label in np.flatnonzero((total > 0) & (total < TINY_CLASS)).tolist():
-        kind = f"Classes with fewer than {TINY_CLASS} examples, whose scores are mostly noise"
-        problems.warn(kind, f'"{classes[label]}" has {total[label]}')
+        problems.warn(
+            Finding("tiny_classes", least=TINY_CLASS), f'"{classes[label]}" has {total[label]}'
+        )
     largest = int(total.argmax())
     smallest = int(np.where(total > 0, total, total.max()).argmin())
     if total[largest] >= STRONG_IMBALANCE * total[smallest]:
-        problems.note(
-            f'Class "{classes[largest]}" has {total[largest]:,} examples and class '
-            f'"{classes[smallest]}" has {total[smallest]:,}. Read balanced accuracy, not accuracy.'
+        problems.warn(
+            Finding(
+                "imbalance",
+                largest=classes[largest],
+                most=total[largest],
+                smallest=classes[smallest],
+                fewest=total[smallest],
+            )
         )

@@ -14,6 +14,7 @@ from frozencal.data.images import decode, open_image, open_store, require_whole
 from frozencal.data.intensities import Range, measured_range
 from frozencal.data.manifest import HASH_LENGTH
 from frozencal.data.own.feature_files import FeatureFile
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.images import AS_STORED, Rendering
 from frozencal.storage.files import file_digest
@@ -24,9 +25,10 @@ _FEW_LEVELS = 16  # of 255: as many as 12-bit data gets in a 16-bit range
 
 class Hashed(NamedTuple):
     hash: str  # "" if unreadable
-    remark: str = ""  # the cause if unreadable, else perhaps a warning
+    remark: Finding | None = None
     is_deep: bool = False  # the hash is of stored values, which a rendering has yet to show
     extremes: Range | None = None  # of values that need an intensity range
+    cause: str = ""  # why it is unreadable
 
 
 def hash_pixels(rows: pd.DataFrame, bands: tuple[int, ...] | None, threads: int) -> list[Hashed]:
@@ -38,7 +40,7 @@ def hash_pixels(rows: pd.DataFrame, bands: tuple[int, ...] | None, threads: int)
             extremes = None if values.dtype == np.uint8 else measured_range(values)
             return Hashed(_digest(values, values.dtype.str), decoded.remark, True, extremes)
         pixels = np.asarray(decoded.rendered(AS_STORED))
-        dark = "Nearly black images" if pixels.max() <= _FEW_LEVELS else ""
+        dark = Finding("nearly_black") if pixels.max() <= _FEW_LEVELS else None
         return Hashed(_digest(pixels), decoded.remark or dark)
 
     return _each_image(rows, hash_one, threads)
@@ -59,8 +61,8 @@ def hash_rendered(rows: pd.DataFrame, rendering: Rendering, threads: int) -> lis
 
     def hash_one(image: str) -> Hashed:
         pixels = np.asarray(open_image(image, rendering=rendering))
-        remark = f"Images left with fewer than {_FEW_LEVELS} grey levels; set `intensity_range`"
-        return Hashed(_digest(pixels), remark if np.ptp(pixels) < _FEW_LEVELS else "")
+        remark = Finding("few_grey_levels", levels=_FEW_LEVELS)
+        return Hashed(_digest(pixels), remark if np.ptp(pixels) < _FEW_LEVELS else None)
 
     return _each_image(rows, hash_one, threads)
 
@@ -74,7 +76,7 @@ def hash_features(rows: pd.DataFrame, file: FeatureFile) -> list[Hashed]:
             # Sure predictions are often equal, without being copies of one example.
             salt = str(len(hashed)).encode() if file.outputs else b""
             digest = hashlib.sha256(salt + shape + values.tobytes()).hexdigest()[:HASH_LENGTH]
-            hashed.append(Hashed(digest) if is_finite else Hashed("", "NaN or infinite"))
+            hashed.append(Hashed(digest) if is_finite else Hashed("", cause="NaN or infinite"))
     return [hashed[row] for row in rows["row"].tolist()]
 
 
@@ -85,9 +87,9 @@ def _each_image(
         try:
             return Hashed(_digest(open_store(image)[row])) if row >= 0 else hash_file(image)
         except UnreadableImageError as error:
-            return Hashed("", error.cause)
+            return Hashed("", cause=error.cause)
         except OSError as error:
-            return Hashed("", str(error.strerror))
+            return Hashed("", cause=str(error.strerror))
 
     images: Sequence[str] = rows["image"].tolist()
     store_rows = rows["row"].tolist()

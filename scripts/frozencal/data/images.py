@@ -20,6 +20,7 @@ from frozencal.data.formats import (
 from frozencal.data.intensities import to_8_bits
 from frozencal.data.tiffs import read_bands
 from frozencal.errors import DamagedFileError
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.images import AS_STORED, Rendering
 from frozencal.storage.freshness import require_unchanged
@@ -31,7 +32,7 @@ class Decoded:
 
     picture: Image.Image | None = None
     values: Array | None = None  # [height, width] or [height, width, 3]
-    remark: str = ""  # on what was left out of it
+    remark: Finding | None = None  # on what was left out of it
 
     def rendered(self, rendering: Rendering) -> Image.Image:
         if self.values is not None:
@@ -57,7 +58,7 @@ def upright_rgb(image: Image.Image, rendering: Rendering = AS_STORED) -> Image.I
 def decode(image: str, bands: tuple[int, ...] | None = None) -> Decoded:
     require_unchanged(image)
     with _naming_the_cause(image):
-        values, remark = read_bands(image, bands) if is_tiff(image) else (None, "")
+        values, remark = read_bands(image, bands) if is_tiff(image) else (None, None)
         if values is not None:
             return Decoded(values=values, remark=remark)
         with _opened(image) as opened:
@@ -110,7 +111,7 @@ def _naming_the_cause(image: str) -> Iterator[None]:
     raise UnreadableImageError(image, cause)
 
 
-def _from_pillow(image: Image.Image, remark: str = "") -> Decoded:
+def _from_pillow(image: Image.Image, remark: Finding | None = None) -> Decoded:
     image.load()
     try:
         image = ImageOps.exif_transpose(image)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from frozencal.findings import Finding, pack_findings, unpack_findings
 from frozencal.records.feature_files import FeatureSource
 from frozencal.records.features import Examples
 from frozencal.records.images import AS_STORED, Rendering
@@ -47,7 +48,7 @@ class Manifest:
     rows: pd.DataFrame
     classes: list[str]  # stable ids, unique: folder names, labels as written, WordNet ids
     class_names: list[str]  # readable, for prompts; two may be the same
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
     made_splits: list[str] = field(default_factory=list)  # splits that the source did not give
     rendering: Rendering = AS_STORED
     feature_source: FeatureSource | None = None  # if the rows are not images
@@ -56,7 +57,7 @@ class Manifest:
         missing = {name: value for name, value in _UNSET.items() if name not in self.rows}
         object.__setattr__(self, "rows", self.rows.assign(**missing).reset_index(drop=True))
 
-    def with_rows(self, rows: pd.DataFrame, *warnings: str) -> "Manifest":
+    def with_rows(self, rows: pd.DataFrame, *warnings: Finding) -> "Manifest":
         return replace(self, rows=rows, warnings=[*self.warnings, *warnings])
 
     def rendered_as(self, rendering: Rendering) -> "Manifest":
@@ -87,6 +88,7 @@ class Manifest:
 
 def write_manifest(path: PathLike, manifest: Manifest) -> None:
     metadata = {name: value for name, value in vars(manifest).items() if name != "rows"}
+    metadata["warnings"] = pack_findings(manifest.warnings)
     metadata["rendering"] = vars(manifest.rendering)
     metadata["feature_source"] = manifest.feature_source and vars(manifest.feature_source)
     table = pa.Table.from_pandas(manifest.rows, preserve_index=False)
@@ -95,6 +97,7 @@ def write_manifest(path: PathLike, manifest: Manifest) -> None:
 
 def read_manifest(path: PathLike) -> Manifest:
     table, metadata = read_table(path, "manifest")
+    metadata["warnings"] = unpack_findings(metadata["warnings"])
     stored = metadata.pop("rendering", {})  # older manifests have none
     rendering = Rendering(**{name: value and tuple(value) for name, value in stored.items()})
     if metadata.get("feature_source"):

@@ -7,6 +7,7 @@ from frozencal.data.manifest import SPLITS
 from frozencal.data.problems import Problems
 from frozencal.data.source import Source
 from frozencal.data.splits import make_folds, make_splits
+from frozencal.findings import Finding
 
 _MIXED = 0.8  # rows in no order change their label at least this share of the expected times
 
@@ -65,7 +66,7 @@ def with_folds(rows: pd.DataFrame, source: Source, problems: Problems) -> pd.Dat
     dealt = pd.Series(make_folds(pool, source.folds, source.split_seed), pool.index)
     if dealt.nunique() < source.folds and source.needs_training_rows:
         case = f"{dealt.nunique()} groups outside test for {source.folds} folds"
-        problems.warn("Too few groups to cross-validate; lower `probing.folds`", case)
+        problems.warn(Finding("too_few_groups"), case)
     return rows.assign(fold=dealt.reindex(rows.index, fill_value=-1))
 
 

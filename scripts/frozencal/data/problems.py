@@ -1,18 +1,11 @@
 """Collecting what is wrong with a dataset, to tell it all at once and briefly."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
-from frozencal.errors import InputError
+from frozencal.errors import SHOWN, InputError, some
+from frozencal.findings import Finding
 
-SHOWN = 4  # cases of each kind
-UNREADABLE = "Missing or unreadable images"
-
-
-def some(items: Sequence[str], separator: str = ", ") -> str:
-    """Join the first few items, and count the rest."""
-    rest = [f"and {len(items) - SHOWN:,} more"] if len(items) > SHOWN else []
-    return separator.join([*items[:SHOWN], *rest])
+_MEND_OR_SKIP = "Mend or remove them, or set `unreadable: skip`."
 
 
 class Problems:
@@ -21,29 +14,33 @@ class Problems:
     def __init__(self, subject: str) -> None:
         self.subject = subject
         self.errors: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self._warnings: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._warnings: dict[Finding, list[str]] = defaultdict(list)
 
     def error(self, kind: str, case: str, fix: str) -> None:
         self.errors[kind, fix].append(case)
 
-    def warn(self, kind: str, case: str, advice: str = "") -> None:
-        self._warnings[kind, advice].append(case)
+    def warn(self, finding: Finding, *cases: str) -> None:
+        """Equal findings become one, with all their cases. One about the whole dataset has none."""
+        self._warnings[finding] += cases
 
-    def note(self, sentences: str) -> None:
-        """A warning about the whole dataset, which has no cases to list."""
-        self._warnings.setdefault((sentences, ""), [])
-
-    def unreadable(self, case: str, skip: bool, kind: str = UNREADABLE) -> None:
+    def unreadable(self, case: str, skip: bool) -> None:
         if skip:
-            self.warn(f"{kind}, skipped", case)
+            self.warn(Finding("unreadable_skipped"), case)
         else:
-            self.error(kind, case, "Mend or remove them, or set `unreadable: skip`.")
+            self.error("Missing or unreadable images", case, _MEND_OR_SKIP)
+
+    def not_finite(self, values: str, case: str, skip: bool) -> None:
+        """`values` says what the rows hold, such as features."""
+        if skip:
+            self.warn(Finding("not_finite_skipped", values=values), case)
+        else:
+            self.error(f"Rows of {values} that are not finite", case, _MEND_OR_SKIP)
 
     @property
-    def warnings(self) -> list[str]:
+    def warnings(self) -> list[Finding]:
         return [
-            f"{kind} ({len(cases):,}): {some(cases, '; ')}. {advice}".strip() if cases else kind
-            for (kind, advice), cases in self._warnings.items()
+            finding.with_fields(count=len(cases), cases=cases[:SHOWN]) if cases else finding
+            for finding, cases in self._warnings.items()
         ]
 
     def stop_if_any(self) -> None:

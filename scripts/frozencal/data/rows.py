@@ -8,10 +8,9 @@ import numpy as np
 
 from frozencal.data.manifest import Manifest
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.features import base_class_count
-
-_NAMED_CLASSES = 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,17 +56,9 @@ def select_rows(
         shuffled = rows.iloc[np.argsort(lottery(rows["id"], f"shots{seed}"))]
         rows = shuffled.groupby("label").head(shots).sort_index()
         counts = np.bincount(rows["label"], minlength=len(classes))
-        short = [f"{name} ({n})" for name, n in zip(classes, counts, strict=True) if n < shots]
-        if short:
-            more = len(short) - _NAMED_CLASSES
+        if short := {name: n for name, n in zip(classes, counts, strict=True) if n < shots}:
             warnings.append(
-                (
-                    f'Some classes train on fewer images than "{shots}-shot" suggests: '
-                    if "train" in splits
-                    else f"Classes with under {shots} validation images give all they have: "
-                )
-                + ", ".join(short[:_NAMED_CLASSES])
-                + (f" and {more} more." if more > 0 else ".")
+                Finding("few_shots", shots=shots, is_training="train" in splits, counts=short)
             )
     if rows.empty:
         where = f" in {', '.join(domains)}" if domains else ""

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from frozencal.data.formats import MAX_PIXELS, TOO_LARGE, UnreadableImageError
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 
 Bands = tuple[int, ...] | None
@@ -14,19 +15,18 @@ _GREY, _RGB = 1, 2  # a TIFF's photometric interpretations. Pillow reads all the
 _INTERLEAVED = 1
 _PILLOW_GREYS = {"bool", "uint8", "uint16", "int16", "int32", "float32"}
 _MOST_BANDS = 16
-_MORE_PAGES = "TIFFs of several pages; only the first is used"
 # By the orientation tag: whether to mirror left and right, and then the quarter turns.
 _UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, -1), 7: (1, -1), 8: (0, 1)}
 
 
-def read_bands(path: str, bands: Bands) -> tuple[Array | None, str]:
+def read_bands(path: str, bands: Bands) -> tuple[Array | None, Finding | None]:
     """The upright values to show, or None where Pillow reads the file well; and a remark."""
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
         page, series = tiff.pages.first, tiff.series[0]
         stored = series if _pages_are_bands(series, page, bands) else page
-        remark = _MORE_PAGES if stored.size < series.size else ""
+        remark = Finding("tiff_pages_unused") if stored.size < series.size else None
         if stored is page and _is_plain(page, bands):
             return None, remark
         if max(page.imagewidth * page.imagelength, stored.size / 4) > MAX_PIXELS:
@@ -94,15 +94,17 @@ def _upright_bands(path: str, stored: Any, page: Any) -> Array:
     return np.rot90(np.fliplr(values) if mirror else values, turns)
 
 
-def _choose(path: str, count: int, is_colour: bool, bands: Bands) -> tuple[tuple[int, ...], str]:
+def _choose(
+    path: str, count: int, is_colour: bool, bands: Bands
+) -> tuple[tuple[int, ...], Finding | None]:
     """The bands to show, and a remark if that is a guess."""
     if count == 1:
-        return (1,), ""
+        return (1,), None
     if bands and max(bands) <= count:
-        return bands, ""
+        return bands, None
     if not bands and is_colour:
-        return (1, 2, 3), "TIFFs with bands besides RGB, which are not used" if count > 3 else ""
+        return (1, 2, 3), Finding("tiff_bands_unused") if count > 3 else None
     if not bands and count == 3:
-        return (1, 2, 3), "TIFFs whose three bands were taken as RGB; set `bands` if they are not"
+        return (1, 2, 3), Finding("tiff_bands_guessed")
     fix = "choose one, or three for red, green and blue, such as `bands: [1]`"
     raise UnreadableImageError(path, f"it has {count} bands: {fix}")

@@ -1,6 +1,5 @@
 """Probabilities or logits as users hand them over, checked and made into finite logits."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from frozencal.decisions.given import as_numbers
 from frozencal.errors import InputError
+from frozencal.findings import Finding, warn
 from frozencal.records.arrays import Array
 
 MASK = -1e15  # a logit this low rules its class out, as -infinity does
@@ -88,11 +88,7 @@ def require_logits(table: Array) -> None:
 
 def warn_if_probabilities(logits: Array, fix: str) -> None:
     if _rows_of_probabilities(logits.clip(MASK)).all():
-        warnings.warn(
-            f"These logits look like probabilities. They were taken as logits. {fix} if they are "
-            "probabilities.",
-            stacklevel=3,
-        )
+        warn(Finding("logits_like_probabilities", fix=fix), stacklevel=3)
 
 
 def _with_both_columns(kind: Kind, values: Array) -> Array:

@@ -8,6 +8,7 @@ from frozencal.calibrators.cross_fitting import fit_calibrators
 from frozencal.decisions.classifier import Classifier, kept_sample
 from frozencal.decisions.familiarity import copies, reference_rows, unfamiliarity, unit_length
 from frozencal.decisions.rules import fit_rules
+from frozencal.findings import Finding
 from frozencal.methods.declarations import built_in
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import HeldOut, Policy
@@ -25,10 +26,10 @@ def baseline_calibrator() -> str:
 
 def recalibrate(
     classifier: Classifier, new: FeatureSet, policy: Policy, calibrator_kind: str
-) -> tuple[Classifier, str]:
+) -> tuple[Classifier, Finding | None]:
     """Fit a new calibrator, add the rows to the flag's reference, and refit the rules.
 
-    Also returns the calibrator's warning, or "".
+    Also returns the calibrator's warning, if it has one.
     """
     labels, groups = new.examples.labels, new.examples.groups
     logits = classifier.head_logits(new.values)

@@ -1,6 +1,5 @@
 """The scikit-learn classifier."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -20,6 +19,7 @@ from frozencal.config.fields import Number, SomeValues
 from frozencal.errors import InputError
 from frozencal.estimator.pools import make_pool
 from frozencal.estimator.training import train_on_folds
+from frozencal.findings import warn
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import Policy
 from frozencal.records.recipe import Conditioning, Grid, Recipe
@@ -120,11 +120,11 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         )
         self.classes_, self.classifier_ = classes, trained.classifier
         self.method_, self.reason_ = trained.chosen.method, trained.reason
-        self.promise_, self.warnings_ = trained.classifier.promise, list(trained.warnings)
+        self.promise_, self.warnings_ = trained.classifier.promise, list(map(str, trained.warnings))
         scores = {each.method: each.validation for each in trained.candidates}
         self.candidates_ = pd.DataFrame.from_dict(scores, orient="index").sort_values("nll")
-        for message in self.warnings_:
-            warnings.warn(message, stacklevel=2)
+        for finding in trained.warnings:
+            warn(finding, stacklevel=2)
         return self
 
     def predict_proba(self, X: Any) -> Array:

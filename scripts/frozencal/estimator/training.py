@@ -15,6 +15,7 @@ from frozencal.calibrators.registry import CALIBRATORS
 from frozencal.config.layers import preset
 from frozencal.decisions.classifier import Classifier
 from frozencal.errors import InputError, did_you_mean
+from frozencal.findings import Finding
 from frozencal.heads.registry import Solver
 from frozencal.methods.declarations import built_in_methods
 from frozencal.probing.folds import USUAL_SEEDS
@@ -35,7 +36,7 @@ class TrainedProbe:
     chosen: Candidate
     candidates: Sequence[Candidate]
     reason: str
-    warnings: Sequence[str]
+    warnings: Sequence[Finding]
 
 
 def train_on_folds(
@@ -81,7 +82,7 @@ def train_on_folds(
         memory_mb=memory_mb,
     )
     if not trained.heads:
-        raise InputError(" ".join(["No method has a result.", *selection.warnings]))
+        raise InputError(" ".join(["No method has a result.", *map(str, selection.warnings)]))
     uses = [SetUse(eval_set="val", fold=fold, runs={"seed": seed}) for seed, fold in folds.items()]
     blocks = [in_memory(predict(trained, pool, use)) for use in uses]
     results = score_study(study, blocks, settings, trained.warnings)
@@ -93,7 +94,7 @@ def train_on_folds(
     if not beats_class_shares(winner, pool.examples.labels):
         warnings.append(UNINFORMATIVE)
     if model.classifier.promise.threshold is None:
-        warnings.append(str(model.classifier.promise))
+        warnings.append(model.classifier.promise.as_caution())
     return TrainedProbe(model.classifier, winner.candidate, winner.rivals, winner.reason, warnings)
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from frozencal.findings import Finding
 from frozencal.heads.lbfgs import minimise
 from frozencal.heads.registry import head
 from frozencal.heads.rows import Axes, TrainingRows
@@ -55,10 +56,7 @@ def logistic(
 
     in_units, converged = minimise(penalised, loss.last_solution / unit, _TOLERANCE)
     if not converged:
-        rows.warnings.append(
-            f"Logistic regression did not converge at inverse_penalty {inverse_penalty:g}. "
-            "Its last step is used."
-        )
+        rows.warnings.append(Finding("logistic_not_converged", inverse_penalty=inverse_penalty))
     loss.last_solution = in_units * unit
     return axes.on_features(loss.last_solution[:, :-1]), loss.last_solution[:, -1]
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.training.products import product
 
@@ -79,7 +80,7 @@ class TrainingRows:
         self.class_means = placed(sums / counts[:, None] - self.mean)  # [classes, width]
         self.shares = placed(counts / len(rows))  # [classes]
         self.notes: dict[Any, Any] = {}  # what a head keeps for its last parameter's next value
-        self.warnings: list[str] = []
+        self.warnings: list[Finding | str] = []  # a plugin may give sentences
         self._batches = CentredBatches(values, rows, self.mean, device, keep)
         self._axes: dict[bool, Axes] = {}
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from frozencal.errors import InputError
+from frozencal.findings import as_finding
 from frozencal.heads.registry import Solver
 from frozencal.heads.rows import ROWS_AT_ONCE, CentredBatches, TrainingRows
 from frozencal.heads.search import HeldOutSplit, Search, best_of
@@ -60,7 +61,9 @@ def solve_cells(
         heads = [
             Head(run(seed=seed, fold=fold), *maps[fold]) for seed, fold in folds_of_seeds.items()
         ]
-        warnings = sorted({text for split in splits for text in split.training.warnings})
+        warnings = sorted(
+            {as_finding(each) for split in splits for each in split.training.warnings}, key=repr
+        )
         cells.append(
             Cell(
                 variant=variant,

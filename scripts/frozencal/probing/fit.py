@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
+from frozencal.findings import Finding
 from frozencal.probing.problem import make_problem
 from frozencal.probing.stack import Configuration
 from frozencal.probing.sweep import retrain
@@ -66,13 +67,10 @@ def fit_selected(
     return Heads(heads, train.examples.classes, warnings)
 
 
-def _drift(run: Run, swept: float, retrained: float) -> list[str]:
-    name = f"{run.method} {run.variant}, seed {run.seed}"
+def _drift(run: Run, swept: float, retrained: float) -> list[Finding]:
+    which = {"method": run.method, "variant": run.variant, "seed": run.seed}
     if np.isnan(retrained):
-        return [f"{name} diverged when it was retrained, and is left out."]
+        return [Finding("retraining_diverged", **which)]
     if abs(retrained - swept) <= ECE_TOLERANCE:
         return []
-    return [
-        f"{name}: validation ECE was {swept:.2%} in the sweep and is {retrained:.2%} after "
-        "retraining. This configuration is sensitive to rounding, or ran on another device."
-    ]
+    return [Finding("retraining_differs", **which, swept=swept, retrained=retrained)]

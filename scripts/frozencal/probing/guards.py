@@ -10,21 +10,20 @@ _ONE_SIDED_5_PERCENT = 1.645
 _CLEAR_LIKELIHOOD_RATIO = 20  # a model without signal reaches it at most one time in twenty
 
 
-def apply_guard(guard: str, scores: Mapping[str, Array], class_counts: Array) -> tuple[Array, str]:
-    """Which configurations pass, and what the guard asks in words."""
+def apply_guard(
+    guard: str, scores: Mapping[str, Array], class_counts: Array
+) -> tuple[Array, float]:
+    """Which configurations pass, and the accuracy that the guard asks for."""
     if guard == "none":
-        return np.ones(len(scores["nll"]), bool), "finite scores"
+        return np.ones(len(scores["nll"]), bool), 0.0
     if guard == "twice_chance":
         least = 2 / len(class_counts)
         passes = scores["accuracy"] >= least - 1e-7  # scores may have been through float32
-        return passes, f"a validation accuracy of {least:.1%} (twice chance)"
+        return passes, least
     least, most = clearly_above_chance(class_counts), clearly_below_class_shares(class_counts)
     # A rare class may never be the likeliest answer, and still have good probabilities.
     passes = (scores["balanced_accuracy"] >= least) | (scores["nll"] <= most)
-    return passes, (
-        f"both a balanced validation accuracy of {least:.1%} (clearly above chance) and an NLL "
-        "clearly below that of the class shares"
-    )
+    return passes, least
 
 
 def clearly_above_chance(class_counts: Array) -> float:

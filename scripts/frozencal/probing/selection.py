@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from frozencal.findings import Finding
 from frozencal.metrics.criterion import far_less_accurate
 from frozencal.probing.guards import apply_guard
 from frozencal.records.arrays import Array
@@ -27,32 +28,30 @@ def select_configurations(cells: Iterable[Cell], guard: str) -> Selection:
 
     warnings = [warning for each in sweeps for cell in each.cells for warning in cell.warnings]
     warnings += [
-        f"{each.name} has no result: each of its {len(each.grid)} configurations "
-        f"diverged or lacked {each.verdict[1]}."
+        Finding(
+            "no_eligible_configuration",
+            method=each.name,
+            configurations=len(each.grid),
+            guard=each.applied_guard,
+            least=each.verdict[1],
+        )
         for each in sweeps
         if not each.eligible.any()
     ]
-    if overruled := ", ".join(each.name for each in chosen if each.lowest_nll_was_dropped):
-        warnings.append(
-            f"The guard dropped the configuration with the lowest NLL of {overruled}, "
-            "whose answers were near chance. With a rare class and a weak signal, its "
-            "probabilities may still be the better ones."
-        )
-    if costly := ", ".join(
-        f"{each.name} ({each.means['accuracy'][each.best]:.1%} for {each.peak_accuracy:.1%})"
+    if overruled := [each.name for each in chosen if each.lowest_nll_was_dropped]:
+        warnings.append(Finding("guard_dropped_lowest_nll", probes=overruled))
+    if costly := [
+        {
+            "name": each.name,
+            "accuracy": each.means["accuracy"][each.best],
+            "peak_accuracy": each.peak_accuracy,
+        }
         for each in chosen
         if each.inaccurate[each.best]
-    ):
-        warnings.append(
-            f"Selection by ECE kept far less accurate probes than it passed over: {costly}. "
-            "That is the paper's rule; probing.guard: balanced_accuracy prevents it."
-        )
-    if unfinished := ", ".join(each.name for each in chosen if each.was_still_improving):
-        warnings.append(
-            f"Still improving at the last epoch and the highest learning rate: {unfinished}. "
-            "Their scores partly show how fast they train. Raise probing.epochs or "
-            "probing.learning_rates; if the features are raw, set probing.conditioning to whiten."
-        )
+    ]:
+        warnings.append(Finding("ece_kept_inaccurate", probes=costly))
+    if unfinished := [each.name for each in chosen if each.was_still_improving]:
+        warnings.append(Finding("still_improving", probes=unfinished))
     rows = [row for each in sweeps for row in each.rows()]
     return Selection([each.choice() for each in chosen], warnings, rows)
 
@@ -85,14 +84,17 @@ class _MethodSweep:
         finished: Array = np.isfinite(list(self.means.values())).all(axis=0) & ~diverged
         return finished
 
-    @cached_property
-    def verdict(self) -> tuple[Array, str]:
-        # Seeds that share their validation rows add no evidence; other folds do.
-        by_fold = {frozenset(c.folds_of_seeds.values()): c.val_class_counts for c in self.cells}
+    @property
+    def applied_guard(self) -> str:
         # A converged head is chosen by NLL, which a model that has learned nothing cannot win.
         is_exempt = self.cells[0].heads and self.guard == "balanced_accuracy"
-        guard = "none" if is_exempt else self.guard
-        return apply_guard(guard, self.means, np.sum(list(by_fold.values()), axis=0))
+        return "none" if is_exempt else self.guard
+
+    @cached_property
+    def verdict(self) -> tuple[Array, float]:
+        # Seeds that share their validation rows add no evidence; other folds do.
+        by_fold = {frozenset(c.folds_of_seeds.values()): c.val_class_counts for c in self.cells}
+        return apply_guard(self.applied_guard, self.means, np.sum(list(by_fold.values()), axis=0))
 
     @cached_property
     def eligible(self) -> Array:

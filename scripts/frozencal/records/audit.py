@@ -13,7 +13,7 @@ Thumbnails = Mapping[str, bytes]  # JPEG files by image id
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Suspect:
     """One row of tables/audit.csv.
 
     | finding | other | strength (higher is more striking) |
@@ -58,15 +58,15 @@ class SetScores:
 @dataclass(frozen=True, kw_only=True)
 class Audit:
     images: int  # how many were checked, in all splits
-    findings: Sequence[Finding]  # by kind, the strongest first
+    findings: Sequence[Suspect]  # by kind, the strongest first
     mistakes: Sequence[Mistake]  # the GALLERY_SIZE most confident, in that order
     test: SetScores
     test_without_copies: SetScores | None  # None if no test image is a near copy, or all are
 
-    def of_kind(self, kind: Kind) -> list[Finding]:
+    def of_kind(self, kind: Kind) -> list[Suspect]:
         return [each for each in self.findings if each.finding == kind]
 
-    def gallery(self, kind: Kind) -> list[Finding]:
+    def gallery(self, kind: Kind) -> list[Suspect]:
         """The findings that the report shows with their pictures."""
         return self.of_kind(kind)[:GALLERY_SIZE]
 

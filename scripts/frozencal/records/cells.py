@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from frozencal.findings import Finding
 from frozencal.records.heads import Head
 from frozencal.records.recipe import FoldsOfSeeds
 
@@ -33,4 +34,4 @@ class Cell:
     trials: Sequence[Trial]
     epochs: int = 0  # the most that a configuration may run; 0 if unknown or there are none
     heads: Sequence[Head] = ()  # a converged head's best, by seed. Adam's are trained again
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Finding] = ()

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from frozencal.findings import Finding
 from frozencal.records.studies import AnalysisSettings, Study, Track
 
 
@@ -34,7 +35,7 @@ class DatasetFacts:
     sizes: Mapping[str, int]  # by split
     classes: int
     made_splits: Sequence[str]  # those that the source did not give
-    warnings: Sequence[str]
+    warnings: Sequence[Finding]
     complete: bool  # as large as published
 
 

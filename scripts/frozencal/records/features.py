@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 
 
@@ -30,7 +31,7 @@ class FeatureSet:
     examples: Examples
     class_names: Sequence[str] = ()  # readable, for prompts
     head: tuple[Array, Array] | None = None  # the backbone's own weight and bias on final features
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Finding] = ()
 
     def variant(self, name: str) -> Array:
         """The columns that LP-1L or LP-2L sees, as a view."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 
 
@@ -41,4 +42,4 @@ class Head:
 class Heads:
     heads: Sequence[Head]  # empty if nothing trained to a finite result
     classes: Sequence[str]
-    warnings: Sequence[str] = ()
+    warnings: Sequence[Finding] = ()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from frozencal.findings import Finding
+
 # The labelled rows that a threshold was tested on.
 Evidence = Literal[
     "fresh",  # took no part in training, choosing or calibrating
@@ -51,9 +53,21 @@ class Promise:
     shortfall: Shortfall | None = None
     weak_class: WeakClass | None = None
 
+    def as_caution(self) -> Finding:
+        """Why there is no threshold, and what it would take to get one."""
+        return Finding(
+            "always_abstains",
+            tone="bad",
+            target_error=self.target_error,
+            assurance=self.assurance,
+            images=self.images,
+            groups=self.groups,
+            shortfall=vars(self.shortfall) if self.shortfall else None,
+        )
+
     def __str__(self) -> str:
         """The promise and its grounds, or what it would take to make one."""
-        return _no_promise(self) if self.threshold is None else _described(self)
+        return str(self.as_caution()) if self.threshold is None else _described(self)
 
 
 def _described(promise: Promise) -> str:
@@ -74,35 +88,6 @@ def _described(promise: Promise) -> str:
             f'class "{weak.name}", {weak.wrong:,} were wrong.'
         )
     return words
-
-
-def _no_promise(promise: Promise) -> str:
-    target = in_percent(promise.target_error)
-    if promise.assurance is None or promise.shortfall is None:
-        return f"The model abstains on every image: no threshold kept the error within {target}."
-    return (
-        f"The model abstains on every image: {_evidence(promise)} cannot show with "
-        f"{in_percent(promise.assurance)} assurance that at most {target} of its answers are "
-        f"wrong. {_way_forward(promise.shortfall, target)}"
-    )
-
-
-def _way_forward(shortfall: Shortfall, target: str) -> str:
-    words = "They support no target under 50%."
-    if shortfall.supported_error is not None:
-        words = (
-            f"They support a target_error of {shortfall.supported_error:g}, at which it would "
-            f"answer {shortfall.supported_share:.0%} of images."
-        )
-    if shortfall.more_images is None:
-        return (
-            f"{words} For {target} it errs too often: it needs more training images or another "
-            "backbone, not only more images to test it on."
-        )
-    return (
-        f"{words} For {target} it would take about {shortfall.more_images:,} more held-out "
-        "labelled images, if the model does as well on them."
-    )
 
 
 def _evidence(promise: Promise) -> str:

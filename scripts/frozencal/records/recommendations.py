@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import Assessment, Promise
 from frozencal.records.heads import Run
@@ -86,5 +87,5 @@ class Finalist:
     held_out: HeldOutLosses
     beats_chance: bool
     images: Mapping[str, DecidedImages]  # of "test" and of each shifted set
-    study_warnings: Sequence[str] = ()
-    model_warnings: Sequence[str] = ()  # shown only if it is recommended
+    study_warnings: Sequence[Finding] = ()
+    model_warnings: Sequence[Finding] = ()  # shown only if it is recommended

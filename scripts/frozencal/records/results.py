@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.heads import Run
 
@@ -82,7 +83,7 @@ class Results:
     evaluations: Sequence[Evaluation]
     classes: Sequence[Sequence[str]]  # of each block
     select_on: str  # the validation score that the papers' choices minimise: ece, nll or brier
-    warnings: Sequence[str]
+    warnings: Sequence[Finding]
     exports: Mapping[str, Export] = field(default_factory=dict)  # only in files of that release
 
     def sets(self) -> list[tuple[str, str]]:

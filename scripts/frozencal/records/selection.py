@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from frozencal.findings import Finding
+
 
 @dataclass(frozen=True)
 class SweptConfiguration:
@@ -39,5 +41,5 @@ class Choice:
 @dataclass(frozen=True)
 class Selection:
     choices: Sequence[Choice]
-    warnings: Sequence[str]
+    warnings: Sequence[Finding]
     sweep: Sequence[SweptConfiguration]

@@ -1,16 +1,12 @@
-"""What a reader must not miss about a recommended model."""
+"""What a reader must not miss about a recommended model. Each caution has a `tone` field."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
 
 from frozencal.decisions.wording import verdict
+from frozencal.findings import Finding
 from frozencal.records.decisions import Assessment
 from frozencal.records.recommendations import Recommendation
 from frozencal.report.contents import RecommendedModel
-from frozencal.report.wording import counted, out_of, share, target
-
-Tone = Literal["good", "unsure", "bad"]
 
 LARGE_GAP = 0.05  # in accuracy
 FEW_ANSWERS = 0.5  # as a share of the test images
@@ -18,18 +14,15 @@ MANY_COPIES = 0.05  # likewise
 FLATTERING_COPIES = 0.01  # the accuracy that they add
 
 
-@dataclass(frozen=True)
-class Caution:
-    tone: Tone
-    lead: str
-    detail: str
-
-
-def cautions(model: RecommendedModel) -> list[Caution]:
+def cautions(model: RecommendedModel) -> list[Finding]:
     """The gravest first."""
     checks = (_target, _abstention, _shift, _calibration, _near_copies, _rare_classes)
     found = [caution for check in checks for caution in check(model)]
-    return sorted(found, key=lambda caution: caution.tone != "bad")
+    return sorted(found, key=lambda caution: not is_grave(caution))
+
+
+def is_grave(caution: Finding) -> bool:
+    return bool(caution.fields["tone"] == "bad")
 
 
 def is_missed(assessment: Assessment, target_error: float) -> bool:
@@ -45,118 +38,119 @@ def missed_sets(choice: Recommendation) -> list[str]:
     ]
 
 
-def without_copies(model: RecommendedModel) -> Caution | None:
+def without_copies(model: RecommendedModel) -> Finding | None:
     """The test scores without the images that may be near copies, if there are any."""
     if not (audit := model.audit):
         return None
     if not (clean := audit.test_without_copies):
         if any(each.split == "test" for each in audit.of_kind("near_copy")):
-            lead = "Every test image may have a near copy in another split."
-            return Caution("bad", lead, "If so, the test scores say nothing about new images.")
+            return Finding("only_near_copies", tone="bad")
         return None
-    copies = counted(audit.test.images - clean.images, "test image")
     is_over = clean.wrong_answers > model.choice.target_error * clean.answered
-    scores = f"Without them, accuracy is {share(clean.accuracy)}"
-    if clean.answered:
-        scores += f", and {out_of(clean.wrong_answers, clean.answered)} answers are wrong"
-    return Caution(
-        "bad" if is_over else "unsure",
-        f"{copies} may have a near copy in another split.",
-        f"{scores}, which is over the target." if is_over else f"{scores}.",
+    return Finding(
+        "near_copies",
+        tone="bad" if is_over else "unsure",
+        copies=audit.test.images - clean.images,
+        accuracy=clean.accuracy,
+        wrong=clean.wrong_answers,
+        answered=clean.answered,
+        is_over=is_over,
     )
 
 
-def _target(model: RecommendedModel) -> Iterator[Caution]:
+def _target(model: RecommendedModel) -> Iterator[Finding]:
     choice, test = model.choice, model.choice.assessments["test"]
-    how = ", with frozencal evaluate," if model.predict_command else ""
-    advice = f"Check the model on more labelled images{how} before you rely on it."
+    has_command = bool(model.predict_command)
     if is_missed(test, choice.target_error):
-        yield Caution(
-            "bad",
-            f"{out_of(test.wrong, test.answered)} answers are wrong ({share(test.error or 0)}), "
-            f"which is over the target of {target(choice.target_error)}.",
-            advice,
+        yield Finding(
+            "target_missed",
+            tone="bad",
+            wrong=test.wrong,
+            answered=test.answered,
+            error=test.error or 0,
+            target_error=choice.target_error,
+            has_command=has_command,
         )
     elif verdict(test, choice.target_error) == "probably_met":
-        yield Caution(
-            "unsure",
-            "The test set is too small to confirm the target.",
-            f"It cannot rule out an error of {share(test.error_high or 0)}. {advice}",
+        yield Finding(
+            "target_unconfirmed",
+            tone="unsure",
+            error_high=test.error_high or 0,
+            has_command=has_command,
         )
 
 
-def _abstention(model: RecommendedModel) -> Iterator[Caution]:
+def _abstention(model: RecommendedModel) -> Iterator[Finding]:
     choice, test = model.choice, model.choice.assessments["test"]
     if choice.threshold is None:
-        lead, _, detail = str(choice.promise).partition(": ")
-        yield Caution("bad", f"{lead}:", detail)
+        yield choice.promise.as_caution()
     elif test.share_answered < FEW_ANSWERS:
-        yield Caution(
-            "unsure",
-            f"It answers only {out_of(test.answered, test.images)} test images.",
-            "A higher analysis.target_error, or more labelled images, would let it answer more.",
-        )
+        yield Finding("few_answers", tone="unsure", answered=test.answered, images=test.images)
 
 
-def _shift(model: RecommendedModel) -> Iterator[Caution]:
+def _shift(model: RecommendedModel) -> Iterator[Finding]:
     choice, missed = model.choice, missed_sets(model.choice)
     sets, test = choice.assessments, choice.assessments["test"]
     fallen = [name for name in sets if test.accuracy - sets[name].accuracy >= LARGE_GAP]
     if fallen:
         name = min(fallen, key=lambda name: sets[name].accuracy)
-        others = f" It also falls on {counted(len(fallen) - 1, 'other set')}." if fallen[1:] else ""
-        fall = f"from {share(test.accuracy)} to {share(sets[name].accuracy)}"
-        yield Caution(
-            "unsure",
-            f"Accuracy falls {fall} on the shifted set {name}.",
-            f"There it answers {out_of(sets[name].answered, sets[name].images)} images.{others}",
+        yield Finding(
+            "accuracy_falls_under_shift",
+            tone="unsure",
+            eval_set=name,
+            test_accuracy=test.accuracy,
+            accuracy=sets[name].accuracy,
+            answered=sets[name].answered,
+            images=sets[name].images,
+            other_sets=len(fallen) - 1,
         )
     if missed:
         name = max(missed, key=lambda name: sets[name].error or 0)
         worst = sets[name]
-        yield Caution(
-            "bad",
-            f"The {target(choice.target_error)} target is missed on {len(missed)} of "
-            f"{counted(len(sets) - 1, 'shifted set')}.",
-            f"On {name}, {out_of(worst.wrong, worst.answered)} answers are wrong "
-            f"({share(worst.error or 0)}). Recalibrate on such images before you serve them.",
+        yield Finding(
+            "target_missed_under_shift",
+            tone="bad",
+            target_error=choice.target_error,
+            missed=len(missed),
+            sets=len(sets) - 1,
+            eval_set=name,
+            wrong=worst.wrong,
+            answered=worst.answered,
+            error=worst.error or 0,
         )
 
 
-def _calibration(model: RecommendedModel) -> Iterator[Caution]:
+def _calibration(model: RecommendedModel) -> Iterator[Finding]:
     choice, baseline = model.choice, model.choice.baseline
     if not baseline or baseline.candidate == choice.candidate:
         return
     ours, theirs = choice.test["ece"] or 0, baseline.test["ece"] or 0
     if ours > max(theirs, choice.test["ece_floor_high"] or 0):
-        yield Caution(
-            "unsure",
-            "It is worse calibrated than the baseline on the test set.",
-            f"Its confidence is off by {100 * ours:.2f} points on average, against "
-            f"{100 * theirs:.2f} for {model.study.title(baseline.candidate)}.",
+        yield Finding(
+            "worse_calibrated",
+            tone="unsure",
+            ece=ours,
+            baseline_ece=theirs,
+            baseline=model.study.title(baseline.candidate),
         )
 
 
-def _near_copies(model: RecommendedModel) -> Iterator[Caution]:
+def _near_copies(model: RecommendedModel) -> Iterator[Finding]:
     """A few that change nothing are left to the audit's section: most datasets have some."""
     if not (model.audit and (caution := without_copies(model))):
         return
     test, clean = model.audit.test, model.audit.test_without_copies
     if (
         not clean
-        or caution.tone == "bad"
+        or is_grave(caution)
         or test.images - clean.images >= MANY_COPIES * test.images
         or test.accuracy - clean.accuracy >= FLATTERING_COPIES
     ):
         yield caution
 
 
-def _rare_classes(model: RecommendedModel) -> Iterator[Caution]:
+def _rare_classes(model: RecommendedModel) -> Iterator[Finding]:
     scores = model.choice.test
     balanced = scores["balanced_accuracy"] or 0
     if (scores["accuracy"] or 0) - balanced >= LARGE_GAP:
-        yield Caution(
-            "unsure",
-            "Rare classes fare worse.",
-            f"With every class counted equally, accuracy is {share(balanced)}.",
-        )
+        yield Finding("rare_classes", tone="unsure", balanced_accuracy=balanced)

@@ -1,12 +1,17 @@
 """Whether a recommended model is fit to use, in the words that open the page and the terminal."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from frozencal.decisions.wording import Verdict, verdict
+from frozencal.findings import Finding
 from frozencal.records.decisions import Assessment
-from frozencal.report.cautions import Caution, Tone, cautions, missed_sets
+from frozencal.report.cautions import cautions, is_grave, missed_sets
 from frozencal.report.contents import Contents, RecommendedModel
-from frozencal.report.wording import out_of, share, target, wrong_share
+from frozencal.report.wording import wrong_share
+from frozencal.sentences import out_of, share, target
+
+Tone = Literal["good", "unsure", "bad"]
 
 # A verdict's tone, its few words for a table, and its sentence.
 VERDICTS: dict[Verdict, tuple[Tone, str, str]] = {
@@ -49,7 +54,7 @@ class Decision:
     wrong: Count | None
     right: Count | None
     calibration: str
-    cautions: list[Caution]
+    cautions: list[Finding]
 
 
 def decide(model: RecommendedModel) -> Decision:
@@ -60,7 +65,7 @@ def decide(model: RecommendedModel) -> Decision:
     if tone != "bad" and missed_sets(choice):
         outcome += "; missed under shift"
         sentence += " It was missed on shifted images."
-    if tone == "good" and any(caution.tone == "bad" for caution in found):
+    if tone == "good" and any(map(is_grave, found)):
         tone = "unsure"
     return Decision(
         model,

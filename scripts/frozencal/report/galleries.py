@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from frozencal.records.audit import GALLERY_SIZE, KINDS, Finding, Kind
+from frozencal.records.audit import GALLERY_SIZE, KINDS, Kind, Suspect
 from frozencal.report.contents import RecommendedModel
-from frozencal.report.wording import counted, share
+from frozencal.sentences import counted, share
 
 # Each kind's title, and what to make of it.
 _FINDINGS: dict[Kind, tuple[str, str]] = {
@@ -82,7 +82,7 @@ def audit_summary(model: RecommendedModel) -> str:
     )
 
 
-def _finding(model: RecommendedModel, finding: Finding) -> Exhibit:
+def _finding(model: RecommendedModel, finding: Suspect) -> Exhibit:
     if finding.finding == "near_copy":
         text = f"In {finding.split} and in {finding.other_split}"
         return _exhibit(model, [finding.id, finding.other], text)

@@ -10,7 +10,8 @@ from frozencal.report.cautions import is_missed
 from frozencal.report.contents import RecommendedModel
 from frozencal.report.decision import VERDICTS
 from frozencal.report.table_builder import table
-from frozencal.report.wording import capitalised, number, out_of, share
+from frozencal.report.wording import capitalised, number
+from frozencal.sentences import out_of, share
 
 LARGEST_MATRIX = 20  # classes; beyond that, the commonest confusions are listed instead
 MOST_CONFUSIONS = 25

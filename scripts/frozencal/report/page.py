@@ -25,7 +25,7 @@ from frozencal.report.decision import decide, without_model
 from frozencal.report.model_details import model_details
 from frozencal.report.study_tables import held_out_table, study_tables
 from frozencal.report.warning_groups import warning_groups
-from frozencal.report.wording import target
+from frozencal.sentences import detail, headline, target
 
 ASSETS = Path(__file__).with_name("assets")
 STARTS_WITH_NUMBER = re.compile(r"[-+]?\d[\d,.]*(?:e-?\d+)?(?:$|[\s%/])")
@@ -69,6 +69,8 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
         model_details=model_details,
         galleries=galleries,
         without_copies=without_copies,
+        caution_headline=headline,
+        caution_detail=detail,
         study_verdict=lambda study: findings.verdict(study, alpha),
         study_tables=study_tables,
         target=target,

@@ -18,6 +18,7 @@ from frozencal.report.studies import StudyTables
 from frozencal.report.study_tables import held_out_means
 from frozencal.report.warning_groups import warning_groups
 from frozencal.report.wording import listed
+from frozencal.sentences import sentence
 
 COLUMNS = 100
 MOST_SCORE_LINES = 45
@@ -50,7 +51,7 @@ def _decision(decision: Decision) -> list[str]:
             f"  Right if made to answer all: {decision.right.count} ({decision.right.detail}).",
             f"  {decision.calibration}",
         ]
-    lines += [f"  ! {caution.lead} {caution.detail}" for caution in decision.cautions]
+    lines += [f"  ! {sentence(caution)}" for caution in decision.cautions]
     if model.audit and model.audit.findings:
         lines.append(f"  {audit_summary(model)}")
     if model.folder:

@@ -1,11 +1,11 @@
-"""A run's warnings, with those that say the same thing of different runs gathered together."""
+"""A run's warnings, with those of one code gathered together."""
 
-import re
 from dataclasses import dataclass, field
 
 from frozencal.report.contents import Contents
+from frozencal.sentences import sentence
 
-_LEAST_SHARED_WORDS = 0.75
+_SHOWN_BY_THE_DECISION = ("no_model", "always_abstains")
 
 
 @dataclass(frozen=True)
@@ -23,25 +23,19 @@ class WarningGroup:
 def warning_groups(contents: Contents) -> list[WarningGroup]:
     """The datasets' come first, and each stands alone: two leaks are not one warning."""
     datasets = contents.experiment.datasets
-    of_datasets = [RunWarning(name, each) for name in datasets for each in datasets[name].warnings]
-    # The decision words these itself.
-    said = {each.reason for each in contents.recommendations.without_model}
-    said |= {str(model.choice.promise) for model in contents.models}
-    said |= {warning.message for warning in of_datasets}
+    of_datasets = [
+        RunWarning(name, sentence(each)) for name in datasets for each in datasets[name].warnings
+    ]
+    repeats = {warning.message for warning in of_datasets}  # each study passes its datasets' on
 
-    groups: dict[str, WarningGroup] = {}  # by the first message, as it is in warnings.csv
+    by_code: dict[tuple[str, str], list[RunWarning]] = {}
     for study in contents.studies:
-        for message in dict.fromkeys(study["warnings"]["message"]):
-            if message in said:
-                continue
-            warning = RunWarning(study.setting, study.with_titles(message))
-            if first := next((each for each in groups if _are_alike(each, message)), None):
-                groups[first].alike.append(warning)
-            else:
-                groups[message] = WarningGroup(warning)
-    return [*map(WarningGroup, of_datasets), *groups.values()]
-
-
-def _are_alike(one: str, other: str) -> bool:
-    first, second = (set(re.findall(r"[^\W\d]+", message)) for message in (one, other))
-    return len(first & second) >= _LEAST_SHARED_WORDS * len(first | second)
+        rows = study["warnings"][["code", "message"]].drop_duplicates()
+        for code, message in rows.itertuples(index=False):
+            if code not in _SHOWN_BY_THE_DECISION and message not in repeats:
+                # Warnings that are only text share a code, whatever they are about.
+                kind = code, message if code == "text" else ""
+                warning = RunWarning(study.setting, study.with_titles(message))
+                by_code.setdefault(kind, []).append(warning)
+    of_studies = [WarningGroup(first, alike) for first, *alike in by_code.values()]
+    return [*map(WarningGroup, of_datasets), *of_studies]

@@ -5,28 +5,9 @@ from collections.abc import Iterable
 import pandas as pd
 
 from frozencal.records.decisions import Assessment
+from frozencal.sentences import share
 
 MOST_NAMES = 3
-
-
-def share(fraction: float) -> str:
-    """Write 0.976 as "97.6%". Only all is 100%, and only none is 0%."""
-    if fraction in (0, 1):
-        return f"{fraction:.0%}"
-    return f"{min(max(fraction, 0.001), 0.999):.1%}"
-
-
-def target(fraction: float) -> str:
-    """A share that the user chose, with no added digits."""
-    return f"{100 * fraction:.4g}%"
-
-
-def out_of(count: float, total: float) -> str:
-    return f"{count:,.0f} of {total:,.0f}"
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def number(value: float | None, form: str = ".3f") -> str:

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Iterable
 
+from frozencal.findings import Finding
 from frozencal.plan.jobs import Job
 from frozencal.runtime.job import read_error
 from frozencal.runtime.usage import read_usage
@@ -27,7 +28,7 @@ class Console(logging.Filter):
         self._errors: dict[str, None] = {}  # that jobs gave in their own words
         self._other_errors: list[str] = []  # Snakemake's, shown if those do not explain all
         self._all_explained = True
-        self._notices: set[str] = set()
+        self._notices: set[Finding] = set()
 
     @staticmethod
     def stop_on_interrupt() -> None:

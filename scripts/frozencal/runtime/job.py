@@ -11,6 +11,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from frozencal.errors import InputError
+from frozencal.findings import Finding, FindingWarning
 from frozencal.runtime import ERROR_MARK
 from frozencal.runtime.usage import measure_usage, write_usage
 from frozencal.storage.files import PathLike
@@ -20,12 +21,12 @@ from frozencal.storage.freshness import require_unchanged_code, start_watching
 def run_logged(log: PathLike, work: Callable[[], object]) -> int:
     """Do `work` as the job of this process, and return its exit status."""
     started, status = time.monotonic(), 1
-    notices: list[str] = []
+    notices: list[Finding] = []
 
-    def show_warning(message: Warning | str, category: type[Warning], *_: object) -> None:
+    def show_warning(message: Warning | str, *_: object) -> None:
         print(f"Warning: {message}")
-        if category.__module__.startswith("frozencal."):
-            notices.append(str(message))
+        if isinstance(message, FindingWarning):
+            notices.append(message.finding)
 
     with (
         suppress(OSError),  # closing the log on a full disk

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from frozencal.errors import InputError
+from frozencal.findings import Finding, pack_findings
 from frozencal.plan.jobs import usage_file
 from frozencal.storage.files import PathLike, read_json, write_json
 from frozencal.storage.records import from_plain
@@ -22,10 +23,10 @@ class Usage:
     peak_mb: int
     device: str
     versions: dict[str, str]  # of the libraries in its process
-    notices: list[str] = field(default_factory=list)  # for the terminal
+    notices: list[Finding] = field(default_factory=list)  # for the terminal
 
 
-def measure_usage(seconds: float, notices: list[str]) -> Usage:
+def measure_usage(seconds: float, notices: list[Finding]) -> Usage:
     torch, device = sys.modules.get("torch"), "cpu"
     if torch and torch.cuda.is_initialized() and torch.cuda.max_memory_allocated():
         device = torch.cuda.get_device_name()
@@ -45,7 +46,7 @@ def peak_megabytes() -> float:
 
 
 def write_usage(log: PathLike, usage: Usage) -> None:
-    write_json(usage_file(log), "usage", vars(usage))
+    write_json(usage_file(log), "usage", vars(usage) | {"notices": pack_findings(usage.notices)})
 
 
 def read_usage(log: PathLike) -> Usage | None:

@@ -1,7 +1,6 @@
 """The images that a model is given, and their labels."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from frozencal.data.folders import list_images
 from frozencal.data.images import UnreadableImageError, open_image
 from frozencal.data.own.labelled import list_labelled
 from frozencal.errors import InputError, did_you_mean
+from frozencal.findings import Finding, warn
 from frozencal.records.images import Rendering
 from frozencal.storage.files import PathLike
 
@@ -55,7 +55,7 @@ def with_own_labels(
         raise InputError(f"There is no argument {key}={did_you_mean(key, _READING_KEYS)}.")
     labelled = list_labelled(source, **dataset_keys)
     for warning in labelled.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warn(warning, stacklevel=2)
     rows = list(zip(labelled.paths, labelled.labels, labelled.groups, strict=True))
     if dataset_keys.get("unreadable") == "skip":
         rows = [row for row in rows if _opens(row[0], rendering)]
@@ -69,6 +69,6 @@ def _opens(path: str, rendering: Rendering) -> bool:
     try:
         open_image(path, rendering=rendering)
     except UnreadableImageError as error:
-        warnings.warn(f"{path} is left out: {error.cause}.", stacklevel=2)
+        warn(Finding("image_left_out", path=path, cause=error.cause), stacklevel=2)
         return False
     return True

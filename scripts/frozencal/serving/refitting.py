@@ -1,6 +1,5 @@
 """Which kind of recalibration a user's arguments ask for, and what it does to the card."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -13,6 +12,7 @@ from frozencal.decisions.classifier import Classifier
 from frozencal.decisions.given import as_numbers, class_indices
 from frozencal.decisions.recalibration import baseline_calibrator, count_reused, recalibrate, retest
 from frozencal.errors import InputError
+from frozencal.findings import Finding, warn
 from frozencal.records.arrays import Array
 from frozencal.records.decisions import Policy
 from frozencal.records.features import FeatureSet
@@ -55,7 +55,7 @@ def on_labelled(
         )
     refitted, warning = recalibrate(classifier, new, policy, declared.kind)
     if warning:
-        warnings.warn(warning, stacklevel=3)
+        warn(warning, stacklevel=3)
     return Refit(refitted, f"Recalibrated on {images}.")
 
 
@@ -73,11 +73,7 @@ def on_estimated_shares(classifier: Classifier, features: Array, policy: Policy)
 
 def warn_of_reuse(classifier: Classifier, features: Array) -> None:
     if reused := count_reused(classifier, features):
-        warnings.warn(
-            f"The model was already fitted on at least {reused:,} of these {len(features):,} "
-            "images, so it does better on them than on new ones. Use images that it has not seen.",
-            stacklevel=3,
-        )
+        warn(Finding("rows_reused", reused=reused, rows=len(features)), stacklevel=3)
 
 
 def _checked_shares(given: Any, classes: Sequence[str]) -> Array:

@@ -2,6 +2,7 @@
 
 from frozencal.backbones.stored import read_weights
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 from frozencal.methods.registry import load_plugins
 from frozencal.prompting.encoder import DivergedError
 from frozencal.prompting.methods import PROMPT_METHODS
@@ -56,9 +57,11 @@ def run(
     try:
         heads.append(make_head())
     except DivergedError as error:
-        warnings.append(f"{method} with {shots} shots and seed {seed} has no result: {error}.")
+        warnings.append(
+            Finding("prompt_diverged", method=method, shots=shots, seed=seed, cause=str(error))
+        )
     except InputError as error:
         if not optional:
             raise
-        warnings.append(f"The blend does without the class names. {error}")
+        warnings.append(Finding("blend_without_names", cause=str(error)))
     write_heads(output, Heads(heads, features.examples.classes, warnings))

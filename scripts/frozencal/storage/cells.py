@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from frozencal.findings import pack_findings, unpack_findings
 from frozencal.records.cells import TRIAL_SCORES, Cell, Trial
 from frozencal.records.heads import Head, Run
 from frozencal.storage.files import PathLike
@@ -33,7 +34,7 @@ def write_cell(path: PathLike, cell: Cell) -> None:
         "select_on": cell.select_on,
         "val_class_counts": list(cell.val_class_counts),
         "epochs": cell.epochs,
-        "warnings": list(cell.warnings),
+        "warnings": pack_findings(cell.warnings),
     }
     write_table(path, "cell", pa.Table.from_pylist(rows), metadata)
 
@@ -60,7 +61,7 @@ def read_cell(path: PathLike) -> Cell:
         trials=trials,
         epochs=metadata.get("epochs", 0),
         heads=[_unpacked(each, len(counts), path) for row in rows for each in row.get("heads", [])],
-        warnings=metadata.get("warnings", []),
+        warnings=unpack_findings(metadata.get("warnings", [])),
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from frozencal.findings import Finding, pack_findings, unpack_findings
 from frozencal.records.arrays import Array, Streamed
 from frozencal.records.features import Examples, FeatureSet
 from frozencal.storage.arrays import pack_texts, read_arrays, unpack_texts, write_arrays
@@ -39,7 +40,7 @@ def write_features(
     *,
     class_names: Sequence[str] | None = None,
     head: tuple[Array, Array] | None = None,
-    warnings: Sequence[str] = (),
+    warnings: Sequence[Finding] = (),
     shards: str = "",
 ) -> None:
     """`shards` is the folder that the values were gathered from."""
@@ -49,7 +50,7 @@ def write_features(
     metadata = {
         "final_width": int(final_width),
         "class_names": list(class_names or examples.classes),
-        "warnings": list(warnings),
+        "warnings": pack_findings(warnings),
         "shards": shards,
     }
     write_arrays(path, "features", arrays, metadata)
@@ -58,6 +59,7 @@ def write_features(
 def read_features(path: PathLike) -> FeatureSet:
     arrays, metadata = read_arrays(path, "features")
     metadata.pop("shards", None)
+    metadata["warnings"] = unpack_findings(metadata["warnings"])
     head = (arrays["head_weight"], arrays["head_bias"]) if "head_weight" in arrays else None
     return FeatureSet(
         values=arrays["values"], examples=unpack_examples(arrays), head=head, **metadata

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from frozencal.errors import DamagedFileError, InputError
+from frozencal.migrations import FORMAT_VERSION, migrate
 from frozencal.storage.freshness import require_unchanged_code
-
-FORMAT_VERSION = 1
 
 PathLike = str | Path
 Record = dict[str, Any]
@@ -51,7 +50,7 @@ def seal(kind: str, content: Mapping[str, Any], indent: int | None = None) -> st
 
 
 def unseal(path: PathLike, kind: str, text: str | bytes) -> Record:
-    """Invert `seal`, refusing another kind of file or a later format."""
+    """Invert `seal`, refusing another kind of file or a later format, and migrating an earlier."""
     try:
         content: Record = json.loads(text)
         found, version = content.pop("kind"), content.pop("format_version")
@@ -64,7 +63,7 @@ def unseal(path: PathLike, kind: str, text: str | bytes) -> Record:
             f"{path} has format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade frozencal."
         )
-    return content
+    return migrate(kind, version, content)
 
 
 def write_json(path: PathLike, kind: str, content: Mapping[str, Any]) -> None:

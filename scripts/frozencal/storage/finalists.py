@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from frozencal.findings import pack_findings, unpack_findings
 from frozencal.records.arrays import Array
 from frozencal.records.recommendations import DecidedImages, Finalist, HeldOutLosses, Recommendation
 from frozencal.records.results import Outcomes
@@ -13,6 +14,7 @@ from frozencal.storage.records import from_plain, to_plain
 Packed = tuple[Mapping[str, Array], Mapping[str, Any]]  # arrays and metadata
 
 _OUTCOMES = ("labels", "groups", "predicted", "confidence")
+_WARNINGS = ("study_warnings", "model_warnings")
 _MODEL = "model/"
 
 
@@ -22,6 +24,7 @@ def write_finalist(path: PathLike, finalist: Finalist | None, model: Packed | No
         write_arrays(path, "finalist", {}, {"finalist": None, "model": None})
         return
     metadata = vars(finalist) | {"recommendation": to_plain(finalist.recommendation)}
+    metadata |= {name: pack_findings(metadata[name]) for name in _WARNINGS}
     held_out = metadata.pop("held_out")
     arrays = {"ids": pack_texts(held_out.ids), "groups": held_out.groups, "losses": held_out.losses}
     for index, images in enumerate(finalist.images.values()):
@@ -39,6 +42,7 @@ def read_finalist(path: PathLike) -> Finalist | None:
     arrays, metadata = read_arrays(path, "finalist")
     if (stored := metadata["finalist"]) is None:
         return None
+    stored |= {name: unpack_findings(stored[name]) for name in _WARNINGS}
     images = {
         name: DecidedImages(
             unpack_texts(arrays[f"{index}/ids"]),

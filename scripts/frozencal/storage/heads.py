@@ -1,5 +1,6 @@
 """The heads file."""
 
+from frozencal.findings import pack_findings, unpack_findings
 from frozencal.records.heads import Head, Heads, Run
 from frozencal.storage.arrays import read_arrays, write_arrays
 from frozencal.storage.files import PathLike
@@ -16,7 +17,11 @@ def write_heads(path: PathLike, trained: Heads) -> None:
         {"run": to_plain(head.run), "unit_length": head.unit_length, "extras": list(head.extras)}
         for head in trained.heads
     ]
-    metadata = {"heads": heads, "classes": [*trained.classes], "warnings": [*trained.warnings]}
+    metadata = {
+        "heads": heads,
+        "classes": [*trained.classes],
+        "warnings": pack_findings(trained.warnings),
+    }
     write_arrays(path, "heads", arrays, metadata)
 
 
@@ -32,4 +37,4 @@ def read_heads(path: PathLike) -> Heads:
         )
         for index, entry in enumerate(metadata["heads"])
     ]
-    return Heads(heads, metadata["classes"], metadata["warnings"])
+    return Heads(heads, metadata["classes"], unpack_findings(metadata["warnings"]))

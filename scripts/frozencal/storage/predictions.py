@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from frozencal.findings import Finding, pack_findings, unpack_findings
 from frozencal.records.arrays import Array, Streamed
 from frozencal.records.heads import Run
 from frozencal.records.predictions import Block
@@ -14,7 +15,7 @@ from frozencal.storage.records import from_plain, to_plain
 def write_predictions(
     path: PathLike,
     blocks: Sequence[Block[Array]] | Sequence[Block[Streamed]],
-    warnings: Sequence[str] = (),
+    warnings: Sequence[Finding] = (),
 ) -> None:
     arrays: dict[str, Array | Streamed] = {}
     entries = []
@@ -31,10 +32,12 @@ def write_predictions(
                 "drift": list(block.drift),
             }
         )
-    write_arrays(path, "predictions", arrays, {"blocks": entries, "warnings": list(warnings)})
+    write_arrays(
+        path, "predictions", arrays, {"blocks": entries, "warnings": pack_findings(warnings)}
+    )
 
 
-def read_predictions(path: PathLike) -> tuple[list[Block[Array]], list[str]]:
+def read_predictions(path: PathLike) -> tuple[list[Block[Array]], list[Finding]]:
     """Return the blocks, and the warnings raised on the way to them."""
     arrays, metadata = read_arrays(path, "predictions")
     blocks = [
@@ -48,7 +51,7 @@ def read_predictions(path: PathLike) -> tuple[list[Block[Array]], list[str]]:
         )
         for index, entry in enumerate(metadata["blocks"])
     ]
-    return blocks, metadata["warnings"]
+    return blocks, unpack_findings(metadata["warnings"])
 
 
 def read_logits(path: PathLike) -> list[Block[Array]]:

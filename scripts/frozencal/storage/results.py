@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from frozencal.findings import pack_findings, unpack_findings
 from frozencal.records.heads import Run
 from frozencal.records.results import Candidate, Evaluation, Export, Outcomes, Results
 from frozencal.storage.arrays import read_arrays, write_arrays
@@ -27,6 +28,7 @@ def write_results(path: PathLike, results: Results) -> None:
         "candidates": {label: vars(each) for label, each in results.candidates.items()},
         "exports": {label: to_plain(each) for label, each in results.exports.items()},
         "evaluations": entries,
+        "warnings": pack_findings(results.warnings),
     }
     write_arrays(path, "results", arrays, metadata)
 
@@ -52,6 +54,6 @@ def read_results(path: PathLike) -> Results:
         evaluations,
         metadata["classes"],
         metadata["select_on"],
-        metadata["warnings"],
+        unpack_findings(metadata["warnings"]),
         from_plain(dict[str, Export], metadata["exports"], path),
     )

@@ -1,12 +1,12 @@
 """Choosing a device, and recognising when it is full."""
 
 import re
-import warnings
 from collections.abc import Callable
 
 import torch
 
 from frozencal.errors import InputError, did_you_mean
+from frozencal.findings import Finding, warn
 
 _AVAILABLE: dict[str, Callable[[], bool]] = {  # in order of preference
     "cuda": torch.cuda.is_available,
@@ -14,10 +14,6 @@ _AVAILABLE: dict[str, Callable[[], bool]] = {  # in order of preference
     "cpu": lambda: True,
 }
 _OLDER_BUILD = "install a build of PyTorch for CUDA 12.6, as pytorch.org/get-started explains."
-
-
-class DeviceWarning(UserWarning):
-    """Work runs on another device than the user will expect."""
 
 
 def pick_device(name: str = "auto", tf32: bool = False) -> torch.device:
@@ -31,7 +27,7 @@ def pick_device(name: str = "auto", tf32: bool = False) -> torch.device:
     if name in {"auto", "cuda"} and (problem := _why_cuda_is_unusable()):
         if name == "cuda":
             raise InputError(f"device: {problem}")
-        warnings.warn(f"Running on the CPU. {problem}", DeviceWarning, stacklevel=2)
+        warn(Finding("running_on_cpu", cause=problem), stacklevel=2)
         name = "cpu"
     if name == "auto":
         name = next(kind for kind, available in _AVAILABLE.items() if available())

@@ -55,7 +55,7 @@ def test_a_shifted_set_is_matched_by_class_id(predict):
     assert block.examples.classes == ["b", "e"]
     assert block.examples.labels.tolist() == [1, 0, 1, 0, 1, 0, 1]
     np.testing.assert_allclose(block.logits[0], LOGITS[[0, 2, 3, 5, 6, 8, 9]][:, [1, 4]], atol=1e-6)
-    assert warning.endswith("left out: z.")
+    assert (warning.code, warning.fields["classes"]) == ("untrained_classes", ["z"])
     with pytest.raises(InputError, match="matched by folder name"):
         predict(classes=["x", "y"])
 

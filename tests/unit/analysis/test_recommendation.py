@@ -46,7 +46,7 @@ def test_a_converged_head_is_preferred_when_nothing_is_clearly_better(tmp_path):
     blocks = blocks_of(labels, ce=logits, solved=nudged, v1=logits)
     tables = tables_of(tmp_path, blocks, settings=TS_ONLY, methods=WITH_SOLVED)
     assert tables.recommendations[0].method == "solved_ts"
-    assert "not converged" not in warnings_of(tables)
+    assert "behind_converged" not in set(tables["warnings"]["code"])
 
 
 def test_probes_clearly_behind_a_converged_head_are_named(tmp_path):
@@ -130,7 +130,7 @@ def test_nothing_is_recommended_if_all_give_the_majority_answer(tmp_path):
     labels = (np.arange(100) % 10 == 0).astype(int)
     tables = tables_of(tmp_path, blocks_of(labels, ce=np.log([[0.9, 0.1]] * 100)))
     assert tables.recommendations == []
-    assert "No model is recommended" in warnings_of(tables)
+    assert "no_model" in set(tables["warnings"]["code"])
 
 
 def test_the_exported_calibrator_and_threshold_give_the_reported_errors(tmp_path):
@@ -161,7 +161,7 @@ def test_a_model_that_cannot_meet_the_target_always_abstains(tmp_path, assurance
     (found,) = tables.recommendations
     assert (found.threshold, found.test["coverage"]) == (None, 0)
     assert tables["abstention"]["answered"].sum() == 0
-    assert "abstains on every image" in warnings_of(tables)
+    assert "always_abstains" in set(tables["warnings"]["code"])
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -188,4 +188,4 @@ def test_a_large_field_of_equals_stays_in_the_running_and_a_worse_model_does_not
 def test_a_model_no_better_than_the_class_frequencies_gets_a_warning(tmp_path):
     logits, labels = sample(signal=0.6)
     tables = tables_of(tmp_path, blocks_of(labels, v1=20 * logits), settings=TS_ONLY)
-    assert tables["warnings"]["message"].str.contains("no better than the class frequencies").any()
+    assert "uninformative" in set(tables["warnings"]["code"])

@@ -22,6 +22,7 @@ from tests.unit.analysis.studies import (
     scored,
     tables_of,
 )
+from tests.warned import fields_of
 
 (VAL, VAL_LABELS), (TEST, LABELS) = sample(0), sample(1)
 
@@ -207,4 +208,6 @@ def test_a_thousand_classes_skip_dirichlet_and_hold_one_run_at_a_time(tmp_path):
     assert peak < 5 * test.nbytes
     methods = {each.method for each in results.candidates.values()}
     assert methods == {"ce", "ce_ts", "ce_vector", "v1"}
-    assert "Dirichlet calibration is left out" in " ".join(results.warnings)
+    assert (
+        fields_of(results.warnings, "calibrator_left_out")["calibrator"] == "Dirichlet calibration"
+    )

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from frozencal.data.manifest import Manifest, write_manifest
-from frozencal.records.audit import GALLERY_SIZE, Audit, Finding, Mistake, SetScores
+from frozencal.records.audit import GALLERY_SIZE, Audit, Mistake, SetScores, Suspect
 from frozencal.stages import make_thumbnails
 from frozencal.storage.audits import write_audit
 from frozencal.storage.thumbnails import read_thumbnails
@@ -21,7 +21,7 @@ def audit_with(findings=(), mistakes=()):
 
 
 def finding(image_id, kind, other=""):
-    return Finding(id=image_id, finding=kind, other=other, label="a", split="test", strength=1)
+    return Suspect(id=image_id, finding=kind, other=other, label="a", split="test", strength=1)
 
 
 @pytest.fixture

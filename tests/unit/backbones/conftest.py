@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from frozencal.data.manifest import Manifest, write_manifest
+from frozencal.findings import as_finding
 from tests.unit.backbones.tiny import store_weights, write_tiny_checkpoint
 
 
@@ -44,7 +45,9 @@ def manifest_of(tmp_path):
             "split": split,
         }
         names = [f"class{label}" for label in range(classes)]
-        manifest = Manifest(pd.DataFrame(rows), names, [n.upper() for n in names], ["note"])
+        manifest = Manifest(
+            pd.DataFrame(rows), names, [n.upper() for n in names], [as_finding("note")]
+        )
         write_manifest(tmp_path / "manifest.parquet", manifest)
         return tmp_path / "manifest.parquet"
 

@@ -17,6 +17,7 @@ from frozencal.backbones.tower import Tower
 from frozencal.data.images import open_image
 from frozencal.data.rows import RowSelection
 from frozencal.errors import InputError
+from frozencal.findings import as_finding
 from frozencal.records.extraction import Shards
 from frozencal.stages import encode_part, extract_features
 from frozencal.storage.features import read_features
@@ -63,7 +64,7 @@ def test_equals_encoding_one_image_at_a_time(extract, tiny_weights, tmp_path):
     np.testing.assert_allclose(features.values, expected, atol=1e-5)
     assert encoded == 20
     assert features.examples.labels.tolist() == [number % 10 for number in numbers]
-    assert (features.final_width, features.warnings) == (64, ["note"])
+    assert (features.final_width, features.warnings) == (64, [as_finding("note")])
     assert features.class_names[0] == "CLASS0"
 
 

@@ -15,6 +15,7 @@ from frozencal.stages import build_manifest
 from tests.unit.data.examples import download, entry_of
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, COLOURS, WNIDS
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
+from tests.warned import fields_of
 
 WITH_FALLBACK = [name for name, entry in CATALOGUE.items() if "fallback" in entry["layout"]]
 
@@ -92,7 +93,7 @@ def test_the_mirror_gives_a_split_file_whose_link_is_dead(manifest_of):
 def test_a_split_file_that_no_source_gives_is_made_and_reported(manifest_of):
     manifest = manifest_of("eurosat", dead=["split_zhou_EuroSAT.json", "eurosat-coop.zip"])
     assert manifest.made_splits == list(SPLITS)
-    assert any("split_zhou_EuroSAT.json was not found" in text for text in manifest.warnings)
+    assert fields_of(manifest.warnings, "coop_split_missing")["file"] == "split_zhou_EuroSAT.json"
 
 
 def test_when_every_source_is_dead_each_is_listed(manifest_of):

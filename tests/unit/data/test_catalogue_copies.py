@@ -111,7 +111,7 @@ def test_a_made_split_follows_coops_rule_and_keeps_its_classes(tmp_path, read, n
         published.rows.set_index("id")["label"].to_dict()
     )
     assert made.made_splits == (["val"] if sizes is KEPT_TEST else ["train", "val", "test"])
-    assert split_file in made.warnings[-1]
+    assert split_file in str(made.warnings[-1])
     assert made.rows.equals(read(name, root).rows)
     assert not made.rows.equals(read(name, root, split_seed=1).rows)
 
@@ -137,7 +137,7 @@ def test_imagenet_reads_alike_with_val_flat_or_in_linked_class_folders(tmp_path,
     (images / "val").symlink_to(tmp_path / "val")
     foldered = read("imagenet", locate("imagenet", CATALOGUE["imagenet"], tmp_path / "data").path)
     assert sorted(foldered.rows["id"]) == sorted(flat.rows["id"])
-    assert "1000 classes, and this copy has 4" in foldered.warnings[0]
+    assert "1000 classes, and this copy has 4" in str(foldered.warnings[0])
 
 
 def test_the_shipped_imagenet_classes_are_a_thousand_despite_repeated_names():
@@ -207,6 +207,8 @@ def test_a_truncated_jpeg_is_skipped_and_the_others_keep_the_hash_of_their_bytes
     cut.write_bytes(cut.read_bytes()[:-40])
     manifest = built(catalogued=entry_of(CATALOGUE["vlcs"]), root=str(root), unreadable="skip")
     assert len(manifest.rows) == 159
-    assert any("skipped (1): labelme/car/0.jpg: damaged" in text for text in manifest.warnings)
+    assert any(
+        "skipped (1): labelme/car/0.jpg: damaged" in text for text in map(str, manifest.warnings)
+    )
     first = manifest.rows.iloc[0]
     assert file_digest(first["image"]).startswith(first["hash"])

@@ -10,6 +10,7 @@ from frozencal.data.catalogue.embedded import DIGIT_NAMES
 from frozencal.data.images import open_image
 from frozencal.data.source import Source
 from tests.unit.data.examples import built, refusal, survey, write_folders, write_image
+from tests.warned import codes, fields_of
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -52,15 +53,15 @@ def test_skipping_and_dropping_are_reported():
     assert len(ids) == 29
     assert "train/a/000.png" in ids
     assert not ids & {"test/b/leak.bmp", "train/a/001.png", "train/b/twin.png"}
-    assert "skipped (30)" in manifest.warnings[0]
-    assert "Dropped as copies of another image (3)" in manifest.warnings[1]
+    assert fields_of(manifest.warnings, "unreadable_skipped")["count"] == 30
+    assert fields_of(manifest.warnings, "copies_dropped")["count"] == 3
 
 
 def test_kept_duplicates_are_reported():
     write_faulty()
     manifest = built(folder="photos", unreadable="skip", duplicates="keep")
     assert len(manifest.rows) == 32
-    assert any("two splits, kept" in warning for warning in manifest.warnings)
+    assert "copies_in_two_splits" in codes(manifest.warnings)
 
 
 def test_copies_share_a_made_split_and_fold():
@@ -84,14 +85,14 @@ def test_tiny_classes_imbalance_and_dark_images_are_warnings():
     Image.fromarray(np.full((4, 4), 9, np.uint8)).save("photos/common/dark.png")
     manifest = built(folder="photos")
     assert manifest.rows.query("label == 1")["split"].tolist() == ["train", "train"]
-    warnings = "\n".join(manifest.warnings)
-    for expected in ('"rare" has 2', "Read balanced accuracy", "no test example", "Nearly black"):
-        assert expected in warnings
+    assert fields_of(manifest.warnings, "tiny_classes")["cases"] == ['"rare" has 2']
+    assert {"imbalance", "classes_not_in_test", "nearly_black"} <= set(codes(manifest.warnings))
 
 
 def test_too_few_groups_for_the_folds_is_a_warning():
     write_folders({"a": 4, "b": 4})
-    assert "3 groups outside test for 5" in built(folder="photos", group_pattern=r"\d+").warnings[0]
+    warnings = built(folder="photos", group_pattern=r"\d+").warnings
+    assert fields_of(warnings, "too_few_groups")["cases"] == ["3 groups outside test for 5 folds"]
 
 
 def test_threads_change_nothing():

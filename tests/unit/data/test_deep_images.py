@@ -96,7 +96,7 @@ def test_a_narrow_band_of_16_bit_values_fills_the_greys(low, high):
     manifest = built(folder="scans")
     assert manifest.rendering == Rendering((low, high))
     assert len(np.unique(shown(manifest, "0/0"))) == 64
-    assert f"{low} as black and {high} as white" in "".join(manifest.warnings)
+    assert f"{low} as black and {high} as white" in "".join(map(str, manifest.warnings))
     with Image.open("scans/0/0.tif") as opened:
         np.testing.assert_array_equal(
             upright_rgb(opened, manifest.rendering), shown(manifest, "0/0")

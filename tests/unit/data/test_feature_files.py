@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 
 from frozencal.data.own import stored_arrays
+from frozencal.findings import Finding
 from tests.unit.data.examples import built, features_of, refusal, survey
+from tests.warned import fields_of
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -73,7 +75,7 @@ def test_other_spellings_empty_splits_and_groups():
     manifest = manifest_of(arrays)
     assert manifest.made_splits == ["test"]
     assert (manifest.rows[:40].groupby("group")["split"].nunique() == 1).all()
-    assert manifest.warnings == ["Arrays that were not used (1): notes."]
+    assert manifest.warnings == [Finding("arrays_unused", count=1, cases=["notes"])]
     assert not survey({"features": "f.npz"}).has_middle
 
 
@@ -84,7 +86,7 @@ def test_the_head_is_passed_on_unless_features_are_normalised():
     assert bias.tolist() == [0, 0, 0]
     normalised = features_of("train", normalize=True)
     assert normalised.head is None
-    assert "head_weight" in normalised.warnings[-1]
+    assert normalised.warnings[-1].code == "head_unused"
 
 
 def test_rows_that_are_not_finite_stop_the_run_or_are_skipped():
@@ -93,7 +95,12 @@ def test_rows_that_are_not_finite_stop_the_run_or_are_skipped():
     message = refusal(manifest_of, ARRAYS | {"train_x": values})
     assert "not finite (2)" in message
     assert "train/20" in message
-    assert "skipped (2)" in built(features="f.npz", unreadable="skip").warnings[0]
+    assert (
+        fields_of(built(features="f.npz", unreadable="skip").warnings, "not_finite_skipped")[
+            "count"
+        ]
+        == 2
+    )
     expected = np.delete(X[:40], [3, 20], axis=0)
     np.testing.assert_array_equal(features_of("train", "val").values, expected)
 

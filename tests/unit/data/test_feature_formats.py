@@ -208,7 +208,10 @@ def test_the_values_never_decide_between_logits_and_probabilities():
     npz(outputs=X, y=Y)
     assert "set `outputs: logits`" in refusal(built, predictions="f")
     npz(outputs=P, y=Y)
-    assert "look like probabilities" in built(predictions="f", outputs="logits").warnings[0]
+    assert (
+        built(predictions="f", outputs="logits").warnings[0].code
+        == "file_logits_like_probabilities"
+    )
     np.testing.assert_allclose(features_of("val").values, P[:30], rtol=1e-6)
     npy("my_logits.npy", X), npy("labels", Y)
     assert built(predictions="my_logits.npy", labels="labels").warnings == []

@@ -9,6 +9,7 @@ import frozencal
 from frozencal.data.folders import list_images
 from frozencal.data.names import readable_name
 from tests.unit.data.examples import built, refusal, survey, write_folders, write_image
+from tests.warned import fields_of
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -76,13 +77,13 @@ def test_a_class_only_in_test_keeps_every_label_and_is_named():
     manifest = built(folder="photos")
     for name, label in zip(manifest.rows["id"], manifest.rows["label"], strict=True):
         assert manifest.classes[label] == name.split("/")[1]
-    assert any("no train example" in text and text.endswith(": b.") for text in manifest.warnings)
+    assert fields_of(manifest.warnings, "classes_not_in_train")["cases"] == ["b"]
 
 
 def test_whatever_is_left_out_is_reported():
     write_folders({"train/cat": 6, "train/dog": 6, "test": 2})
     Path("photos/train/cat/a.xml").write_text("<a/>")
-    warnings = "\n".join(built(folder="photos").warnings)
+    warnings = "\n".join(map(str, built(folder="photos").warnings))
     assert "in no class folder (2): test/000.png" in warnings
     assert "not images (1): photos/train/cat/a.xml" in warnings
 
@@ -101,7 +102,7 @@ def test_train_domains_leave_the_others_for_test(layout):
 
 def test_forgetting_domain_folders_is_pointed_out():
     write_folders({f"{domain}/{label}": 5 for domain in ("photo", "sketch") for label in "ab"})
-    assert "domain_folders: true" in built(folder="photos").warnings[0]
+    assert built(folder="photos").warnings[0].code == "nested_classes"
 
 
 def test_group_pattern_keeps_a_patient_in_one_split_and_fold():

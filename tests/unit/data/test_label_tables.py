@@ -179,7 +179,7 @@ def test_missing_files_are_skipped_only_on_request_and_never_silently():
     Path("labels.csv").write_text(CLEAN + "gone.png,NA,train,p5\n", encoding="utf-8")
     listing = listed({"table": "labels.csv", "unreadable": "skip"})
     assert [entry[:5] for entry in listing.entries] == EXPECTED
-    assert "gone.png" in listing.problems.warnings[0]
+    assert "gone.png" in str(listing.problems.warnings[0])
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 50), ("MAX_ROWS", 3)])
@@ -243,7 +243,7 @@ def test_flags_combine_and_can_be_named(content, columns, splits):
 def test_a_warning_names_each_column_that_was_guessed(content, keys, warned):
     Path("labels.csv").write_text(content)
     warnings = listed({"table": "labels.csv", **keys}).problems.warnings
-    assert [warned in warning for warning in warnings] == ([True] if warned else [])
+    assert [warned in str(warning) for warning in warnings] == ([True] if warned else [])
 
 
 def test_ids_find_their_files_after_a_spreadsheet_dropped_their_zeros():

@@ -8,12 +8,13 @@ import pytest
 
 from frozencal.data.own.labelled import list_labelled
 from tests.unit.data.examples import built, listed, refusal, write_folders, write_image
+from tests.warned import codes, fields_of
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
 
 def told(manifest):
-    return "\n".join(manifest.warnings)
+    return "\n".join(map(str, manifest.warnings))
 
 
 def hexadecimal(*parts):
@@ -112,14 +113,14 @@ def test_folders_that_are_not_surely_splits_give_none(folders, warned):
     write_table({f"{folder}/1.png": label for folder, label in folders.items()})
     listing = listed({"table": "t.csv"})
     assert {entry.split for entry in listing.entries} == {""}
-    assert any("look like splits" in text for text in listing.problems.warnings) == warned
+    assert ("folders_like_splits" in codes(listing.problems.warnings)) == warned
 
 
 @pytest.mark.parametrize("labels", [("a", "b"), ("train", "test")])
 def test_splits_in_file_names_are_pointed_out_unless_they_are_the_classes(labels):
     write_table({"train_1.png": labels[0], "test_1.png": labels[1]})
     warnings = listed({"table": "t.csv"}).problems.warnings
-    assert any("test_1.png, train_1.png look like" in w for w in warnings) == ("a" in labels)
+    assert any("test_1.png, train_1.png look like" in str(w) for w in warnings) == ("a" in labels)
 
 
 @pytest.mark.parametrize(("header", "value"), [("path", "{}/{}.png"), ("subset", "{}")])
@@ -135,7 +136,7 @@ def test_of_two_columns_that_name_splits_neither_is_chosen():
     Path("f.csv").write_text("f0,f1,label,run_a,run_b\n" + "".join(rows))
     listing = listed({"features": "f.csv"})
     assert {entry.split for entry in listing.entries} == {""}
-    assert "not used (2): run_a; run_b" in listing.problems.warnings[0]
+    assert fields_of(listing.problems.warnings, "arrays_unused")["cases"] == ["run_a", "run_b"]
 
 
 def test_copies_are_grouped_by_ids_without_an_extension():
@@ -174,7 +175,7 @@ def test_a_pattern_that_matches_file_names_never_falls_to_the_folders():
 def test_labels_that_look_like_no_class_are_pointed_out(labels, warned):
     write_table({f"{number}.png": label for number, label in enumerate(labels)})
     warnings = listed({"table": "t.csv"}).problems.warnings
-    assert [warned in text for text in warnings] == ([True] if warned else [])
+    assert [warned in str(text) for text in warnings] == ([True] if warned else [])
 
 
 @pytest.mark.parametrize(
@@ -203,7 +204,7 @@ def test_masks_are_pointed_out_and_can_be_left_out(mask, pattern):
 
 def test_masks_are_pointed_out_beside_images_that_are_marked_too():
     write_table({f"{n}_{kind}.png": n for n in range(2) for kind in ("img", "mask")})
-    assert "masks of other images (2)" in listed({"table": "t.csv"}).problems.warnings[0]
+    assert fields_of(listed({"table": "t.csv"}).problems.warnings, "masks")["count"] == 2
 
 
 def test_a_class_called_mask_is_no_mask():

@@ -95,7 +95,7 @@ def test_shots_are_nested_within_a_seed_and_short_classes_are_named():
     assert np.bincount(more.rows["label"]).tolist() == [8, 8, 3]
     assert set(few.rows["id"]) < set(more.rows["id"]) != set(other.rows["id"])
     assert few.warnings == []
-    assert more.warnings[0].endswith(": c2 (3).")
+    assert str(more.warnings[0]).endswith(": c2 (3).")
 
 
 def test_selecting_base_classes_and_domains():

@@ -9,6 +9,7 @@ import pytest
 from frozencal.data.own import table_limits
 from frozencal.data.own.kinds import kind_of
 from tests.unit.data.examples import built, labelled_ids, listed, refusal, write_image
+from tests.warned import codes
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -121,7 +122,7 @@ def test_class_folders_win_over_a_table_beside_them_and_say_so():
     Path("im/metadata.csv").write_text("file_name,label\na/1.png,x\nb/1.png,y\n")
     listing = listed({"folder": "im"})
     assert listing.classes == ["a", "b"]
-    assert any("name it under `table`" in text for text in listing.problems.warnings)
+    assert "tables_not_read" in codes(listing.problems.warnings)
 
 
 def test_an_id_that_fits_two_equal_files_is_one_image():
@@ -142,14 +143,14 @@ def test_an_id_that_fits_two_equal_files_is_one_image():
 def test_a_legacy_encoding_is_detected_and_its_labels_are_shown(encoding, labels):
     table = "path,label\n" + "".join(f"{path},{labels[n % 2]}\n" for n, path in enumerate(LABELS))
     assert set(read(table.encode(encoding)).values()) == set(labels)
-    [warning] = listed({"table": "t"}).problems.warnings
+    [warning] = map(str, listed({"table": "t"}).problems.warnings)
     assert all(fact in warning for fact in [*labels, "was read as", "`encoding`"])
 
 
 def test_central_european_labels_that_could_be_western_are_shown_with_the_key_that_mends_them():
     content = "path,label\np0,kočka\np2,pes\n".encode("cp1250")
     assert read(content)["im/p0.jpg"] == "koèka"
-    [warning] = listed({"table": "t"}).problems.warnings
+    [warning] = map(str, listed({"table": "t"}).problems.warnings)
     assert "koèka, pes" in warning
     assert "`encoding`, such as cp1250" in warning
     assert read(content, encoding="cp1250")["im/p0.jpg"] == "kočka"

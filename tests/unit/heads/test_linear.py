@@ -9,6 +9,7 @@ from scipy.special import softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression
 
+from frozencal.findings import Finding
 from frozencal.heads import lbfgs, linear
 from frozencal.heads import rows as rows_module
 from frozencal.heads.linear import lda, logistic
@@ -70,7 +71,7 @@ def test_logistic_says_when_it_ran_out_of_steps(monkeypatch):
     values, labels = blobs([30, 30], 8)
     rows = TrainingRows(values, labels, np.arange(60), torch.device("cpu"))
     logistic(rows, 1, 0.5, 10)
-    assert "did not converge at inverse_penalty 10" in rows.warnings[0]
+    assert rows.warnings[0] == Finding("logistic_not_converged", inverse_penalty=10)
 
 
 def test_lbfgs_solves_an_ill_conditioned_quadratic_in_few_steps():

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import frozencal
+from frozencal.findings import as_finding
 from frozencal.probing.train import train_probes
 from frozencal.records.heads import Heads
 from frozencal.records.selection import Choice, Selection
@@ -46,7 +47,7 @@ def cell(files, method, seed=1, fold=None, **changes):
 
 def fit(files, choices, folds=NO_FOLDS, plugin=None):
     selection, output = files[0].with_name("selection.json"), files[0].with_name("heads")
-    write_selection(selection, Selection(choices, ["passed on"], []))
+    write_selection(selection, Selection(choices, [as_finding("passed on")], []))
     objectives = {choice.method: plugin for choice in choices}
     sets = {"train": files[0], "val": files[1], "folds_of_seeds": folds}
     fit_probes.run(
@@ -93,7 +94,7 @@ def test_fit_gives_heads_with_the_scores_of_their_cells(files, folds):
         for variant in ("1L", "2L")
     }
     trained = fit(files, [choice_of(*key, trials) for key, trials in swept.items()], folds)
-    assert trained.warnings == ["passed on"]
+    assert trained.warnings == [as_finding("passed on")]
     assert len(trained.heads) == 8
     val = read_features(files[1])
     for head in trained.heads:
@@ -111,8 +112,8 @@ def test_fit_warns_of_a_moved_ece_and_leaves_out_a_diverged_head(files):
     broken = choice_of("ce", "2L", {1: replace(trial, params={"lr": 1e38})})
     trained = fit(files, [moved, broken])
     assert [head.run.variant for head in trained.heads] == ["1L"]
-    assert "ce 1L, seed 1: validation ECE was" in trained.warnings[1]
-    assert "ce 2L, seed 1 diverged" in trained.warnings[2]
+    assert "ce 1L, seed 1: validation ECE was" in str(trained.warnings[1])
+    assert "ce 2L, seed 1 diverged" in str(trained.warnings[2])
 
 
 def test_fit_of_an_empty_selection_has_no_heads(files):
@@ -126,13 +127,14 @@ def test_a_users_objective_is_swept_and_fitted(files, tmp_path):
         assert trial.epoch == built_in.epoch
         assert trial.scores == pytest.approx(built_in.scores, abs=1e-5)
     trained = fit(files, [choice_of("mine", "1L", {1: mine[0]})], plugin=source)
-    assert (len(trained.heads), trained.warnings) == (1, ["passed on"])
+    assert (len(trained.heads), trained.warnings) == (1, [as_finding("passed on")])
 
 
 def test_a_blend_passes_on_why_it_has_no_class_names(files, tmp_path):
-    write_heads(tmp_path / "names", Heads([], [], ["a name is too long"]))
+    write_heads(tmp_path / "names", Heads([], [], [as_finding("a name is too long")]))
     assert (
-        "a name is too long" in cell(files, "blend", grid={}, zero_shot=tmp_path / "names").warnings
+        as_finding("a name is too long")
+        in cell(files, "blend", grid={}, zero_shot=tmp_path / "names").warnings
     )
 
 

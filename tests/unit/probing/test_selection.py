@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from frozencal.findings import Finding, unpack_findings
 from frozencal.probing.selection import select_configurations
 from frozencal.records.cells import TRIAL_SCORES
 from frozencal.stages import select_probes
@@ -31,7 +32,8 @@ def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=
 
 def selection(folder, cells, guard="twice_chance"):
     select_probes.run(folder / "selection.json", cells=cells, guard=guard)
-    return read_json(folder / "selection.json", "selection")
+    content = read_json(folder / "selection.json", "selection")
+    return content | {"warnings": [str(each) for each in unpack_findings(content["warnings"])]}
 
 
 def chosen(folder, cells, guard="twice_chance"):
@@ -115,4 +117,4 @@ def test_a_probe_that_was_still_improving_is_named(tmp_path, best_rate, epochs, 
     paths = [cell(tmp_path, seed, val_ece=ece, epoch=[at] * 2) for seed, at in enumerate(epochs)]
     cells = [replace(read_cell(path), epochs=25) for path in paths]
     warnings = select_configurations(cells, "twice_chance").warnings
-    assert any("Still improving" in text and "ce 1L" in text for text in warnings) == warned
+    assert (Finding("still_improving", probes=["ce 1L"]) in warnings) == warned

@@ -14,6 +14,7 @@ import frozencal
 from frozencal.config.load import defaults
 from frozencal.config.sections.prompting import Prompting
 from frozencal.errors import InputError
+from frozencal.findings import as_finding
 from frozencal.prompting import coop, losses
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.encoder import PromptEncoder
@@ -50,7 +51,7 @@ def cell(tiny, tmp_path):
         with_middle = np.concatenate([views, views], axis=2)
         write_features(
             tmp_path / "train", with_middle, 12, examples,
-            class_names=names, warnings=["owl has one image"],
+            class_names=names, warnings=[as_finding("owl has one image")],
         )  # fmt: skip
         arguments = {
             "train": str(tmp_path / "train"), "weights": str(tiny.path), "device": "cpu",
@@ -80,7 +81,10 @@ def test_zero_shot_gives_clips_logits_and_keeps_classes_of_one_name_apart(cell, 
     expected = tiny.model.logit_scale.exp() * images @ texts.T
     np.testing.assert_allclose(head.logits(VIEWS[0]), expected, atol=1e-4)
     assert head.run == Run(method="zero_shot", seed=1, shots=0)
-    assert (trained.classes, trained.warnings) == (["n0", "n1", "n2"], ["owl has one image"])
+    assert (trained.classes, trained.warnings) == (
+        ["n0", "n1", "n2"],
+        [as_finding("owl has one image")],
+    )
 
 
 def test_several_templates_average_as_open_clip_does(cell, tiny):
@@ -96,7 +100,7 @@ def test_an_optional_head_that_cannot_be_made_is_left_out(cell):
     names, job = ["cat", "dog " * 80], written("{}")
     left_out = cell("zero_shot", names=names, job=job | {"optional": True})
     assert left_out.heads == []
-    assert 'class "dog dog' in left_out.warnings[-1]
+    assert 'class "dog dog' in str(left_out.warnings[-1])
     with pytest.raises(InputError, match='class "dog dog'):
         cell("zero_shot", names=names, job=job)
 
@@ -220,7 +224,7 @@ def test_half_precision_input_trains_in_float32(cell):
 def test_divergence_is_a_warning_and_no_head(cell, epochs):
     trained = cell(learning_rate=1e38, epochs=epochs, batch_size=10)
     assert trained.heads == []
-    assert "coop with 2 shots and seed 1 has no result" in trained.warnings[-1]
+    assert "coop with 2 shots and seed 1 has no result" in str(trained.warnings[-1])
 
 
 @pytest.mark.parametrize("room", [12, 0])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from frozencal.findings import as_finding
 from frozencal.records.decisions import Policy
 from frozencal.records.experiment import DatasetFacts, NotRun
 from tests.unit.report.runs import AWKWARD, HarderTest, probes, prompts, publish
@@ -21,7 +22,7 @@ def one(tmp_path_factory):
         sizes={"test": 300},
         classes=3,
         made_splits=["val"],
-        warnings=[f"Copies of {AWKWARD} are in train and test."],
+        warnings=[as_finding(f"Copies of {AWKWARD} are in train and test.")],
         complete=True,
     )
     note = "</p><script>alert(1)</script>"

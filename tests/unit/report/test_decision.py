@@ -10,8 +10,9 @@ from frozencal.records.recommendations import Baseline, NoModel, Recommendations
 from frozencal.report.decision import decide
 from frozencal.report.page import render_page
 from frozencal.report.terminal import closing_summary
-from frozencal.report.wording import share
+from frozencal.sentences import share
 from tests.unit.report.runs import IN_ONE_WORKER, prompts, publish, words
+from tests.warned import codes, fields_of
 
 pytestmark = IN_ONE_WORKER
 
@@ -68,7 +69,7 @@ def test_a_met_target_opens_the_page_without_cautions(one):
 def test_a_target_that_is_only_probably_met_says_how_bad_it_could_be(one):
     test = one.contents.models[0].choice.assessments["test"]
     (caution,) = changed(one, target_error=(test.error + test.error_high) / 2).cautions
-    assert f"cannot rule out an error of {test.error_high:.1%}" in caution.detail
+    assert f"cannot rule out an error of {test.error_high:.1%}" in str(caution)
 
 
 def test_the_recommendation_is_squared_with_the_comparison_of_methods(one):
@@ -135,12 +136,12 @@ def test_worse_calibration_than_the_baseline_is_never_hidden(one, ece, theirs, w
     )
     assert f"off by {100 * ece:.2f} points" in decision.calibration
     assert f"is off by {100 * theirs:.2f} points." in decision.calibration
-    assert any("worse calibrated" in each.lead for each in decision.cautions) == warned
+    assert ("worse_calibrated" in codes(decision.cautions)) == warned
 
 
 def test_accuracy_that_hides_rare_classes_is_qualified(one):
     scores = {**one.contents.models[0].choice.test, "accuracy": 0.99, "balanced_accuracy": 0.5}
-    assert "accuracy is 50.0%" in changed(one, test=scores).cautions[0].detail
+    assert fields_of(changed(one, test=scores).cautions, "rare_classes")["balanced_accuracy"] == 0.5
 
 
 def test_a_reviewers_page_opens_with_the_claims(paper):

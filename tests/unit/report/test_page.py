@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from frozencal.analysis.given import GIVEN
-from frozencal.records.audit import Audit, Finding, SetScores
+from frozencal.records.audit import Audit, SetScores, Suspect
 from frozencal.records.heads import Run
 from frozencal.report.model_details import model_details
 from frozencal.storage.table_folder import read_tables
@@ -104,8 +104,8 @@ def test_near_copies_that_flatter_the_test_set_are_in_the_opening(one):
     audit = Audit(
         images=900,
         findings=[
-            Finding(id="a.png", finding="label_doubt", other=AWKWARD, **found),
-            Finding(id="b.png", finding="near_copy", other="c.png", other_split="train", **found),
+            Suspect(id="a.png", finding="label_doubt", other=AWKWARD, **found),
+            Suspect(id="b.png", finding="near_copy", other="c.png", other_split="train", **found),
         ],
         mistakes=[],
         test=test,

@@ -18,6 +18,7 @@ BEHIND = "The probe was still improving at its last epoch. Raise probing.epochs.
 def test_every_warning_is_said_in_words_and_repeats_only_once(one):
     messages = [*(DRIFT.format(*each) for each in [("v1", 1), ("cmp", 2), ("mdfl", 3)]), BEHIND]
     warnings = pd.DataFrame({"study": one.contents.studies[0].entry.id, "message": messages})
+    warnings["code"] = [*["retraining_differs"] * 3, "still_improving"]
     tables = {**one.contents.tables, "warnings": warnings}
     text = " ".join(closing_summary(replace(one.contents, tables=tables)).split())
     assert f"Warning, {AWKWARD}: Copies of {AWKWARD} are in train and test." in text

@@ -4,13 +4,10 @@ import warnings
 import pytest
 
 from frozencal.errors import InputError
+from frozencal.findings import as_finding, warn
 from frozencal.plan.jobs import Job
 from frozencal.runtime.console import Console
 from frozencal.runtime.job import run_logged
-
-
-class Advice(UserWarning):
-    __module__ = "frozencal.somewhere"
 
 
 @pytest.fixture
@@ -57,8 +54,8 @@ def test_snakemake_speaks_when_a_job_left_no_word(run):
 
 @pytest.mark.filterwarnings("always")
 def test_our_own_warnings_reach_the_terminal_once(run):
-    def warn():
+    def work():
         warnings.warn("A library's deprecation", stacklevel=1)
-        warnings.warn("Running on the CPU.", Advice, stacklevel=1)
+        warn(as_finding("Running on the CPU."))
 
-    assert run(warn, warn) == ["Warning: Running on the CPU."]
+    assert run(work, work) == ["Warning: Running on the CPU."]

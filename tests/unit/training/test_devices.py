@@ -2,6 +2,7 @@ import pytest
 import torch
 
 from frozencal.errors import InputError
+from frozencal.findings import FindingWarning
 from frozencal.training import devices
 from frozencal.training.devices import is_out_of_memory, pick_device
 
@@ -59,7 +60,7 @@ def test_an_old_driver_or_card_is_named_with_the_fix(card, fault, cause):
     card(**fault)
     with pytest.raises(InputError, match=f"{cause}.*CUDA 12.6"):
         pick_device("cuda")
-    with pytest.warns(devices.DeviceWarning, match=f"Running on the CPU.*{cause}.*CUDA 12.6"):
+    with pytest.warns(FindingWarning, match=f"Running on the CPU.*{cause}.*CUDA 12.6"):
         assert pick_device("auto").type == "cpu"
 
 

@@ -16,8 +16,8 @@ from frozencal.data.formats import file_format
 from frozencal.data.own.array_tables import table_arrays
 from frozencal.data.own.stored_arrays import StoredArray, from_bfloat16, held
 from frozencal.data.own.torch_files import torch_arrays
-from frozencal.data.problems import Problems, some
-from frozencal.errors import InputError
+from frozencal.data.problems import Problems
+from frozencal.errors import InputError, some
 from frozencal.records.arrays import Array
 from frozencal.records.feature_files import FeatureSource
 from frozencal.storage.freshness import require_unchanged

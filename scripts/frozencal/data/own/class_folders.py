@@ -9,9 +9,10 @@ from frozencal.data.folders import Parts
 from frozencal.data.formats import is_image, obstacle
 from frozencal.data.listing import Entry, Listing
 from frozencal.data.names import looks_like_a_split, split_named
-from frozencal.data.problems import Problems, some
+from frozencal.data.problems import Problems
 from frozencal.data.source import Source
-from frozencal.errors import InputError
+from frozencal.errors import InputError, some
+from frozencal.findings import Finding
 
 
 def read_class_folders(source: Source, files: Sequence[Parts]) -> Listing:
@@ -26,7 +27,7 @@ def read_class_folders(source: Source, files: Sequence[Parts]) -> Listing:
         name = unicodedata.normalize("NFC", "/".join(parts))
         split, folders = meanings[parts[:-1]]
         if len(folders) < depth:
-            problems.warn("Images left out, as they are in no class folder", name)
+            problems.warn(Finding("images_outside_classes"), name)
         else:
             domain = folders[0] if depth == 2 else ""
             path = os.path.join(folder, *parts)
@@ -54,7 +55,7 @@ def _usable_images(
         path = os.path.join(folder, *parts)
         shown = os.fsencode(path).decode(errors="replace")
         if os.path.exists(path) and not is_image(path):
-            problems.warn("Files left out, as they are not images", shown)
+            problems.warn(Finding("not_images"), shown)
         elif cause := obstacle(path) or ("its name is not UTF-8" if shown != path else ""):
             problems.unreadable(f"{shown}: {cause}", skip)
         else:
@@ -101,8 +102,4 @@ def _note_nesting(labels: set[str], folders: Sequence[Parts], problems: Problems
     holders = Counter(pair[1] for pair in {parts[:2] for parts in folders if len(parts) > 1})
     shared = sorted(name for name, count in holders.items() if count == len(labels) > 1)
     if len(shared) > 1:
-        problems.warn(
-            "The outer folders were taken as the classes. If these inner ones are, "
-            "set `domain_folders: true`",
-            some(shared),
-        )
+        problems.warn(Finding("nested_classes"), some(shared))

@@ -12,8 +12,9 @@ from frozencal.data.own import roles
 from frozencal.data.own.label_files import arrays_of
 from frozencal.data.own.predictions import to_logits
 from frozencal.data.own.stored_arrays import StoredArray, held
-from frozencal.data.problems import Problems, some
-from frozencal.errors import InputError, did_you_mean
+from frozencal.data.problems import Problems
+from frozencal.errors import InputError, did_you_mean, some
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.feature_files import FeatureSource, Outputs
 
@@ -79,7 +80,7 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
         problems.error("Arrays that do not fit", fault, MEND)
     problems.stop_if_any()
     for name in unused:
-        problems.warn("Arrays that were not used", name)
+        problems.warn(Finding("arrays_unused"), name)
     return FeatureFile(parts, shared, _outputs(source, parts, problems))
 
 
@@ -137,10 +138,7 @@ def _outputs(source: FeatureSource, parts: dict[str, Part], problems: Problems) 
             return "logits"
         if re.search("prob(?!e|l|ing)|softmax", name, re.I):
             return "probabilities"
-    problems.note(
-        "The file does not say whether it holds logits or probabilities, and was read as "
-        "probabilities. Set `outputs` to say which."
-    )
+    problems.warn(Finding("read_as_probabilities"))
     return "probabilities"
 
 

@@ -12,9 +12,10 @@ from frozencal.data.own.feature_files import MEND, FeatureFile, Part, open_featu
 from frozencal.data.own.folder_splits import split_by_folders
 from frozencal.data.own.predictions import check_outputs
 from frozencal.data.own.stored_arrays import StoredArray
-from frozencal.data.problems import Problems, some
+from frozencal.data.problems import Problems
 from frozencal.data.source import Source
-from frozencal.errors import InputError
+from frozencal.errors import InputError, some
+from frozencal.findings import Finding
 
 
 def read_feature_rows(source: Source) -> Listing:
@@ -73,7 +74,7 @@ def _keep_scored_rows(listing: Listing, source: Source) -> None:
     scored = [entry for entry in listing.entries if entry.split != "train"]
     if len(scored) < len(listing.entries):
         left_out = len(listing.entries) - len(scored)
-        listing.problems.note(f"The {left_out:,} predictions on training rows were not used.")
+        listing.problems.warn(Finding("training_predictions_unused", rows=left_out))
     if len({entry.split for entry in scored}) == 1 and not source.is_only_scored:
         scored = [entry._replace(split="") for entry in scored] if scored[0].split else scored
     listing.entries = scored
@@ -103,7 +104,7 @@ def _name_classes(file: FeatureFile, found: set[str], listing: Listing) -> dict[
     elif not names:
         names = labels
         if fractions := [n for n in labels if n.replace(".", "", 1).isdigit() and "." in n]:
-            problems.warn("Labels that are fractions, each taken as a class", some(fractions))
+            problems.warn(Finding("labels_are_fractions"), some(fractions))
     repeats = Counter(names)
     listing.classes = [f"{n} ({i})" if repeats[n] > 1 else n for i, n in enumerate(names)]
     listing.names = {c: n for c, n in zip(listing.classes, names, strict=True) if c != n}
@@ -141,8 +142,5 @@ def _classes_of_columns(
     if not is_numbered or set(labels) <= set(positions) or len(labels) != width:
         return given or positions
     names = labels if all(label.lstrip("-").isdigit() for label in labels) else sorted(labels)
-    problems.note(
-        f"The file does not name its columns, which were taken in sorted order as {some(names)}. "
-        "If that is wrong, add the array `classes`."
-    )
+    problems.warn(Finding("column_order_guessed", classes=names))
     return names

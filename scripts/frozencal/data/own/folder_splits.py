@@ -4,7 +4,9 @@ import itertools
 
 from frozencal.data.listing import Entry
 from frozencal.data.names import folded, looks_like_a_split, split_named
-from frozencal.data.problems import Problems, some
+from frozencal.data.problems import Problems
+from frozencal.errors import some
+from frozencal.findings import Finding
 
 Place = tuple[str, str]  # an example's folder, and its label
 
@@ -17,15 +19,11 @@ def split_by_folders(entries: list[Entry], problems: Problems) -> list[Entry]:
     folders = _telling_folders(set(places))
     splits = {place: next(filter(None, map(split_named, folders[place])), "") for place in folders}
     if set(splits.values()) & {"val", "test"} and len(set(splits.values())) > 1:
-        problems.note(
-            "No splits are given, so they were taken from the folders in the paths. "
-            "Set `resplit: true` to have them made anew."
-        )
+        problems.warn(Finding("splits_from_folders"))
         return [e._replace(split=splits[place]) for e, place in zip(entries, places, strict=True)]
     alike = sorted(set(filter(looks_like_a_split, itertools.chain(*folders.values()))))
     if len(alike) > 1:
-        advice = "Their images are mixed. To keep them apart, add a `split` column."
-        problems.warn("Folders that look like splits", some(alike), advice)
+        problems.warn(Finding("folders_like_splits"), some(alike))
     return entries
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from frozencal.data.listing import Entry, Listing
 from frozencal.data.problems import Problems
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")  # the ids in a feature file may have none
 # Exports that name each augmented copy after its photo, which is the first group.
@@ -66,10 +67,7 @@ def group_copies(listing: Listing) -> None:
     example = next(
         name for name, photo, stem in zip(names, photos, stems, strict=True) if photo != stem
     )
-    listing.problems.note(
-        f"Names such as {example} mark augmented copies. The copies of each photo count as one "
-        "group, which no split that is made divides."
-    )
+    listing.problems.warn(Finding("augmented_copies_grouped", name=example))
 
 
 def _photos(stems: list[str]) -> list[str]:

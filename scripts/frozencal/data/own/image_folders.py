@@ -11,6 +11,7 @@ from frozencal.data.own.class_folders import read_class_folders
 from frozencal.data.own.label_tables import read_label_tables
 from frozencal.data.source import Source
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 
 _SURE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 _TABLE_SUFFIXES = (*_SURE_SUFFIXES, ".txt", ".parquet")
@@ -28,8 +29,7 @@ def read_image_folder(source: Source) -> Listing:
         listing = read_class_folders(source, files)
         listing.excluded = len(found.files) - len(files)
         for parts in (parts for parts in files if parts[-1].lower().endswith(_SURE_SUFFIXES)):
-            advice = "The folders give the classes. If the table should, name it under `table`."
-            listing.problems.warn("Tables that were not read", "/".join(parts), advice)
+            listing.problems.warn(Finding("tables_not_read"), "/".join(parts))
     listing.consulted += [*found.folders, *(os.path.join(folder, *parts) for parts in files)]
     return listing
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from frozencal.data.own import roles
 from frozencal.data.own.array_files import list_arrays
 from frozencal.data.own.stored_arrays import StoredArray, held
-from frozencal.data.problems import Problems, some
-from frozencal.errors import InputError
+from frozencal.data.problems import Problems
+from frozencal.errors import InputError, some
 from frozencal.records.feature_files import FeatureSource
 
 

@@ -13,9 +13,10 @@ from frozencal.data.own.headers import UNKNOWN_GROUPS
 from frozencal.data.own.sheets import field_at
 from frozencal.data.own.suspicions import note_guessed_encoding
 from frozencal.data.own.table_shapes import Table, find_table
-from frozencal.data.problems import SHOWN, Problems, some
+from frozencal.data.problems import Problems
 from frozencal.data.source import Source
-from frozencal.errors import InputError
+from frozencal.errors import SHOWN, InputError, some
+from frozencal.findings import Finding
 from frozencal.storage.freshness import require_unchanged
 
 
@@ -31,7 +32,7 @@ def read_label_tables(source: Source, tables: Mapping[str, str]) -> Listing:
         listing.files[f"{split} table".strip()] = path
         for entry in _found_entries(path, split, base, source, listing):
             if entries.setdefault(entry._replace(line=0), entry) is not entry:
-                listing.problems.warn("Repeated rows, used once", entry.id)
+                listing.problems.warn(Finding("repeated_rows"), entry.id)
     listing.entries = list(entries.values())
     listing.entries = split_by_folders(listing.entries, listing.problems)
     _check_blanks(listing.entries, source, listing.problems)
@@ -49,7 +50,7 @@ def _found_entries(
     headers = {role: table.header[index] for role, index in table.columns.items()}
     is_guess = "group" not in source.columns and bare(headers.get("group", "group")) != "group"
     if is_guess and not source.group_pattern:
-        problems.warn("Column taken as the group, which no split divides", headers["group"])
+        problems.warn(Finding("group_column_guessed"), headers["group"])
     line = f"{path}, line" if split else "line"
     rows = list(_written_entries(table, line, problems))
     note_guessed_encoding(path, table.guessed_encoding, {row.label for row in rows}, problems)

@@ -6,6 +6,7 @@ from typing import Any
 
 from frozencal.data.own.readers import read_source
 from frozencal.data.source import Source
+from frozencal.findings import Finding
 from frozencal.storage.files import PathLike
 
 
@@ -14,7 +15,7 @@ class Labelled:
     paths: list[str]
     labels: list[str]
     groups: list[str]  # "" where there is none
-    warnings: list[str]
+    warnings: list[Finding]
 
 
 def list_labelled(path: PathLike, **keys: Any) -> Labelled:

@@ -8,6 +8,7 @@ import numpy as np
 from frozencal.data.manifest import Manifest
 from frozencal.data.own.feature_files import FeatureFile, open_feature_file
 from frozencal.data.problems import Problems
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array, Streamed
 from frozencal.records.features import unit_parts
 
@@ -17,7 +18,7 @@ class Precomputed:
     values: Streamed
     final_width: int
     head: tuple[Array, Array] | None
-    warnings: list[str]
+    warnings: list[Finding]
 
 
 def read_precomputed(selected: Manifest, *, normalize: bool = False) -> Precomputed:
@@ -30,7 +31,7 @@ def read_precomputed(selected: Manifest, *, normalize: bool = False) -> Precompu
     head, warnings = file.head(), selected.warnings
     if head and normalize:
         head = None
-        warnings = [*warnings, "head_weight was not used: it does not fit normalised features."]
+        warnings = [*warnings, Finding("head_unused")]
     values = Streamed(shape, np.float32, _selected_pieces(file, rows, normalize))
     return Precomputed(values, file.width("x"), head, warnings)
 

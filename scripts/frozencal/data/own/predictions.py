@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from frozencal.data.problems import Problems
+from frozencal.findings import Finding
 from frozencal.records.arrays import Array
 from frozencal.records.feature_files import Outputs
 
@@ -44,5 +45,4 @@ def check_outputs(name: str, pieces: Iterable[Array], outputs: Outputs, problems
             fix = "Each row must lie in 0 to 1 and sum to 1. For logits, set `outputs: logits`."
             problems.error("Rows that are not probabilities", f"{name}[{row}]", fix)
     elif not len(misfits):
-        advice = "If they are, set `outputs: probabilities` and name them so."
-        problems.warn("Logits that look like probabilities", name, advice)
+        problems.warn(Finding("file_logits_like_probabilities"), name)

@@ -16,9 +16,10 @@ from frozencal.data.own.suspicions import (
     note_splits_in_names,
     note_ungrouped_people,
 )
-from frozencal.data.problems import Problems, some
+from frozencal.data.problems import Problems
 from frozencal.data.source import Source
-from frozencal.errors import did_you_mean
+from frozencal.errors import did_you_mean, some
+from frozencal.findings import Finding
 
 
 def read_source(source: Source, store_dir: Path = Path()) -> Listing:
@@ -34,8 +35,9 @@ def read_source(source: Source, store_dir: Path = Path()) -> Listing:
     else:
         listing = _read_images(source)
     if source.exclude:
-        count = f"{listing.excluded:,}" if listing.excluded else "no"
-        listing.problems.note(f"`exclude` {source.exclude} left out {count} files.")
+        listing.problems.warn(
+            Finding("excluded", patterns=str(source.exclude), files=listing.excluded)
+        )
     _settle_groups(listing, source)
     _settle_splits(listing, source)
     listing.entries = _unique_ids(listing.entries)
@@ -74,10 +76,7 @@ def _settle_splits(listing: Listing, source: Source) -> None:
     if is_all_test is None and source.is_only_scored and not (has_test or source.resplit):
         is_all_test = True
         if not all("test" in map(split_named, entry.id.split("/")[:-1]) for entry in entries):
-            listing.problems.note(
-                "It has no test split and nothing trains on it, so all of it is scored. If it "
-                "holds versions of the training images, set `test_only: false` to have it split."
-            )
+            listing.problems.warn(Finding("all_scored"))
     if is_all_test or source.resplit:
         listing.entries = [entry._replace(split="test" if is_all_test else "") for entry in entries]
     elif not any(entry.split for entry in entries):
@@ -95,7 +94,7 @@ def _one_spelling(entries: list[Entry], field: str, problems: Problems) -> list[
         best = unicodedata.normalize("NFC", max(sorted(spellings), key=spellings.__getitem__))
         chosen |= {spelling: best for spelling in spellings if spelling != best}
         if len(spellings) > 1:
-            problems.warn(f"Spellings taken as one {field}", " = ".join(sorted(spellings)))
+            problems.warn(Finding("spellings_merged", column=field), " = ".join(sorted(spellings)))
     if not chosen:
         return entries
     return [

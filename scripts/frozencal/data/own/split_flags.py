@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from frozencal.data.names import bare, folded, plain_number, split_named
 from frozencal.data.own.sheets import Row, field_at
 from frozencal.data.problems import Problems
+from frozencal.findings import Finding
 
 _ANSWERS = {
     **dict.fromkeys(["1", "true", "t", "yes", "y"], True),
@@ -31,14 +32,14 @@ def find_flags(
         if not split or not holds_answers(body, index):
             continue
         marked = sum(answer(fields, index) is True for _, fields in body)
-        fix = f"If it gives the split, set `columns: {{split: {name}}}`"
         if not bare(name).startswith("is"):
-            problems.warn(f"Column not used. {fix}", name)
+            problems.warn(Finding("split_column_unused", column=name), name)
         elif split == "val" and marked > len(body) / 2:  # `is_valid` may mean "the image is fine"
             case = f'"{name}" marks {marked} of {len(body)} rows'
-            problems.error("Most rows would be validation", case, f"{fix}; else rename it.")
+            fix = f"If it gives the split, set `columns: {{split: {name}}}`; else rename it."
+            problems.error("Most rows would be validation", case, fix)
         else:
-            problems.warn("Column taken as the split", name)
+            problems.warn(Finding("split_column_guessed"), name)
             flags[index] = split
     return flags
 

@@ -6,7 +6,8 @@ from collections.abc import Collection, Sequence
 
 from frozencal.data.listing import Entry
 from frozencal.data.names import folded, split_named
-from frozencal.data.problems import Problems, some
+from frozencal.data.problems import Problems
+from frozencal.findings import Finding
 
 _NO_LABEL = {"-1", "-100", "-999", "?", "nan", "null", "n/a", "unlabeled", "unlabelled"}
 _JOINERS = re.compile(r"\s*[|;,+&/]\s*")
@@ -28,13 +29,11 @@ def note_odd_labels(labels: Collection[str], problems: Problems) -> None:
     known, spellings = set(labels), Counter(map(folded, labels))
     for label in labels:
         if len(label) > 1 and spellings[folded(label)] > 1:
-            problems.warn("Labels that differ only in letter case, each taken as a class", label)
+            problems.warn(Finding("labels_differ_in_case"), label)
         if folded(label) in _NO_LABEL and known != {"-1", "1"}:
-            kind = 'Labels that look like "no label" or "uncertain", each taken as a class'
-            problems.warn(kind, label, "Remove those rows unless that is meant.")
+            problems.warn(Finding("labels_mean_no_label"), label)
         elif _joins_labels(label, known):
-            kind = "Labels that look like several labels joined, each taken as a class of its own"
-            problems.warn(kind, label, "frozencal takes one class an image, not multi-label data.")
+            problems.warn(Finding("labels_joined"), label)
 
 
 def _joins_labels(label: str, known: set[str]) -> bool:
@@ -56,19 +55,14 @@ def note_masks(entries: Sequence[Entry], problems: Problems) -> None:
     masks = [stem for stem in marked if _MASK.sub("", stem).rpartition("/")[2] in others]
     if masks:
         word = re.sub(r"[_-]?\d+$", "", marked[masks[0]][0])
-        advice = f"They are used as images. To leave them out, set `exclude: '{word}'`."
-        for stem in masks:
-            problems.warn("Files that look like masks of other images", stem, advice)
+        problems.warn(Finding("masks", word=word), *masks)
 
 
 def note_ungrouped_people(entries: Sequence[Entry], problems: Problems) -> None:
     found = [match for entry in entries if (match := _PERSON.search(entry.id))]
     if len(found) > len(entries) / 2 and 1 < len({match[0] for match in found}) < len(found):
-        problems.note(
-            f"Paths such as {found[0].string} name a person, but no groups are given, so one "
-            "person's images can be in both train and test. To prevent that, set "
-            f"`group_pattern: '({found[0][1]}{found[0][2]}\\d+)'`."
-        )
+        pattern = rf"({found[0][1]}{found[0][2]}\d+)"
+        problems.warn(Finding("ungrouped_people", path=found[0].string, pattern=pattern))
 
 
 def note_splits_in_names(entries: Sequence[Entry], problems: Problems) -> None:
@@ -80,19 +74,12 @@ def note_splits_in_names(entries: Sequence[Entry], problems: Problems) -> None:
         if split_named(word) and folded(word) != folded(entry.label):
             examples[split_named(word)] = name
     if len(examples) > 1:
-        problems.note(
-            f"Names such as {some(sorted(examples.values()))} look like splits, but none are "
-            "given, so they are mixed. To keep them apart, use split folders or a `split` column."
-        )
+        problems.warn(Finding("names_like_splits", names=sorted(examples.values())))
 
 
 def note_guessed_encoding(
     path: str, encoding: str, labels: Collection[str], problems: Problems
 ) -> None:
     if encoding:
-        shown = some(sorted(labels, key=lambda label: (label.isascii(), label)))
-        problems.note(
-            f"{path} is not UTF-8 and was read as {encoding}, which gives the labels {shown}. "
-            "If they look wrong, save the file as UTF-8, or set `encoding`, such as cp1250 for "
-            "Central European languages."
-        )
+        odd_first = sorted(labels, key=lambda label: (label.isascii(), label))
+        problems.warn(Finding("encoding_guessed", path=path, encoding=encoding, labels=odd_first))

@@ -21,8 +21,8 @@ from frozencal.data.own.split_flags import (
     rewrite_as_splits,
     split_flagged_by,
 )
-from frozencal.data.problems import Problems, some
-from frozencal.errors import InputError
+from frozencal.data.problems import Problems
+from frozencal.errors import InputError, some
 
 Named = Mapping[str, str]  # the headers that the user chose, by role
 Headed = tuple[Row, list[Row]]  # a header, and the rows under it

@@ -5,7 +5,7 @@ from matplotlib.figure import Figure
 from frozencal.report.contents import RecommendedModel
 from frozencal.report.plots import style
 from frozencal.report.plots.style import Drawing
-from frozencal.report.wording import target
+from frozencal.sentences import target
 
 WIDTH, HEIGHT = 4.6, 3.1  # inches; narrow, so that a phone shows it without enlarging
 MOST_SHIFTED_SETS = 2

@@ -10,6 +10,7 @@ from frozencal.data.catalogue.layouts.items import Reader, Tree
 from frozencal.data.catalogue.sources import find, require
 from frozencal.data.manifest import Manifest
 from frozencal.errors import InputError, did_you_mean
+from frozencal.findings import Finding
 
 READERS: dict[str, Reader] = {
     "cifar": packed.read_cifar,
@@ -65,10 +66,12 @@ def read_catalogued(
         ],
     )
     if entry.classes and len(ids) != entry.classes:
-        count = f"{entry.title} has {entry.classes} classes, and this copy has {len(ids)}."
+        count = Finding(
+            "class_count_differs", dataset=entry.title, published=entry.classes, found=len(ids)
+        )
         manifest = manifest.with_rows(manifest.rows, count)
     if is_fallback:
-        order = f"{entry.title} came from its second source, so val holds other training images."
+        order = Finding("second_source", dataset=entry.title)
         manifest = manifest.with_rows(manifest.rows, order)
     if layout.split_file and not split_file:
         return coop.make_split(manifest, entry, split_seed)

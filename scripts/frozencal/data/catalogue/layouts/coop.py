@@ -11,6 +11,7 @@ from frozencal.data.catalogue.entries import CatalogueEntry, Draw
 from frozencal.data.catalogue.layouts.items import Item, Tree
 from frozencal.data.manifest import SPLITS, Manifest
 from frozencal.errors import InputError
+from frozencal.findings import Finding
 
 _VAL_SHARE = 0.2  # of each class's official training images
 
@@ -44,10 +45,8 @@ def make_split(manifest: Manifest, entry: CatalogueEntry, seed: int) -> Manifest
             train, val = (round(len(order) * share) for share in (shares.train, shares.val))
             splits[order] = np.repeat(SPLITS, [train, val, len(order) - train - val])
     made = ["val"] if has_test else list(SPLITS)
-    warning = (
-        f"CoOp's {layout.split_file} was not found, so {entry.title} was split anew by "
-        f"CoOp's rule ({', '.join(made)}). The images differ from the published split's, so "
-        "scores are only roughly comparable with published ones."
+    warning = Finding(
+        "coop_split_missing", file=layout.split_file, dataset=entry.title, splits=made
     )
     return replace(
         manifest.with_rows(rows.assign(split=splits)[splits != ""], warning), made_splits=made

@@ -1,0 +1,65 @@
+"""Bring what an earlier release stored to today's format, as it is read.
+
+A step takes the content of a file of one version, and returns that of the next. To change a format,
+raise `FORMAT_VERSION` and add the steps from the version before it to `_STEPS`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from frozencal.findings import as_finding, pack_findings
+
+FORMAT_VERSION = 2
+
+Content = dict[str, Any]  # a JSON file, or the metadata of a file of arrays or of a table
+
+
+def migrate(kind: str, version: int, content: Content) -> Content:
+    for each in range(version, FORMAT_VERSION):
+        if step := _STEPS.get(each, {}).get(kind):
+            content = step(content)
+    return content
+
+
+# From version 1, which held warnings as sentences.
+
+
+def _as_findings(content: Content, *names: str) -> Content:
+    present = [name for name in names if name in content]
+    return content | {name: pack_findings(map(as_finding, content[name])) for name in present}
+
+
+def _warnings_from_1(content: Content) -> Content:
+    return _as_findings(content, "warnings")
+
+
+def _experiment_from_1(content: Content) -> Content:
+    datasets = content.get("datasets", {})
+    return content | {"datasets": {name: _warnings_from_1(datasets[name]) for name in datasets}}
+
+
+def _finalist_from_1(content: Content) -> Content:
+    if (finalist := content["finalist"]) is None:
+        return content
+    return content | {"finalist": _as_findings(finalist, "study_warnings", "model_warnings")}
+
+
+def _usage_from_1(content: Content) -> Content:
+    return _as_findings(content, "notices")
+
+
+# By the version that a step starts from, and the kind of file. Other kinds did not change.
+_STEPS: dict[int, dict[str, Callable[[Content], Content]]] = {
+    1: {
+        "cell": _warnings_from_1,
+        "experiment": _experiment_from_1,
+        "features": _warnings_from_1,
+        "finalist": _finalist_from_1,
+        "heads": _warnings_from_1,
+        "manifest": _warnings_from_1,
+        "predictions": _warnings_from_1,
+        "results": _warnings_from_1,
+        "selection": _warnings_from_1,
+        "usage": _usage_from_1,
+    },
+}
