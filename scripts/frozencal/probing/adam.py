@@ -1,4 +1,8 @@
-"""One step of torch.optim.Adam, in place. That class is not used because it is slow to import."""
+"""One step of torch.optim.Adam, in place.
+
+That class is slow to import. Its functional form, `torch.optim.adam.adam`, regroups its tensors on
+every call, which makes a sweep of a few heads up to a third slower.
+"""
 
 from collections.abc import Callable
 from functools import cache
