@@ -7,9 +7,11 @@ __version__ = "0.2.0"
 
 # Exported lazily, because every job pays for what this file imports.
 _EXPORTS = {
+    "Affine": "few_shot.registry",
     "Answers": "metrics.answers",
     "CalibratedProbe": "estimator.probe",
     "Calibrator": "calibrators.registry",
+    "FewShotTask": "few_shot.registry",
     "InputError": "errors",
     "LabelledLogits": "calibrators.registry",
     "Logits": "training.logits",
@@ -19,6 +21,8 @@ _EXPORTS = {
     "calibrator": "calibrators.registry",
     "ece": "analysis.public",
     "evaluate": "analysis.public",
+    "few_shot_head": "few_shot.registry",
+    "fit_few_shot": "estimator.few_shot",
     "fit_temperature": "analysis.public",
     "head": "heads.registry",
     "load_model": "serving.model",

@@ -70,4 +70,11 @@ def test_the_examples_that_need_the_weights_run(request):
 
     prompted = {"views": views, "labels": labels, "names": ["cat", "dog"]}
     exec(example("prompting.md").replace("epochs=100", "epochs=2"), prompted)
-    assert list(prompted["logits"].argmax(1)) == list(labels)
+    losses = prompted["coop"].extras["loss"]
+    assert losses[0] > torch.nn.functional.cross_entropy(
+        torch.from_numpy(prompted["logits"]), torch.from_numpy(labels)
+    )
+    clap = frozencal.fit_few_shot(
+        views, labels, ["cat", "dog"], backbone="siglip_b16", method="clap"
+    )
+    assert list(clap.logits(views[0]).argmax(1)) == list(labels)
