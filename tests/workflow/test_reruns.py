@@ -1,6 +1,5 @@
 """Exactly which jobs each kind of change reruns, with and without Snakemake's own records."""
 
-import ast
 import fcntl
 import os
 import shutil
@@ -33,21 +32,6 @@ def add_code(project, path):
     file = project.source(f"scripts/{path}")
     assert "\n    return " in file.read_text()
     file.write_text(file.read_text().replace("\n    return ", "\n    pass\n    return "))
-
-
-def reword_every_error_and_log_line(project):
-    for file in project.source("scripts/frozencal").rglob("*.py"):
-        tree = ast.parse(file.read_text())
-        raised = [node for node in ast.walk(tree) if isinstance(node, ast.Raise)]
-        printed = [
-            node
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Call) and ast.unparse(node.func) in {"print", "problems.warn"}
-        ]
-        for node in (node for message in raised + printed for node in ast.walk(message)):
-            if isinstance(node, ast.Constant) and " " in str(node.value).strip():
-                node.value += " Reworded."
-        file.write_text(ast.unparse(tree))
 
 
 def touch_everything(project):
@@ -87,7 +71,10 @@ CHANGES = {
         ),
         PUBLISH,
     ),
-    "errors and log lines": (reword_every_error_and_log_line, {}),
+    "a cell's log line": (
+        lambda p: edit(p, "frozencal/stages/probe_cell.py", " diverged, on ", " failed, on "),
+        ALL_PROBES,
+    ),
     "lists reordered": (reorder, {}),
     "experiment renamed": (lambda p: p.change(name="other"), PUBLISH),
     "device and memory": (lambda p: p.change(device="cpu", memory_mb=500), PUBLISH),

@@ -42,7 +42,8 @@ def note_first_run() -> None:
 
 def cnn_code() -> str:
     """The key of the arithmetic that trains a CNN. Its images are told apart by their content."""
-    return part_key("backbones/cnn_training.py", without=("storage/", "data/"))
+    without = ("storage/", "data/", "errors.py", "training/devices.py")
+    return part_key("backbones/cnn_training.py", without=without)
 
 
 def adopted_download(name: str, entry: Record) -> str | None:

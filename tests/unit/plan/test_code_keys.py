@@ -1,6 +1,8 @@
+import ast
 import itertools
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -9,8 +11,10 @@ import pytest
 
 from frozencal.methods.declarations import BUILT_IN, built_in, declared_in
 from frozencal.methods.syntax import PACKAGE
-from frozencal.plan.code_keys import code_key, method_key
-from frozencal.plan.source.reach import Place, reach
+from frozencal.plan import code_keys
+from frozencal.plan.code_keys import code_key, method_key, part_key, reach
+from frozencal.training.registry import OBJECTIVES, load_objective
+from tests.unit.plan import edits
 
 LOSSES = '''
 SCALE = 2
@@ -60,13 +64,18 @@ def test_an_edit_changes_the_keys_of_the_objectives_that_it_can_affect(keys, old
     assert {name for name in before if before[name] != after[name]} == changed
 
 
+def names_reached(file, names, without=()):
+    found = reach(file, names, without, BUILT_IN).values()
+    return {name for statements in found for each in statements for name in each.defines}
+
+
 @pytest.mark.parametrize(
     ("call", "reached"),
     [
         ("logits", set()),
         ("focal(logits)", {"focal"}),
         ('OBJECTIVES["v1"](logits)', {"v1"}),
-        ('find("v2")(logits)', {"v2"}),
+        ('load_objective("v2")(logits)', set(built_in("objective"))),
         ("OBJECTIVES[name](logits)", set(built_in("objective"))),
     ],
 )
@@ -75,10 +84,10 @@ def test_a_method_reaches_the_built_in_ones_that_it_can_run(tmp_path, call, reac
     file.write_text(
         "from frozencal import objective\n"
         "from frozencal.training.objectives import focal\n"
-        "from frozencal.training.registry import OBJECTIVES\n"
+        "from frozencal.training.registry import OBJECTIVES, load_objective\n"
         f"@objective\ndef mine(logits): return {call}"
     )
-    names = {place.name for place in reach([Place(file, "mine")], [], BUILT_IN)}
+    names = names_reached(file, ["mine"])
     assert "Objective" in names
     assert {
         n for n, each in built_in("objective").items() if each.definition.name in names
@@ -104,104 +113,68 @@ def function(body):
     return "def run(x):\n" + "".join(f"    {line}\n" for line in body.split("\n"))
 
 
-HELPERS = """
-def words(x):
-    unit = "WORD" if x == 1 else "many WORD"
-    return f"{x} {unit} WORD"
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('def run(): raise ValueError("a")', 'def run(): raise ValueError("b")'),
+        ('def run(): print("a")', 'def run(): print("b")'),
+        ("A = 1\nB = A\nA = 2", "A = 1\nA = 2\nB = A"),
+        ("from math import sin as f\nA = f", "from math import cos as f\nA = f"),
+        ("A = {**B}", "A = {None: B}"),
+        ("A = 0", "A = False"),
+    ],
+)
+def test_all_but_comments_and_docstrings_counts(key_of, before, after):
+    assert key_of(main=before) != key_of(main=after)
 
-def failure(x):
-    return ValueError(f"WORD {x}")
 
-def flaw(x):
-    if x < 0:
-        return "WORD"
-    return f"WORD {x}" if x > 9 else ""
+def test_it_counts_which_module_holds_what(key_of):
+    main = "from . import a, b\n" + function("return a.SIZE - b.SIZE")
+    one, two = "SIZE = 1", "SIZE = 2"
+    assert key_of(main=main, a=one, b=two) != key_of(main=main, a=two, b=one)
 
-def train(x):
-    return x.mean("WORD")
 
-class OddError(Exception):
-    def __init__(self, x):
-        super().__init__(f"{x} WORD")
+STAGES_AND_PLANNER = """
+class Fit:
+    options: "Options"
+    def run(self):
+        from .fitting import work
+        return work()
 
-HINT = "WORD"
+class Score:
+    def run(self):
+        from .scoring import work
+        return work()
+
+class Options: ...
+def plan(): return Fit(), Score()
 """
 
 
-@pytest.fixture
-def changes(key_of):
-    def when_reworded(body):
-        files = {"main": "from .helpers import *\n" + function(body), "helpers": HELPERS}
-        reworded = {name: text.replace("WORD", "other words") for name, text in files.items()}
-        return key_of(**files) != key_of(**reworded)
-
-    return when_reworded
+def test_a_class_reaches_neither_its_neighbours_nor_their_imports(tmp_path):
+    (tmp_path / "topic.py").write_text(STAGES_AND_PLANNER)
+    for name in ("fitting", "scoring"):
+        (tmp_path / f"{name}.py").write_text(f"def work(): return {name}\n{name} = 1")
+    found = names_reached(tmp_path / "topic.py", ["Fit"])
+    assert found == {"Fit", "Options", "work", "fitting"}
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        'raise ValueError(f"WORD {x}" + HINT)',
-        "raise ValueError(words(x))",
-        "raise failure(x)",
-        "raise OddError(x)",
-        'assert x, "WORD"',
-        'print("WORD", x, HINT, file=sys.stderr)',
-        'print(f"{words(x)} WORD")',
-        'print(words("a WORD"))',
-        'warnings.warn("WORD")',
-        'logger.info("WORD %s", x)',
-        'problems.error("WORD", words(x), fix="WORD")',
-        'for each in tqdm(x, desc="WORD"): pass',
-        'text = f"WORD {x}"\ntext += "WORD"\nraise ValueError(text)',
-        "text = words(x)\nprint(text)",
-        'lines = ["WORD"]\nlines.append("WORD")\nprint(", ".join(lines))',
-        'warnings = []\nwarnings.append("WORD")\nwarnings += words(x)\nreturn x, warnings',
-        'return Heads(x, warnings=["WORD"])',
-        "if reason := flaw(x):\n    raise ValueError(reason)",
-        "if x and not flaw(x):\n    return 1",
-    ],
-)
-def test_rewording_a_message_keeps_the_key(changes, body):
-    assert not changes(body)
+def test_a_name_can_be_left_out():
+    file = PACKAGE / "training/objectives.py"
+    assert {"gate", "STEEPNESS", "CENTRE"} <= names_reached(file, ["v3"])
+    found = names_reached(file, ["v3"], ["training/objectives.py:gate", "training/objectives.py:v"])
+    assert found & {"gate", "STEEPNESS", "CENTRE"} == {"CENTRE"}
 
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        'return "a photo of a WORD."',
-        "return HINT",
-        "return words(x)",
-        'text = "a WORD"\nprint(text)\nreturn encode(text)',
-        'text = "a WORD"\nlonger = f"{text}."\nreturn longer',
-        "text = words(x)\nprint(text)\nreturn words(x)",
-        "print(train(x))",
-        "loss = train(x)\nprint(loss)",
-        'print(text := "WORD")\nreturn text',
-        'print("WORD", file=x)',
-        'x.append("WORD")',
-        'rows = x.rows\nrows.append("WORD")',
-        'global kept\nkept = "WORD"',
-        'if flaw(x) == "bad":\n    return 1',
-        'raise Finished("WORD")',
-        'for each in tqdm(["WORD"]): pass',
-        'return x.log("WORD")',
-    ],
-)
-def test_text_that_can_reach_a_result_is_in_the_key(changes, body):
-    assert changes(body)
+def test_every_exclusion_names_something():
+    for each in itertools.chain(code_keys._GUARDS, *code_keys._ALSO_LEFT_OUT.values()):
+        path, _, name = each.partition(":")
+        assert part_key(path, name) if name else (PACKAGE / path).exists()
 
 
-def test_a_log_line_may_come_and_go_but_a_check_may_not(key_of):
-    plain = key_of(main=function("return x"))
-    assert key_of(main=function('print(f"{len(x)} rows")\nreturn x')) == plain
-    assert key_of(main=function("if x: raise ValueError()\nreturn x")) != plain
-
-
-def test_whether_there_is_a_message_is_in_the_key(key_of):
-    main = "from .helpers import flaw\n" + function("if flaw(x):\n    return 1")
-    edits = [("x > 9", "x > 8"), ('else ""', 'else "bad"'), ("", "")]
-    assert len({key_of(main=main, helpers=HELPERS.replace(*edit)) for edit in edits}) == 3
+def test_a_part_that_does_not_exist_has_no_key():
+    with pytest.raises(LookupError, match="v9"):
+        part_key("training/objectives.py", "v9")
 
 
 @pytest.mark.parametrize(
@@ -215,6 +188,10 @@ def test_whether_there_is_a_message_is_in_the_key(key_of):
         function("from .other import used\nreturn used()"),
         function("from . import other\nreturn other"),
         function('return import_module("other")'),
+        "from .other import *\n" + function("return used()"),
+        "from .other import used\n" + function("return globals()[x]()"),
+        "from package.other import used\n" + function("return used()"),
+        "try:\n    from .other import used\nfinally:\n    pass\n" + function("return used()"),
     ],
 )
 def test_no_way_of_importing_hides_a_module(key_of, main):
@@ -261,7 +238,8 @@ def changed_by(tmp_path_factory):
     def edit(module):
         file = folder / PACKAGE.name / module
         text = file.read_text()
-        file.write_text(text.replace("\n    return ", "\n    edited()\n    return "))
+        new = text.replace("\n    return ", "\n    edited()\n    return ")
+        file.write_text(new if file.suffix == ".py" else text + "edited")
         after = keys()
         file.write_text(text)
         return {rule for rule in before if before[rule] != after[rule]}
@@ -279,6 +257,8 @@ def changed_by(tmp_path_factory):
         ("backbones/cifar_networks.py", {"cnn_state", "extract_features"}, {"probe_cell"}),
         ("calibrators/scaling.py", {"score_study"}, COSTLY | {"probe_cell"}),
         ("metrics/built_in.py", {"score_study"}, COSTLY | {"probe_cell"}),
+        ("training/devices.py", {"probe_cell"}, {"cnn_state", "download_dataset"}),
+        ("report/assets/report.css", {"report_inputs"}, COSTLY | {"probe_cell", "score_study"}),
     ],
 )
 def test_an_edit_to_this_package_changes_the_keys_that_it_should(changed_by, module, changed, kept):
@@ -287,9 +267,125 @@ def test_an_edit_to_this_package_changes_the_keys_that_it_should(changed_by, mod
     assert not kept & found
 
 
-def test_the_condition_of_a_list_of_texts_is_part_of_the_key(keys):
-    text = LOSSES.replace(
-        "    return logits.rival + 3",
-        '    rare = [f"class {c}" for c in logits.labels if c < 5]\n    return 0 if rare else 1',
+PLUGIN = {
+    "mine.py": """
+import frozencal
+import beside
+from tools.weights import weight
+
+TABLE = {"scale": 2}
+TABLE["shift"] = 3
+STEPS = []
+unused = STEPS.append(lambda x: x * 5)
+
+class SquaredError:
+    power = 2
+    def __call__(self, logits):
+        return (1 - logits.true_class) ** self.power
+
+class FoundError(Exception):
+    def __init__(self, value):
+        self.value = value + 1
+
+def search():
+    raise FoundError(7 * 2)
+
+def step(function):
+    STEPS.append(function)
+
+@step
+def halve(x):
+    return x / 2
+
+def warnings():
+    return 4
+
+def by_name():
+    return 6
+
+@frozencal.objective
+def squared(logits):
+    return SquaredError()(logits) * TABLE["scale"] + TABLE["shift"]
+
+@frozencal.objective
+def raised(logits):
+    try:
+        search()
+    except FoundError as found:
+        return logits.cross_entropy * found.value + warnings()
+
+@frozencal.objective
+def imported(logits):
+    from late import offset
+    return logits.cross_entropy * beside.factor() + offset() * weight()
+
+@frozencal.objective
+def stored(logits):
+    return sum(each(logits.cross_entropy) for each in STEPS)
+
+@frozencal.objective
+def looked_up(logits):
+    from frozencal.training.registry import OBJECTIVES
+    return OBJECTIVES["squared"](logits) + 1
+
+@frozencal.objective
+def computed(logits):
+    return logits.cross_entropy * globals()["by_" + "name"]()
+""",
+    "beside.py": "BASE = 3\ndef factor(): return BASE + 2",
+    "late.py": "def offset(): return 8",
+    "tools/weights.py": "from tools.units import UNIT\ndef weight(): return UNIT * 3",
+    "tools/units.py": "UNIT = 2",
+}
+
+
+def changed_results(before, after):
+    """The methods whose result an edit changed. Each must have a new key."""
+    changed = {name for name, (_, result) in after.items() if result not in (before[name][1], None)}
+    assert {name for name in changed if after[name][0] == before[name][0]} == set()
+    return changed
+
+
+def test_every_edit_that_changes_a_plugins_result_changes_its_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(OBJECTIVES, "_entries", dict(OBJECTIVES))
+    numbers, draws = itertools.count(), random.Random(0)
+
+    def keys_and_losses(files):
+        folder = tmp_path / str(next(numbers))
+        (folder / "tools").mkdir(parents=True)
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(folder)
+            found = {
+                each.name: (method_key(each), edits.losses_of(load_objective(each.name, each.file)))
+                for each in declared_in(folder / "mine.py")
+            }
+        for module in ("beside", "late", "tools", "tools.weights", "tools.units"):
+            del sys.modules[module]
+        return found
+
+    before = keys_and_losses(PLUGIN)
+    assert keys_and_losses(PLUGIN) == before
+    for name, text in PLUGIN.items():
+        for place, node in enumerate(edits.editable(ast.parse(text))):
+            after = keys_and_losses(PLUGIN | {name: edits.edited(text, place, draws)})
+            assert changed_results(before, after) or "by_" in ast.unparse(node)
+
+
+def test_every_edit_that_changes_a_built_in_methods_result_changes_its_key(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / PACKAGE.name)
+    modules = ["training/objectives.py", "training/logits.py"]
+    printed = subprocess.check_output(
+        [sys.executable, "-B", edits.__file__, tmp_path, *modules],
+        env=os.environ | {"PYTHONPATH": str(tmp_path)},
     )
-    assert keys(text)["third"] != keys(text.replace("c < 5", "c < 6"))["third"]
+    before, *edited = json.loads(printed)
+    assert sum(bool(changed_results(before, after)) for after in edited) == edits.EDITS
+
+
+def test_a_public_name_reaches_its_definition(tmp_path):
+    (tmp_path / "mine.py").write_text("import frozencal\ndef run(): return frozencal.Affine")
+    found = names_reached(tmp_path / "mine.py", ["run"])
+    assert "Affine" in found
+    assert "FewShotTask" not in found

@@ -13,11 +13,10 @@ from frozencal.config.locations import SCRIPTS, STAGES
 from frozencal.errors import InputError
 from frozencal.methods.declarations import BUILT_IN
 from frozencal.plan import extraction
+from frozencal.plan.code_keys import ON_IMPORT, reach
 from frozencal.plan.experiment import plan_experiment
 from frozencal.plan.probing import assign_folds
 from frozencal.plan.prompt_cells import coop_epochs
-from frozencal.plan.source.modules import ON_IMPORT, module_at
-from frozencal.plan.source.reach import everything_in, reach
 from frozencal.runtime.provenance import is_whole
 from frozencal.storage.fingerprints import Fingerprints
 
@@ -159,10 +158,11 @@ def test_an_experiment_that_cannot_work_is_refused(plan, given, message):
 
 def third_party_imports(stage):
     """What the code that a stage can reach imports, at any depth."""
-    places = reach(everything_in(STAGES / f"{stage}.py"), [], BUILT_IN)
+    reached = reach(STAGES / f"{stage}.py", [], [], BUILT_IN)
+    statements = [each for found in reached.values() for each in found]
     if stage == "label_images":  # it reaches all of `Model`, whose other methods import on use
-        places = {place for place in places if place.name == ON_IMPORT}
-    targets = {each for file, name, _ in places for each in module_at(file).part(name).imports}
+        statements = [each for each in statements if ON_IMPORT in each.defines]
+    targets = {imported for each in statements for _, _, imported in each.imports}
     return {each.split(".")[0] for each in targets} - sys.stdlib_module_names - {"frozencal", ""}
 
 
@@ -173,7 +173,7 @@ def rules_with_stages():
 
 
 def test_every_stage_has_a_rule_with_an_env():
-    stages = {file.stem for file in STAGES.glob("*.py") if "run" in module_at(file).names}
+    stages = {file.stem for file in STAGES.glob("*.py") if "\ndef run(" in file.read_text()}
     assert stages == dict(rules_with_stages()).keys()
 
 
