@@ -2,10 +2,10 @@
 
 import sys
 
+from frozencal.devices import matmul_rate
 from frozencal.plan.overview import Machine, overview
 from frozencal.runtime.job import run_logged
 from frozencal.runtime.orders import current_orders
-from frozencal.runtime.speed import matmul_rate
 
 
 def show() -> None:

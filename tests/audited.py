@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from frozencal.audit.findings import audit_data
-from frozencal.calibrators.temperature import best_temperature
-from frozencal.decisions.classifier import fit_classifier
-from frozencal.records.decisions import Policy
-from frozencal.records.features import Examples, FeatureSet
-from frozencal.records.heads import Head, Run
+from frozencal.calibrators import best_temperature
+from frozencal.features import Examples, FeatureSet
+from frozencal.heads import Head, Run
+from frozencal.model.audit import audit_data
+from frozencal.model.classifier import fit_classifier
+from frozencal.model.rules import Policy
 
 FOLDS = 5
 

@@ -79,7 +79,7 @@ def describe_device():
     sys.path.insert(0, str(ROOT / "scripts"))
     import torch
 
-    from frozencal.training.devices import pick_device
+    from frozencal.devices import pick_device
 
     # A card that PyTorch cannot use stops the check, where "auto" would go on with the CPU.
     device = pick_device("cuda" if torch.cuda.device_count() else "auto")

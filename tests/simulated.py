@@ -8,37 +8,30 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from frozencal.analysis.building import BuiltModel, runs_to_export
-from frozencal.analysis.choosing import choose_candidate
-from frozencal.analysis.finalists import make_finalist, try_on
-from frozencal.analysis.given import identity_heads
+from frozencal.analysis.predictions import Block, read_predictions, write_predictions
+from frozencal.analysis.results import write_results
 from frozencal.analysis.scoring import score_study
-from frozencal.analysis.significance import compare_study
-from frozencal.analysis.tables import build_tables
-from frozencal.decisions.classifier import fit_classifier
-from frozencal.methods.declarations import built_in_methods
-from frozencal.probing.selection import select_configurations
-from frozencal.records.arrays import Streamed
-from frozencal.records.cells import Cell, Trial
-from frozencal.records.decisions import Policy
-from frozencal.records.experiment import (
+from frozencal.analysis.significance import compare_study, write_comparisons
+from frozencal.analysis.studies import (
+    AnalysisSettings,
     DatasetFacts,
     Experiment,
     JobUsage,
     StudyEntry,
     WeightsFacts,
+    identity_heads,
+    write_experiment,
 )
-from frozencal.records.features import Examples, FeatureSet
-from frozencal.records.heads import Run
-from frozencal.records.predictions import Block
-from frozencal.records.studies import AnalysisSettings
-from frozencal.storage.comparisons import write_comparisons
-from frozencal.storage.experiments import write_experiment
-from frozencal.storage.finalists import write_finalist
-from frozencal.storage.predictions import read_predictions, write_predictions
-from frozencal.storage.results import write_results
-from frozencal.storage.scored import read_scored_study
-from frozencal.storage.selections import write_selection
+from frozencal.arrays import Streamed
+from frozencal.features import Examples, FeatureSet
+from frozencal.heads import Run
+from frozencal.model.choosing import BuiltModel, choose_candidate, runs_to_export
+from frozencal.model.classifier import fit_classifier
+from frozencal.model.recommendation import make_finalist, try_on, write_finalist
+from frozencal.model.rules import Policy
+from frozencal.probing.selection import Cell, Trial, select_configurations, write_selection
+from frozencal.registry import built_in_methods
+from frozencal.report.tables import build_tables, read_scored_study
 
 DEFAULTS = yaml.safe_load((Path(__file__).parents[1] / "config/defaults.yaml").read_text())
 SETTINGS = AnalysisSettings(calibrators=["ts", "vector", "dirichlet"], select_on="ece")

@@ -7,7 +7,7 @@ from multiprocessing import get_context
 
 from threadpoolctl import threadpool_limits
 
-from frozencal.records.experiment import StudyEntry
+from frozencal.analysis.studies import StudyEntry
 from tests.benchmarks.timing import against, print_table, run
 from tests.simulated import (
     DEFAULTS,

@@ -5,8 +5,8 @@ import time
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from frozencal.audit.findings import audit_data
-from frozencal.audit.space import pieces, whitened
+from frozencal.model.audit import audit_data
+from frozencal.model.neighbours import pieces, whitened
 from tests.audited import Data, draw_splits, fitted, pairs_of
 from tests.benchmarks.timing import print_table, run
 

@@ -15,19 +15,17 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from frozencal.backbones import encoder, sets
-from frozencal.backbones.libraries.lookup import load_library
-from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights, read_weights, write_weights
-from frozencal.backbones.tower import Tower, stage_taps
-from frozencal.backbones.views import View
+from frozencal.backbones import encoder
+from frozencal.backbones import extraction as sets
+from frozencal.backbones.encoder import Tower, stage_taps
+from frozencal.backbones.extraction import Shards
+from frozencal.backbones.views import Preprocessing, View
+from frozencal.backbones.weights import Weights, load_library, read_weights, write_weights
 from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.data.rows import RowSelection
-from frozencal.records.extraction import Shards
+from frozencal.devices import pick_device, product
+from frozencal.features import read_features
 from frozencal.stages import extract_features
-from frozencal.storage.features import read_features
-from frozencal.training.devices import pick_device
-from frozencal.training.products import product
 from tests.benchmarks.timing import against, interleaved, print_table, run
 
 # Name: (spec, images on a CPU, GFLOP an image). DINOv2's leave out the last MLP, which we skip.

@@ -21,7 +21,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 from frozencal import CalibratedProbe, fit_temperature
-from frozencal.storage.features import read_features
+from frozencal.features import read_features
 from tests.benchmarks.timing import against, print_table, run
 
 CACHE = Path(os.environ.get("FROZENCAL_DEMO_CACHE", "results/cache"))

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from frozencal.config.locations import SCRIPTS
+from frozencal.config.checks import SCRIPTS
 from frozencal.data.own.survey_memory import CLOCK_TICK_NS
 from tests.benchmarks.timing import against, interleaved, print_table, run
 

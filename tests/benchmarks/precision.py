@@ -4,7 +4,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from frozencal.training.cpu import cpu_has_bfloat16
+from frozencal.devices import cpu_has_bfloat16
 from tests.benchmarks.sweep import DEVICE, cell, default_grids, write_synthetic
 from tests.benchmarks.timing import interleaved, print_table, run
 

@@ -12,9 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import frozencal
-from frozencal.decisions.assessment import assess
-from frozencal.decisions.recalibration import with_new_rules
-from frozencal.records.decisions import Assessment, Policy
+from frozencal.model.recalibration import with_new_rules
+from frozencal.model.rules import Assessment, Policy, assess
 from tests.benchmarks.timing import against, print_table, run
 
 POLICY = Policy()

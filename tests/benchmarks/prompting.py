@@ -16,11 +16,10 @@ import open_clip
 import torch
 from torch.nn import functional
 
+from frozencal.devices import pick_device
 from frozencal.prompting.coop import ContextTrainer
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.prompts import context_prompts, initial_context
+from frozencal.prompting.prompts import PromptEncoder, context_prompts, initial_context
 from frozencal.runtime.usage import peak_megabytes
-from frozencal.training.devices import pick_device
 from tests.benchmarks.timing import against, interleaved, print_table, run
 from tests.unit.prompting.plain import PlainPrompts, loss_of, random_clip, tower_in
 

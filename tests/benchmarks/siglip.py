@@ -9,13 +9,16 @@ from unittest import mock
 import torch
 from torch.nn import functional
 
-from frozencal.backbones.stored import read_weights
+from frozencal.backbones.weights import read_weights
+from frozencal.devices import pick_device
+from frozencal.prompting import text_tower as padded
 from frozencal.prompting.coop import ContextTrainer
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.prompts import context_prompts, initial_context
-from frozencal.prompting.text import padded
-from frozencal.prompting.text.loading import load_text_tower
-from frozencal.training.devices import pick_device
+from frozencal.prompting.prompts import (
+    PromptEncoder,
+    context_prompts,
+    initial_context,
+    load_text_tower,
+)
 from tests.benchmarks.prompting import CONTEXT, MEMORY_MB, RATE, spaced_names
 from tests.benchmarks.timing import interleaved, print_table, run
 from tests.unit.backbones.tiny import store_weights

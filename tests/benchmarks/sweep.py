@@ -18,16 +18,14 @@ import yaml
 from torch import Tensor
 from torch.utils.data import DataLoader, TensorDataset
 
-from frozencal.probing.cell import sweep_cell
-from frozencal.probing.problem import starting_head
-from frozencal.records.arrays import Streamed
-from frozencal.records.cells import Trial
-from frozencal.records.features import Examples
-from frozencal.records.recipe import Recipe
-from frozencal.storage.features import read_features, write_features
-from frozencal.training.cpu import tuned_cpu
-from frozencal.training.products import product
-from frozencal.training.registry import load_objective
+from frozencal.arrays import Streamed
+from frozencal.devices import product, tuned_cpu
+from frozencal.features import Examples, read_features, write_features
+from frozencal.probing.objectives import load_objective
+from frozencal.probing.recipe import Recipe
+from frozencal.probing.selection import Trial
+from frozencal.probing.sweep import starting_head
+from frozencal.probing.training import sweep_cell
 from tests.benchmarks.timing import against, interleaved, print_table, run, seconds
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

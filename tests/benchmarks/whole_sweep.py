@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from frozencal.storage.cells import read_cell
-from frozencal.storage.features import read_features
+from frozencal.features import read_features
+from frozencal.probing.selection import read_cell
 from tests.benchmarks.sweep import BATCH, default_probing, plain_loops, write_synthetic
 from tests.benchmarks.timing import against, interleaved, print_table, run, seconds
 from tests.workflow.harness import Project

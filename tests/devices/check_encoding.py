@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from frozencal.backbones.encoder import load_encoder
-from frozencal.backbones.stored import write_weights
+from frozencal.backbones.weights import write_weights
 from tests.devices.networks import BACKBONES, PREPROCESSING
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 224, 224, 3), np.uint8)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from frozencal.probing.train import train_probes
-from frozencal.storage.features import read_features
+from frozencal.features import read_features
+from frozencal.probing.training import train_probes
 from tests.unit.probing.plain import write_blobs
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from frozencal.training.devices import pick_device
+from frozencal.devices import pick_device
 from tests.devices.networks import PROMPT_PARAMS, Prompts
 
 

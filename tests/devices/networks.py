@@ -11,15 +11,17 @@ import transformers
 from torch.nn import functional
 
 from frozencal.backbones.checkpoints import to_arrays
-from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights
-from frozencal.prompting.coop import ContextTrainer
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.losses import PromptLoss
-from frozencal.prompting.prompts import context_prompts, initial_context
-from frozencal.prompting.text.loading import load_text_tower
-from frozencal.records.heads import Run
-from frozencal.records.prompts import PromptRecipe
+from frozencal.backbones.views import Preprocessing
+from frozencal.backbones.weights import Weights
+from frozencal.heads import Run
+from frozencal.prompting.coop import ContextTrainer, PromptLoss
+from frozencal.prompting.methods import PromptRecipe
+from frozencal.prompting.prompts import (
+    PromptEncoder,
+    context_prompts,
+    initial_context,
+    load_text_tower,
+)
 
 PREPROCESSING = Preprocessing(224, 256, "bicubic", [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
 CONTEXT, TOKENS, BATCH = 16, 77, 32

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from torch.nn import functional
 
-from frozencal.backbones.stored import write_weights
-from frozencal.training.devices import pick_device
+from frozencal.backbones.weights import write_weights
+from frozencal.devices import pick_device
 from tests.benchmarks.timing import command_line, interleaved, print_table
 
 DEVICE = pick_device("auto")

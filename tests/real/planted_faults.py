@@ -15,10 +15,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from frozencal.backbones.encoder import load_encoder
-from frozencal.backbones.stored import WeightsSpec, write_weights
-from frozencal.backbones.weights import fetch_weights
+from frozencal.backbones.weights import WeightsSpec, fetch_weights, write_weights
 from frozencal.data.images import open_image
-from frozencal.records.audit import KINDS
+from frozencal.model.audit import KINDS
 from tests.audited import Data, audit_of, draw_splits, ids_of, pairs_of
 from tests.benchmarks.timing import print_table
 

@@ -3,8 +3,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from frozencal.audit import copies
-from frozencal.audit.neighbours import Neighbours
+from frozencal.model import neighbours as copies
+from frozencal.model.neighbours import Neighbours
 from tests.audited import Data, audit_of, ids_of, pairs_of
 
 SPLITS = ("train", "val", "test")

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from frozencal.backbones.extraction import Shards
 from frozencal.backbones.views import View
 from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.data.rows import RowSelection
-from frozencal.records.extraction import Shards
+from frozencal.features import read_features
 from frozencal.stages import extract_features
-from frozencal.storage.features import read_features
 from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {

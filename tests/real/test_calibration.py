@@ -6,7 +6,7 @@ import pytest
 from scipy.special import softmax
 
 import frozencal
-from frozencal.metrics.calibration_error import ece
+from frozencal.metrics import top_label_ece
 from tests.unit.analysis.studies import block, probe, tables_of
 
 
@@ -21,7 +21,7 @@ from tests.unit.analysis.studies import block, probe, tables_of
 def test_published_ece(real_data, name, bins, expected, tolerance):
     rows = pd.read_csv(real_data / f"{name}.csv")
     correct = (rows["true_label"] == rows["pred_label"]).to_numpy()
-    found = 100 * ece(rows["confidence"].to_numpy(), correct, bins)
+    found = 100 * top_label_ece(rows["confidence"].to_numpy(), correct, bins)
     assert found == pytest.approx(expected, abs=tolerance)
 
 

@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 
 from frozencal.backbones.encoder import load_encoder
-from frozencal.backbones.stored import read_weights
-from frozencal.prompting.text.loading import load_text_tower
+from frozencal.backbones.weights import read_weights
+from frozencal.prompting.prompts import load_text_tower
 from tests.unit.backbones.tiny import store_weights
 from tests.unit.prompting.reference import (
     NAMES,

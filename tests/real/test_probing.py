@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from frozencal.probing.stack import Configuration
-from frozencal.probing.sweep import retrain, sweep
-from frozencal.training.registry import load_objective
+from frozencal.probing.objectives import load_objective
+from frozencal.probing.sweep import Configuration, retrain, sweep
 from tests.unit.probing.plain import plain_run, problem_of, write_set
 
 PAPER_RECIPE = {"epochs": 25, "batch_size": 2048, "patience": 5, "seed": 42, "variant": "1L"}

@@ -10,18 +10,17 @@ import yaml
 from PIL import Image
 
 import frozencal
-from frozencal.backbones.stored import read_weights
-from frozencal.config.layers import defaults
+from frozencal.analysis.predictions import read_predictions
+from frozencal.analysis.results import read_results
+from frozencal.analysis.significance import read_comparisons
+from frozencal.arrays import read_arrays
+from frozencal.backbones.weights import read_weights
+from frozencal.config.loading import defaults
 from frozencal.data.manifest import read_manifest
+from frozencal.features import read_features
+from frozencal.heads import read_heads
 from frozencal.plan.stored import read_plan
-from frozencal.storage.arrays import read_arrays
-from frozencal.storage.cells import read_cell
-from frozencal.storage.comparisons import read_comparisons
-from frozencal.storage.features import read_features
-from frozencal.storage.heads import read_heads
-from frozencal.storage.predictions import read_predictions
-from frozencal.storage.results import read_results
-from frozencal.storage.selections import read_selection
+from frozencal.probing.selection import read_cell, read_selection
 from tests.workflow.harness import Project
 
 MODELS = ["shapes", "table", "pets.prompt"]

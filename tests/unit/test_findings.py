@@ -12,10 +12,10 @@ import pytest
 
 import frozencal
 from frozencal.data.problems import Problems
+from frozencal.files import unseal
 from frozencal.findings import Finding, FindingWarning, pack_findings, unpack_findings, warn
+from frozencal.probing.selection import read_selection
 from frozencal.sentences import CAUTIONS, WARNINGS, detail, headline, sentence
-from frozencal.storage.files import unseal
-from frozencal.storage.selections import read_selection
 
 
 @pytest.fixture(scope="module")

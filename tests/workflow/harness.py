@@ -18,9 +18,9 @@ import numpy as np
 import yaml
 from PIL import Image
 
-from frozencal.config.layers import overlay
+from frozencal.config.loading import overlay
 from frozencal.runtime.planning import Planner
-from frozencal.storage.spreadsheets import read_csv
+from frozencal.spreadsheets import read_csv
 from tests.unit.backbones.tiny import write_tiny_checkpoint
 from tests.workflow.preloaded_python import preloaded_python
 

@@ -115,7 +115,7 @@ def test_a_truncated_cached_file_is_named(undisturbed, tmp_path, stage, reader):
 
 def test_code_edited_during_a_run_stops_it_and_caches_nothing(undisturbed, tmp_path):
     project = undisturbed.copy_to(tmp_path / "project")
-    code = project.source("scripts/frozencal/training/objectives.py")
+    code = project.source("scripts/frozencal/probing/objectives.py")
     project.change(probing={"methods": ["ce"], "seeds": [7]})
     with project.running() as run:
         assert run.wait_for("Job stats")

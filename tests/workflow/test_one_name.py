@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from frozencal.storage.files import file_digest
+from frozencal.files import file_digest
 from tests.workflow.harness import ROOT, Project, features_project
 
 pytestmark = pytest.mark.xdist_group("one_name")

@@ -10,7 +10,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit
 
 import frozencal
-from frozencal.config.layers import overlay
+from frozencal.config.loading import overlay
 from tests.unit.backbones.tiny import write_tiny_checkpoint
 from tests.workflow.harness import (
     ROOT,

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from frozencal.config.layers import overlay, preset
+from frozencal.config.loading import overlay, preset
 from tests.unit.backbones.tiny import write_tiny_checkpoint, write_tiny_clip
 from tests.unit.data.miniatures import write_copy
 from tests.workflow.harness import TINY_CLIP, TINY_CNN, Project

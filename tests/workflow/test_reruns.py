@@ -67,7 +67,7 @@ CHANGES = {
     "comments and docstrings": (reword, {}),
     "an objective's sentence": (
         lambda p: edit(
-            p, "frozencal/training/objectives.py", 'Tensor:\n    """', 'Tensor:\n    """Reworded. '
+            p, "frozencal/probing/objectives.py", 'Tensor:\n    """', 'Tensor:\n    """Reworded. '
         ),
         PUBLISH,
     ),
@@ -100,11 +100,11 @@ CHANGES = {
         {"probe_cell": 2, **AFTER_PROBES},
     ),
     "one objective's code": (
-        lambda p: edit(p, "frozencal/training/objectives.py", "+ q.rival", "+ 2 * q.rival"),
+        lambda p: edit(p, "frozencal/probing/objectives.py", "+ q.rival", "+ 2 * q.rival"),
         {"probe_cell": 2, **AFTER_PROBES},
     ),
     "an unused objective's code": (
-        lambda p: edit(p, "frozencal/training/objectives.py", "gamma / 2", "gamma / 3"),
+        lambda p: edit(p, "frozencal/probing/objectives.py", "gamma / 2", "gamma / 3"),
         {},
     ),
     "sweep code": (lambda p: add_code(p, "frozencal/probing/sweep.py"), ALL_PROBES),

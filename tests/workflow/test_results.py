@@ -12,13 +12,13 @@ from PIL import Image
 from scipy.special import softmax
 
 import frozencal
-from frozencal.calibrators.registry import calibrator_from_card
-from frozencal.records.heads import Run
-from frozencal.storage.archive import read_index, unpack_member
-from frozencal.storage.features import read_features
-from frozencal.storage.finalists import read_packed_model
-from frozencal.storage.predictions import read_predictions
-from frozencal.storage.spreadsheets import read_csv
+from frozencal.analysis.predictions import read_predictions
+from frozencal.calibrators import calibrator_from_card
+from frozencal.features import read_features
+from frozencal.heads import Run
+from frozencal.model.recommendation import read_packed_model
+from frozencal.report.archive import read_index, unpack_member
+from frozencal.spreadsheets import read_csv
 from tests.workflow.harness import ROOT, Project, environment
 
 pytestmark = pytest.mark.xdist_group("finished")

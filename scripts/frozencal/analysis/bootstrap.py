@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from frozencal.metrics.calibration_error import bin_of
-from frozencal.records.arrays import Array
-from frozencal.records.results import Outcomes
+from frozencal.analysis.results import Outcomes
+from frozencal.arrays import Array
+from frozencal.metrics import bin_of
 
 _WEIGHTS_AT_ONCE = 4_000_000
 _ZERO = 1e-6  # resamples are summed in float32

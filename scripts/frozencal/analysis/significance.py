@@ -1,18 +1,161 @@
 """Which candidates of a study are compared, and which of each pair is really better."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+from scipy import stats
 
 from frozencal.analysis.bootstrap import Interval, resample, resample_seeds
-from frozencal.analysis.candidates import best_on_validation, mean_score
-from frozencal.analysis.seed_tests import seed_tests
-from frozencal.analysis.summaries import COMPARED_SUMMARIES, summary_holders
-from frozencal.records.arrays import Array
-from frozencal.records.comparisons import TOO_FEW_EXAMPLES, Comparison, Verdict
-from frozencal.records.results import Candidate, Evaluation, Results
-from frozencal.records.studies import AnalysisSettings, Study
+from frozencal.analysis.results import (
+    Candidate,
+    Evaluation,
+    Results,
+    best_on_validation,
+    mean_score,
+)
+from frozencal.analysis.studies import AnalysisSettings, Study
+from frozencal.arrays import Array, read_table, write_table
+from frozencal.files import PathLike, from_plain
+
+# The test of one candidate against another. docs/tables.md explains the fields.
+
+TOO_FEW_EXAMPLES = "too few independent test examples to name a winner"  # a note
+
+
+@dataclass(frozen=True, kw_only=True)
+class SeedTests:
+    """Paired tests over seeds. One that is undefined is None."""
+
+    wins: int
+    ties: int
+    losses: int
+    effect_size: float | None = None
+    p_t: float | None = None
+    p_wilcoxon: float | None = None
+    seed_verdict: str = "tie"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verdict(SeedTests):
+    """The seed tests, with the bootstrap over examples that may name a winner."""
+
+    a: str
+    b: str
+    seeds: int
+    mean_a: float
+    mean_b: float
+    difference: float
+    relative_difference: float | None
+    ci_low: float
+    ci_high: float
+    p_bootstrap: float
+    winner: str
+    note: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Verdict):
+    """A verdict, with what was compared and where."""
+
+    eval_set: str
+    classes: str
+    metric: str
+    shots: int | None
+    comparison: str
+    chosen_on: str
+    method_a: str
+    method_b: str
+
+
+def write_comparisons(path: PathLike, comparisons: Sequence[Comparison]) -> None:
+    write_table(path, "significance", pa.Table.from_pylist([*map(vars, comparisons)]), {})
+
+
+def read_comparisons(path: PathLike) -> list[Comparison]:
+    return from_plain(list[Comparison], read_table(path, "significance")[0].to_pylist(), path)
+
+
+# The probing paper's tests over seeds, and Holm's adjustment.
+
+# Seeds that train the same model differ by float32 rounding, which stays below this in a score.
+ROUNDING = 1e-5
+
+
+def seed_tests(differences: Array, *, lower_is_better: bool, alpha: float) -> tuple[SeedTests, str]:
+    """Paired two-sided tests of a - b [seeds], and a note."""
+    gains = -differences if lower_is_better else differences
+    tied = np.abs(differences) < ROUNDING
+    outcome = SeedTests(
+        wins=int((gains[~tied] > 0).sum()),
+        ties=int(tied.sum()),
+        losses=int((gains[~tied] < 0).sum()),
+    )
+    if len(differences) < 2:
+        return outcome, "no seed variance (one seed)"
+    spread = differences.std(ddof=1)
+    if spread < ROUNDING or tied.all():
+        return outcome, "no seed variance"
+    p_t = float(stats.ttest_1samp(differences, 0).pvalue)
+    untied = differences[~tied]
+    outcome = replace(
+        outcome,
+        effect_size=float(differences.mean() / spread),
+        p_t=p_t,
+        p_wilcoxon=float(stats.wilcoxon(untied).pvalue),
+        seed_verdict="tie" if p_t >= alpha else "win" if gains.mean() > 0 else "loss",
+    )
+    least = 2.0 ** (1 - len(differences))
+    note = f"with {len(differences)} seeds Wilcoxon cannot go below {least:g}"
+    return outcome, note if least >= alpha else ""
+
+
+def holm(p_values: Array) -> Array:
+    """Holm's step-down adjustment. NaN marks a test not made: it stays, and is not counted."""
+    made = np.argsort(p_values)[: np.isfinite(p_values).sum()]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[made] = np.maximum.accumulate(p_values[made] * np.arange(len(made), 0, -1)).clip(max=1)
+    return adjusted
+
+
+# The probing paper's summaries of a study, each the best of some methods and variants.
+
+# Each summary's roles of objective, and the role of the calibrator on top, if there is one.
+SUMMARIES: dict[str, tuple[set[str], str | None]] = {
+    "ts": ({"baseline"}, "baseline"),
+    "bcalerr": ({"paper_rival"}, None),
+    "best_lp": ({"paper", "paper_rival", "paper_proposal"}, None),
+    "best_v": ({"paper_proposal"}, None),
+}
+COMPARED_SUMMARIES = (("best_v", "bcalerr"), ("best_v", "ts"), ("best_lp", "ts"), ("bcalerr", "ts"))
+
+
+def members_of(summary: str, study: Study, results: Results) -> list[Candidate]:
+    objective_roles, calibrator_role = SUMMARIES[summary]
+    return [
+        each
+        for each in results.candidates.values()
+        if study.method(each.objective).role in objective_roles
+        and (study.method(each.calibrator).role if each.calibrator else None) == calibrator_role
+    ]
+
+
+def summary_holders(study: Study, results: Results, chosen_on: str) -> dict[str, Candidate]:
+    """The candidate that each summary stands for, chosen on "test" or on "validation"."""
+    test = results.on("test")
+    holders = {}
+    for summary in SUMMARIES:
+        rivals = [each for each in members_of(summary, study, results) if each.candidate in test]
+        if rivals and chosen_on == "test":
+            holders[summary] = min(rivals, key=lambda each: mean_score(test[each.candidate], "ece"))
+        elif rivals:
+            holders[summary] = best_on_validation(rivals, results.select_on)
+    return holders
+
+
+# Which candidates of a study are compared, and which of each pair is really better.
 
 _FEWEST_GROUPS = 5  # resampling fewer shows next to none of their variation
 

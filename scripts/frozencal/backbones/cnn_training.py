@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import zlib
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -13,17 +14,18 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from tqdm import tqdm
 
+from frozencal.arrays import Array, read_arrays, write_arrays
 from frozencal.backbones.checkpoints import to_arrays, to_tensors
-from frozencal.backbones.cifar_networks import PREPROCESSING, cifar_network
-from frozencal.backbones.prefetch import prefetched
+from frozencal.backbones.extraction import prefetched
+from frozencal.backbones.from_cifar import PREPROCESSING, cifar_network
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest
 from frozencal.data.rows import select_rows
+from frozencal.devices import pick_device
 from frozencal.errors import DamagedFileError, InputError
-from frozencal.records.arrays import Array
-from frozencal.storage.arrays import read_arrays, write_arrays
-from frozencal.storage.resuming import state_file
-from frozencal.training.devices import pick_device
+from frozencal.files import PathLike, atomic
+
+# Training a CIFAR network. It resumes after any epoch to the result of an unbroken run.
 
 _MOMENTUM = 0.9
 _PADDING = 4
@@ -177,3 +179,20 @@ def _resume(path: Path, network: nn.Module, optimiser: torch.optim.SGD, checksum
     network.load_state_dict(state)
     print(f"resuming after epoch {metadata['done']}")
     return metadata["done"]
+
+
+def state_file(folders: Sequence[PathLike], name: str) -> Path:
+    """The file `name` in the first folder, made a copy of the furthest state that any holds."""
+    files = [Path(folder, name) for folder in folders]
+    furthest = max(files, key=_epochs_done)
+    if furthest != files[0]:
+        with atomic(files[0]) as partial:
+            shutil.copyfile(furthest, partial)
+    return files[0]
+
+
+def _epochs_done(file: Path) -> int:
+    try:
+        return int(read_arrays(file, "training state")[1]["done"])
+    except (FileNotFoundError, DamagedFileError):
+        return 0

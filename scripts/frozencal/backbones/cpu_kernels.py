@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from frozencal.training.private_kernels import still_works
-from frozencal.training.products import has_onednn, onednn_leads, onednn_linear
+from frozencal.devices import has_onednn, onednn_leads, onednn_linear, still_works
 
 _ROWS_TO_PACK_FOR = 2048  # about the tokens of a batch
 

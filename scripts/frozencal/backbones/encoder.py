@@ -1,23 +1,95 @@
-"""A frozen backbone on a device, from images to features."""
+"""A frozen backbone on a device, from images to final and middle features."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor, nn
 
+from frozencal.arrays import Array
 from frozencal.backbones.cpu_kernels import CpuKernels, has_cpu_kernels
-from frozencal.backbones.libraries.lookup import load_library
-from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import read_weights
-from frozencal.backbones.tower import Tower
+from frozencal.backbones.views import Preprocessing
+from frozencal.backbones.weights import load_library, read_weights
+from frozencal.devices import is_out_of_memory, pick_device, tuned_cpu
 from frozencal.errors import InputError
-from frozencal.records.arrays import Array
-from frozencal.storage.files import PathLike, Record
-from frozencal.training.cpu import tuned_cpu
-from frozencal.training.devices import is_out_of_memory, pick_device
+from frozencal.files import PathLike, Record
+
+# A network of any library, reduced to what probing needs: final and middle features.
+
+Pool = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Taps:
+    """Where a network's middle feature can be taken."""
+
+    layers: list[nn.Module]  # a transformer's blocks or a CNN's stages, in order
+    default: int  # counted from 1
+    pool: Pool  # a layer's output -> [batch, width]
+    class_token_only: bool = False  # nothing reads the last block's other tokens
+
+
+def stage_taps(stages: Iterable[nn.Module], *, channels_last: bool = False) -> Taps:
+    """The global average of a stage, by default the last but one."""
+
+    def average(output: Tensor) -> Tensor:
+        if channels_last or output.ndim == 3:
+            return output.flatten(1, -2).mean(1)
+        return output.mean((2, 3))
+
+    layers = list(stages)
+    return Taps(layers, max(len(layers) - 1, 1), average)
+
+
+def block_taps(blocks: Iterable[nn.Module], norm: Pool, *, class_token_only: bool = False) -> Taps:
+    """The class token after a block, by default the middle one, through the final norm."""
+    layers = list(blocks)
+    return Taps(layers, max(len(layers) // 2, 1), lambda out: norm(out[:, 0]), class_token_only)
+
+
+def mean_token_taps(blocks: Iterable[nn.Module], norm: Pool) -> Taps:
+    """For a transformer without a class token: the mean of its tokens, through the final norm."""
+    layers = list(blocks)
+    return Taps(layers, max(len(layers) // 2, 1), lambda out: norm(out.mean(1)))
+
+
+@dataclass(frozen=True)
+class Tower:
+    network: nn.Module
+    pooled: Pool  # [batch, 3, size, size] -> [batch, final width]
+    taps: Taps
+
+    def features(self, pixels: Tensor, middle: int | None = None) -> tuple[Tensor, Tensor]:
+        """Return the final and the middle features from one pass."""
+        layers = self.taps.layers
+        middle = self.taps.default if middle is None else middle
+        if not 1 <= middle <= len(layers):
+            raise InputError(
+                f"`middle` is {middle}, but this backbone has {len(layers)} blocks or stages. "
+                f"Choose from 1 to {len(layers)}."
+            )
+        taken: list[Tensor] = []
+
+        def take(_layer: nn.Module, _inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+            taken.append(self.taps.pool(output if torch.is_tensor(output) else output[0]))
+
+        hooks = [layers[middle - 1].register_forward_hook(take)]
+        last_mlp = getattr(layers[-1], "mlp", None)
+        if self.taps.class_token_only and last_mlp is not None:
+            # An MLP sees each token alone and is two thirds of a block's work. The class token's
+            # result is broadcast onto the other tokens, which are then thrown away.
+            hooks.append(last_mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1]))
+        try:
+            return self.pooled(pixels), taken[-1]
+        finally:
+            for hook in hooks:
+                hook.remove()
+
+
+# A frozen backbone on a device, from images to features.
 
 # Pixels in a batch. A CPU is quickest while activations fit its cache; a GPU needs filling.
 _BATCH_PIXELS = {"cpu": 8 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}

@@ -13,9 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frozencal.arrays import Array, read_arrays, write_arrays
 from frozencal.errors import DamagedFileError
-from frozencal.records.arrays import Array
-from frozencal.storage.arrays import read_arrays, write_arrays
 
 KEY = np.dtype("S16")
 UNKNOWN = -1  # in place of a checksum of pixels, which release 0.1.0 did not keep

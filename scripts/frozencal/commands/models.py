@@ -12,13 +12,13 @@ from typing import Any
 
 from frozencal.commands.arguments import DATASET_KEYS
 from frozencal.errors import InputError
-from frozencal.methods.registry import load_plugins
-from frozencal.records.decisions import Policy
-from frozencal.serving.folder import require_room
-from frozencal.serving.labelling import holds_labels, stream_labels, write_labels
-from frozencal.serving.model import Model, load_model
-from frozencal.serving.pictures import listed
-from frozencal.storage.records import to_plain
+from frozencal.files import to_plain
+from frozencal.model.folder import require_room
+from frozencal.model.labelling import holds_labels, stream_labels, write_labels
+from frozencal.model.model import Model, load_model
+from frozencal.model.reader import listed
+from frozencal.model.rules import Policy
+from frozencal.registry import load_plugins
 
 _REASONS = {
     "": "answered",

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from frozencal.config.locations import SCRIPTS
-from frozencal.config.messages import parse_yaml
+from frozencal.config.checks import SCRIPTS
+from frozencal.config.loading import parse_yaml
 from frozencal.errors import InputError
-from frozencal.storage.text import read_text_and_encoding
+from frozencal.files import read_text_and_encoding
 
 WORKFLOW = SCRIPTS.parent
 

@@ -14,13 +14,12 @@ from frozencal.data.own.readers import read_source
 from frozencal.data.own.survey import fingerprint
 from frozencal.data.partition import complete_splits, with_folds
 from frozencal.data.problems import Problems
+from frozencal.data.rendering import Rendering
 from frozencal.data.source import Source
 from frozencal.data.splits import take_subset
 from frozencal.errors import some
+from frozencal.files import Fingerprints, changed_since_planning
 from frozencal.findings import Finding
-from frozencal.records.images import Rendering
-from frozencal.storage.fingerprints import Fingerprints
-from frozencal.storage.freshness import changed_since_planning
 
 
 def build_manifest(

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from frozencal.data.formats import is_image
 from frozencal.errors import InputError, did_you_mean
-from frozencal.storage.files import PathLike
-from frozencal.storage.places import CACHE, RESULTS
+from frozencal.files import CACHE, RESULTS, PathLike
 
 Parts = tuple[str, ...]
 

@@ -3,7 +3,7 @@
 import os
 
 from frozencal.errors import InputError
-from frozencal.storage.files import PathLike
+from frozencal.files import PathLike
 
 MAX_PIXELS = 80_000_000
 TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels: scale it down"

@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from frozencal.arrays import Array
 from frozencal.data.formats import UnreadableImageError
 from frozencal.data.images import decode, open_image, open_store, require_whole
 from frozencal.data.intensities import Range, measured_range
 from frozencal.data.manifest import HASH_LENGTH
 from frozencal.data.own.feature_files import FeatureFile
+from frozencal.data.rendering import AS_STORED, Rendering
+from frozencal.files import file_digest
 from frozencal.findings import Finding
-from frozencal.records.arrays import Array
-from frozencal.records.images import AS_STORED, Rendering
-from frozencal.storage.files import file_digest
 
 _IN_FLIGHT = 1024
 _FEW_LEVELS = 16  # of 255: as many as 12-bit data gets in a 16-bit range

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from frozencal.arrays import Array
 from frozencal.data.formats import (
     DECODED_FORMATS,
     MAX_PIXELS,
@@ -18,12 +19,11 @@ from frozencal.data.formats import (
     refusal,
 )
 from frozencal.data.intensities import to_8_bits
+from frozencal.data.rendering import AS_STORED, Rendering
 from frozencal.data.tiffs import read_bands
 from frozencal.errors import DamagedFileError
+from frozencal.files import require_unchanged
 from frozencal.findings import Finding
-from frozencal.records.arrays import Array
-from frozencal.records.images import AS_STORED, Rendering
-from frozencal.storage.freshness import require_unchanged
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from frozencal.records.arrays import Array
+from frozencal.arrays import Array
 
 Range = tuple[float, float]
 

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from frozencal.arrays import read_table, write_table
+from frozencal.data.feature_source import FeatureSource
+from frozencal.data.rendering import AS_STORED, Rendering
+from frozencal.features import Examples
+from frozencal.files import PathLike, digest
 from frozencal.findings import Finding, pack_findings, unpack_findings
-from frozencal.records.feature_files import FeatureSource
-from frozencal.records.features import Examples
-from frozencal.records.images import AS_STORED, Rendering
-from frozencal.storage.files import PathLike
-from frozencal.storage.keys import digest
-from frozencal.storage.tables import read_table, write_table
 
 SPLITS = ("train", "val", "test")
 HASH_LENGTH = 32  # hexadecimal digits

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from frozencal.arrays import Array
 from frozencal.data.manifest import Manifest
 from frozencal.errors import InputError
+from frozencal.features import base_class_count
 from frozencal.findings import Finding
-from frozencal.records.arrays import Array
-from frozencal.records.features import base_class_count
 
 
 @dataclass(frozen=True, kw_only=True)

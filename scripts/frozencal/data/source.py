@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from frozencal.data.catalogue.entries import CatalogueEntry
-from frozencal.records.feature_files import FeatureSource, Outputs
+from frozencal.data.feature_source import FeatureSource, Outputs
 
 
 @dataclass(frozen=True, kw_only=True)

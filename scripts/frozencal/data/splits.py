@@ -9,9 +9,9 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from frozencal.arrays import Array
 from frozencal.data.manifest import SPLITS
 from frozencal.data.rows import lottery
-from frozencal.records.arrays import Array
 
 # A class keeps this many rows in train before another split gets one. With two, each fold of
 # cross-validation still has one to learn from.

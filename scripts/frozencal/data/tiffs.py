@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from frozencal.arrays import Array
 from frozencal.data.formats import MAX_PIXELS, TOO_LARGE, UnreadableImageError
 from frozencal.findings import Finding
-from frozencal.records.arrays import Array
 
 Bands = tuple[int, ...] | None
 

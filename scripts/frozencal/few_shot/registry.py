@@ -1,15 +1,21 @@
-"""What a few-shot head is given and returns, and the decorator that declares one."""
+"""What a few-shot head is given and returns, the decorator that declares one, and fitting it."""
 
+import keyword
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from frozencal.methods.registry import Registry
-from frozencal.records.methods import Role
+from frozencal.errors import InputError
+from frozencal.features import FeatureSet, base_class_count
+from frozencal.heads import Head, Run
+from frozencal.registry import Registry, Role
+
+# What a few-shot head is given and returns, and the decorator that declares one.
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,7 @@ def few_shot_head(
 ) -> Callable[[Declared], Declared]:
     """Declare `function(task: FewShotTask, <parameters>) -> Affine`.
 
-    `title`, `role` and `caveat` are read from the source: see `methods.declarations`.
+    `title`, `role` and `caveat` are read from the source: see `frozencal.registry`.
     """
 
     def register(function: Declared) -> Declared:
@@ -77,3 +83,37 @@ def few_shot_head(
         return function
 
     return register
+
+
+# Fit any few-shot head, from records to a record.
+
+
+def fit_few_shot_head(
+    zero_shot: Head,
+    shots: FeatureSet,
+    validation: FeatureSet,
+    run: Run,
+    *,
+    base_classes: bool = False,
+) -> Head:
+    """Fit the head that `run` names. With `base_classes`, new classes keep their zero-shot rows."""
+    weight, bias = np.array(zero_shot.weight), np.array(zero_shot.bias)
+    trained = base_class_count(len(weight)) if base_classes else len(weight)
+    task = FewShotTask(
+        *_unit_features_and_labels(shots),
+        *_unit_features_and_labels(validation),
+        text_vectors=torch.tensor(zero_shot.extras["text_vectors"][:trained]),
+        logit_scale=float(np.linalg.norm(weight[0])),
+        seed=run.seed,
+    )
+    params = {f"{k}_" if keyword.iskeyword(k) else k: value for k, value in run.params.items()}
+    fitted = FEW_SHOT_HEADS[run.method](task, **params)
+    if not (fitted.weight.isfinite().all() and fitted.bias.isfinite().all()):
+        raise InputError(f"The few-shot head {run.method} gave weights that are not finite.")
+    weight[:trained], bias[:trained] = fitted.weight.detach().numpy(), fitted.bias.detach().numpy()
+    return Head(run, weight, bias, unit_length=True)
+
+
+def _unit_features_and_labels(given: FeatureSet) -> tuple[Tensor, Tensor]:
+    features = torch.tensor(given.variant("1L"), dtype=torch.float32)
+    return functional.normalize(features, dim=1), torch.tensor(given.examples.labels)

@@ -2,9 +2,16 @@
 
 import pandas as pd
 
-from frozencal.papers.measurements import HELD_OUT, Measurements, PaperTable, setting_label, where
-from frozencal.papers.sources import METHOD_TITLES, PROTOCOLS
-from frozencal.records.shown import NOT_RUN, percent, signed
+from frozencal.papers.measurements import (
+    HELD_OUT,
+    METHOD_TITLES,
+    PROTOCOLS,
+    Measurements,
+    PaperTable,
+    setting_label,
+    where,
+)
+from frozencal.papers.shown import NOT_RUN, percent, signed
 
 TABLE_SCORES = {"accuracy": "Accuracy", "ece": "ECE"}
 

@@ -2,9 +2,8 @@
 
 import pandas as pd
 
-from frozencal.papers.measurements import Measurements, PaperTable, too_few_examples, where
-from frozencal.papers.sources import ROLES
-from frozencal.records.shown import NOT_RUN, percent, signed
+from frozencal.papers.measurements import ROLES, Measurements, PaperTable, too_few_examples, where
+from frozencal.papers.shown import NOT_RUN, percent, signed
 
 FOUNDATION = ["clip", "dinov2"]
 COMPARISONS = {

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from frozencal.papers import sources
+from frozencal.papers import measurements as sources
 from frozencal.papers.calshift import TABLE_SCORES, method_label, over_seeds
 from frozencal.papers.measurements import HELD_OUT, Measurements, PaperTable, setting_label, where
-from frozencal.records.shown import NOT_RUN, percent, signed
+from frozencal.papers.shown import NOT_RUN, percent, signed
 
 # How far from a reference our accuracy may lie. Zero-shot differs by preprocessing alone; CoOp
 # also draws other shots, so its tolerance widens to two of our standard deviations over seeds.

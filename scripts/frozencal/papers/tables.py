@@ -6,18 +6,17 @@ from statistics import median
 
 import pandas as pd
 
+from frozencal.analysis.studies import JobUsage
 from frozencal.papers.calshift import calshift_tables
 from frozencal.papers.claims import claims_table
-from frozencal.papers.measurements import Measurements, PaperTable, where
+from frozencal.papers.measurements import PROBING_COST, Measurements, PaperTable, where
 from frozencal.papers.probing import probing_tables
 from frozencal.papers.reproduction import (
     inconsistencies_table,
     references_table,
     reproduction_table,
 )
-from frozencal.papers.sources import PROBING_COST
-from frozencal.records.experiment import JobUsage
-from frozencal.records.shown import NOT_RUN, ShownTable
+from frozencal.papers.shown import NOT_RUN, ShownTable
 
 
 def paper_tables(measured: Measurements, papers: Sequence[str]) -> list[PaperTable]:

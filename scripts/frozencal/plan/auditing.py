@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from frozencal.files import Record
 from frozencal.plan import costs
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job
-from frozencal.storage.files import Record
 
 
 def plan_audit(

@@ -4,10 +4,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from frozencal.files import CACHE, RESULTS
 from frozencal.plan.jobs import BENCHMARKS, CACHED_RULES, LOGS, SPARES, Job, spare_file, usage_file
 from frozencal.plan.stored import FINISHED_PLAN, LATEST_PLAN, Plan, read_plan
 from frozencal.plan.upgrade import kept_work
-from frozencal.storage.places import CACHE, RESULTS
 
 
 def clean_cache(current: Iterable[Plan]) -> str:

@@ -18,20 +18,23 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from frozencal import _EXPORTS
-from frozencal.config.locations import STAGES
-from frozencal.methods.declarations import BUILT_IN, Declaration, built_in, declared_in
-from frozencal.methods.syntax import PACKAGE, syntax_tree
-from frozencal.storage.files import write_text
-from frozencal.storage.keys import digest
+from frozencal.config.checks import STAGES
+from frozencal.files import digest, write_text
+from frozencal.registry import BUILT_IN, PACKAGE, Declaration, built_in, declared_in, syntax_tree
 
 # An exclusion is a "folder/", a "file.py" or a "file.py:name", from the package's top.
 # These can stop a job, but cannot change its result.
-_GUARDS = ("storage/freshness.py",)
+_GUARDS = ("files.py:require_unchanged", "files.py:require_unchanged_code")
 # What is fetched, or trained at length, does not depend on how it travels or is stored.
+STORAGE = ("files.py", "arrays.py")
 _ALSO_LEFT_OUT = {
-    STAGES / "store_weights.py": ("storage/", "backbones/downloads.py"),
-    STAGES / "train_cnn.py": ("storage/",),
-    STAGES / "train_miniature.py": ("storage/",),
+    STAGES / "store_weights.py": (
+        *STORAGE,
+        "backbones/weights.py:downloading",
+        "backbones/weights.py:hub_folder",
+    ),
+    STAGES / "train_cnn.py": STORAGE,
+    STAGES / "train_miniature.py": STORAGE,
 }
 # A job that reads one of these registries may run any entry. A job that finds any other method
 # by name needs it in its key, so its planner adds `method_key`.
@@ -60,7 +63,7 @@ class Statement(NamedTuple):
 def code_key(script: Path) -> str:
     """Hash a script and all that it can reach."""
     if script == STAGES / "download_dataset.py":  # checksums fix the archives, however they come
-        return part_key("data/catalogue/unpack.py", without=("storage/",))
+        return part_key("data/catalogue/unpack.py", without=STORAGE)
     return _key(script, (), _ALSO_LEFT_OUT.get(script, ()), _KINDS_RUN_TOGETHER)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from frozencal.config.sections.backbones import Backbone
+from frozencal.config.schema import Backbone
 from frozencal.plan.jobs import Cost
 
 MB = 1e6

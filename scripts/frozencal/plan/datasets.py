@@ -3,20 +3,19 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from frozencal.config.load import preset
-from frozencal.config.protocols import resolve_protocols
-from frozencal.config.schema import Config
+from frozencal.config.loading import preset
+from frozencal.config.schema import Config, resolve_protocols
 from frozencal.data.catalogue.entries import CatalogueEntry
 from frozencal.data.catalogue.files import UNPACKED_MARK, Offer, lacking
 from frozencal.data.catalogue.sources import locate
 from frozencal.data.own import survey_memory
 from frozencal.data.source import Source
 from frozencal.errors import InputError, did_you_mean
+from frozencal.files import Fingerprints
 from frozencal.plan.code_keys import code_key
 from frozencal.plan.costs import MB
 from frozencal.plan.jobs import Cost, Job, Jobs, UserFile
 from frozencal.plan.upgrade import adopted_download
-from frozencal.storage.fingerprints import Fingerprints
 
 _PLACES = ("root", "folder", "table", "features", "predictions", "labels")
 _USUAL_TEMPLATE = "a photo of a {}."

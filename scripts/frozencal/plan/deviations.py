@@ -2,10 +2,9 @@
 
 from functools import cache
 
-from frozencal.config.layers import defaults, overlay, preset
-from frozencal.config.methods import find_methods
-from frozencal.config.protocols import resolve_protocols
-from frozencal.config.schema import Config
+from frozencal.config.checks import find_methods
+from frozencal.config.loading import defaults, overlay, preset
+from frozencal.config.schema import Config, resolve_protocols
 from frozencal.plan.features import Setting
 
 _PRESETS = {"probing": "probing_paper", "prompting": "calshift_paper"}

@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
 
-from frozencal.config.methods import find_methods
-from frozencal.config.protocols import resolve_protocols
-from frozencal.config.schema import Config
+from frozencal.analysis.studies import NotRun
+from frozencal.config.checks import find_methods
+from frozencal.config.schema import Config, resolve_protocols
 from frozencal.errors import InputError, did_you_mean
+from frozencal.files import Fingerprints
 from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.features import FeaturePlanner
 from frozencal.plan.given import plan_given
@@ -15,8 +16,6 @@ from frozencal.plan.jobs import Job, Jobs, UserFile
 from frozencal.plan.probing import plan_probing
 from frozencal.plan.prompting import plan_prompting
 from frozencal.plan.studies import PlannedStudy
-from frozencal.records.experiment import NotRun
-from frozencal.storage.fingerprints import Fingerprints
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,14 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from frozencal.backbones.versions import installed_versions, pinned_versions
-from frozencal.config.locations import SCRIPTS, STAGES
-from frozencal.config.sections.backbones import Backbone
+from frozencal.backbones.extraction import Shards
+from frozencal.backbones.weights import installed_versions, pinned_versions
+from frozencal.config.checks import SCRIPTS, STAGES
+from frozencal.config.schema import Backbone
+from frozencal.files import CACHE, Record, digest
 from frozencal.plan import costs, upgrade
 from frozencal.plan.code_keys import code_key, part_key
 from frozencal.plan.jobs import Job, Jobs
-from frozencal.records.extraction import Shards
-from frozencal.storage.files import Record
-from frozencal.storage.keys import digest
-from frozencal.storage.places import CACHE
 
 IMAGES_PER_JOB = 100_000
 

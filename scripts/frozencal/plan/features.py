@@ -4,15 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from frozencal.config.schema import Config
-from frozencal.config.sections.backbones import Backbone
+from frozencal.config.schema import Backbone, Config
+from frozencal.files import CACHE, Fingerprints, Record
 from frozencal.plan import costs, upgrade
 from frozencal.plan.datasets import PlannedDataset, UnavailableError, plan_dataset
 from frozencal.plan.extraction import ExtractionPlanner, LoadedBackbone, WantedSet
 from frozencal.plan.jobs import KEY_LENGTH, Cost, Job, Jobs, UserFile
-from frozencal.storage.files import Record
-from frozencal.storage.fingerprints import Fingerprints
-from frozencal.storage.places import CACHE
 
 PLAIN: Record = {"kind": "plain"}
 _PREPROCESSING = {"image_size", "resize", "mean", "std", "middle"}

@@ -1,9 +1,9 @@
 """The study of a user's own predictions, which trains nothing."""
 
-from frozencal.analysis.given import GIVEN
+from frozencal.analysis.studies import GIVEN
+from frozencal.files import Record
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.studies import PlannedStudy, describe, plan_study, scored_sets
-from frozencal.storage.files import Record
 
 
 def plan_given(planner: FeaturePlanner, setting: Setting) -> PlannedStudy:

@@ -6,11 +6,9 @@ from dataclasses import dataclass, field, is_dataclass
 from pathlib import Path
 from typing import Any
 
-from frozencal.config.locations import STAGES
+from frozencal.config.checks import STAGES
+from frozencal.files import CACHE, RESULTS, Record, digest
 from frozencal.plan.code_keys import code_key
-from frozencal.storage.files import Record
-from frozencal.storage.keys import digest
-from frozencal.storage.places import CACHE, RESULTS
 
 LOGS = f"{CACHE}/logs"
 BENCHMARKS = f"{CACHE}/benchmarks"

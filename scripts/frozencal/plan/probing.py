@@ -3,19 +3,18 @@
 import math
 from itertools import product
 
-from frozencal.config.methods import Declarations
+from frozencal.config.checks import Declarations
 from frozencal.config.schema import Config
 from frozencal.errors import InputError
-from frozencal.methods.declarations import Declaration
+from frozencal.files import Record
 from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job
 from frozencal.plan.probing_costs import solving_cost, sweep_cost
 from frozencal.plan.prompting import plan_zero_shot
 from frozencal.plan.studies import PlannedStudy, describe, plan_study, scored_sets
-from frozencal.probing.folds import assign_folds
-from frozencal.records.recipe import Conditioning, FoldsOfSeeds, Recipe
-from frozencal.storage.files import Record
+from frozencal.probing.recipe import Conditioning, FoldsOfSeeds, Recipe, assign_folds
+from frozencal.registry import Declaration
 
 # Under this many images a 10% validation split has fewer than 500 and is mostly noise.
 FOLDS_BELOW_ROWS = 5000

@@ -6,7 +6,7 @@ from frozencal.config.schema import Config
 from frozencal.plan import costs
 from frozencal.plan.features import Setting
 from frozencal.plan.jobs import Cost
-from frozencal.records.recipe import Conditioning
+from frozencal.probing.recipe import Conditioning
 
 _SOLVER_PASSES = 100  # over the rows, for a usual path of logistic regression
 

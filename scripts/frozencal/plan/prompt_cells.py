@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, fields
 
-from frozencal.config.protocols import needs_no_shots
-from frozencal.methods.declarations import Declaration, built_in
+from frozencal.config.schema import needs_no_shots
+from frozencal.features import base_class_count
+from frozencal.files import Record
+from frozencal.heads import Run
 from frozencal.plan import costs
 from frozencal.plan.code_keys import method_key
 from frozencal.plan.features import PLAIN, FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
-from frozencal.records.features import base_class_count
-from frozencal.records.heads import Run
-from frozencal.records.prompts import PromptRecipe, template_list
-from frozencal.storage.files import Record
+from frozencal.prompting.methods import PromptRecipe, template_list
+from frozencal.registry import Declaration, built_in
 
 VALIDATION_SHOTS = 4
 

@@ -3,16 +3,15 @@
 from collections.abc import Iterator
 from itertools import product
 
-from frozencal.config.protocols import ResolvedProtocol, needs_no_shots
-from frozencal.config.sections.prompting import Prompting
+from frozencal.config.schema import Prompting, ResolvedProtocol, needs_no_shots
 from frozencal.errors import InputError
-from frozencal.methods.declarations import Declaration
+from frozencal.files import Record
+from frozencal.heads import Run
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Job
 from frozencal.plan.prompt_cells import PromptCells
 from frozencal.plan.studies import PlannedStudy, describe, plan_study, scored_sets
-from frozencal.records.heads import Run
-from frozencal.storage.files import Record
+from frozencal.registry import Declaration
 
 
 def plan_prompting(

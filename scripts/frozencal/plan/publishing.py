@@ -1,9 +1,9 @@
 """Jobs that write what people read, under results/<name>/."""
 
+from frozencal.files import Record
 from frozencal.plan.experiment import PlannedExperiment, parts_of
 from frozencal.plan.jobs import Cost, Job
 from frozencal.plan.studies import analysis_settings
-from frozencal.storage.files import Record
 
 
 def publish(experiment: PlannedExperiment) -> list[Job]:

@@ -4,10 +4,8 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from frozencal.files import RESULTS, PathLike, from_plain, read_json, seal, write_text
 from frozencal.plan.jobs import Job
-from frozencal.storage.files import PathLike, read_json, seal, write_text
-from frozencal.storage.places import RESULTS
-from frozencal.storage.records import from_plain
 
 LATEST_PLAN = "plan.json"  # of the last run that started; a dry run leaves it alone
 FINISHED_PLAN = "plan.finished.json"  # of the last run that ended well

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import product
 from typing import Any
 
-from frozencal.config.methods import find_methods
-from frozencal.config.protocols import resolve_protocols
-from frozencal.config.schema import Config
-from frozencal.config.sections.training import Training
+from frozencal.analysis.studies import AnalysisSettings, Study, StudyEntry, Track
+from frozencal.config.checks import find_methods
+from frozencal.config.schema import Config, Training, resolve_protocols
 from frozencal.errors import InputError
+from frozencal.files import Record
+from frozencal.model.rules import Policy
 from frozencal.plan import costs
 from frozencal.plan.auditing import plan_audit
 from frozencal.plan.code_keys import method_key
@@ -18,11 +19,7 @@ from frozencal.plan.datasets import UnavailableError
 from frozencal.plan.deviations import deviations
 from frozencal.plan.features import FeaturePlanner, Setting
 from frozencal.plan.jobs import Cost, Job, Jobs
-from frozencal.records.decisions import Policy
-from frozencal.records.experiment import StudyEntry
-from frozencal.records.methods import Method
-from frozencal.records.studies import AnalysisSettings, Study, Track
-from frozencal.storage.files import Record
+from frozencal.registry import Method
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from frozencal.config.locations import STAGES
+from frozencal.config.checks import STAGES
 from frozencal.config.schema import Config
 from frozencal.errors import DamagedFileError
-from frozencal.plan.code_keys import code_key, part_key
+from frozencal.features import shards_behind
+from frozencal.files import CACHE, Record, digest, write_text
+from frozencal.plan.code_keys import STORAGE, code_key, part_key
 from frozencal.plan.jobs import KEY_LENGTH, Job, UserFile, output_of
-from frozencal.storage.features import shards_behind
-from frozencal.storage.files import Record, write_text
-from frozencal.storage.keys import digest
-from frozencal.storage.places import CACHE
 
 # The hash of each rule's code in that release. It is the same under Python 3.11 to 3.14.
 _RELEASED_CODE = {
@@ -42,7 +40,7 @@ def note_first_run() -> None:
 
 def cnn_code() -> str:
     """The key of the arithmetic that trains a CNN. Its images are told apart by their content."""
-    without = ("storage/", "data/", "errors.py", "training/devices.py")
+    without = (*STORAGE, "data/", "errors.py", "devices.py")
     return part_key("backbones/cnn_training.py", without=without)
 
 

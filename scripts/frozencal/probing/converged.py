@@ -1,127 +1,209 @@
-"""The cells of converged heads. Each covers every seed and fold, and keeps its best head."""
+"""The built-in converged heads: LDA, logistic regression and their blend."""
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional
 
-from frozencal.errors import InputError
-from frozencal.findings import as_finding
-from frozencal.heads.registry import Solver
-from frozencal.heads.rows import ROWS_AT_ONCE, CentredBatches, TrainingRows
-from frozencal.heads.search import HeldOutSplit, Search, best_of
-from frozencal.probing.folds import split_rows
-from frozencal.records.arrays import Array
-from frozencal.records.cells import Cell
-from frozencal.records.features import FeatureSet
-from frozencal.records.heads import Head, Run
-from frozencal.records.recipe import FoldsOfSeeds, Grid
-from frozencal.training.cpu import tuned_cpu
-
-# Beyond this many, a sample of the held-out rows is scored. It is ample to choose a few numbers.
-MOST_HELD_OUT_LOGITS = 2**24
+from frozencal.arrays import Array
+from frozencal.findings import Finding
+from frozencal.probing.rows import Axes, TrainingRows
+from frozencal.probing.search import Search, Solution, head, with_params
 
 
-@tuned_cpu()
-def solve_cells(
-    train: FeatureSet,
-    val: FeatureSet,
-    grids: Mapping[Solver, Grid],
-    *,
-    variant: str,
-    folds_of_seeds: FoldsOfSeeds,
-    zero_shot: Array | None = None,
-    device: torch.device,
-    memory_mb: float = 2000,
-) -> list[Cell]:
-    """`grids` gives each head's changes to its default grid.
-
-    `zero_shot` is [classes, final width]: it turns unit-length features into zero-shot logits.
-    """
-    folds = sorted(set(folds_of_seeds.values()), key=str)  # seeds change nothing but the fold
-    values, classes = train.variant(variant), len(train.examples.classes)
-    # Each fold's centred rows are kept on the device if all fit in half of the budget.
-    keep = (
-        len(folds) * (values.nbytes + val.values.nbytes * (None in folds)) < memory_mb * 2**20 / 2
-    )
-    most_held_out = max(1, MOST_HELD_OUT_LOGITS // (classes * len(folds)))
-    splits = [_split(train, val, variant, fold, most_held_out, device, keep) for fold in folds]
-    splits = _without_unknown_classes(splits)
-    weight = None if zero_shot is None else _on_stored_features(zero_shot, train, values.shape[1])
-    search = Search(splits, classes, weight)
-
-    cells = []
-    for solver, changes in grids.items():
-        lines = search.lines(solver, changes)
-        best = best_of([line.best for line in lines])
-        maps = dict(zip(folds, search.affine_maps(best), strict=True))
-        run = partial(Run, method=solver.name, variant=variant, params=best.trial.params)
-        heads = [
-            Head(run(seed=seed, fold=fold), *maps[fold]) for seed, fold in folds_of_seeds.items()
-        ]
-        warnings = sorted(
-            {as_finding(each) for split in splits for each in split.training.warnings}, key=repr
-        )
-        cells.append(
-            Cell(
-                variant=variant,
-                method=solver.name,
-                folds_of_seeds=folds_of_seeds,
-                select_on="nll",
-                val_class_counts=search.labels.bincount(minlength=classes).tolist(),
-                trials=[trial for line in lines for trial in line.trials],
-                heads=[] if best.trial.diverged else heads,
-                warnings=warnings,
-            )
-        )
-    return cells
-
-
-def _split(
-    train: FeatureSet,
-    val: FeatureSet,
-    variant: str,
-    fold: int | None,
-    most_held_out: int,
-    device: torch.device,
-    keep: bool,
-) -> HeldOutSplit:
-    train_rows, val_rows = split_rows(train, val, fold)
-    source = val if fold is None else train
-    if len(val_rows) > most_held_out:
-        val_rows = np.sort(np.random.default_rng(0).choice(val_rows, most_held_out, replace=False))
-    training = TrainingRows(train.variant(variant), train.examples.labels, train_rows, device, keep)
-    held_out = CentredBatches(source.variant(variant), val_rows, training.mean, device, keep)
-    return HeldOutSplit(training, held_out, source.examples.labels[val_rows])
-
-
-def _without_unknown_classes(splits: list[HeldOutSplit]) -> list[HeldOutSplit]:
-    """Held-out rows of a class that the head never saw would reward only bluntness."""
-    known = [np.isin(each.held_out_labels, each.training.present) for each in splits]
-    if not any(rows.any() for rows in known):
-        return splits
-    return [
-        HeldOutSplit(
-            each.training,
-            replace(each.held_out, rows=each.held_out.rows[rows]),
-            each.held_out_labels[rows],
-        )
-        for each, rows in zip(splits, known, strict=True)
+@head(title="Blend", role="converged", mixes=True)
+def blend(search: Search) -> Solution:
+    """A weighted average of LDA, logistic regression and any zero-shot logits."""
+    members = [
+        (solver.name, line.best.evidence)
+        for solver in (lda, logistic)
+        for line in search.lines(solver)
     ]
+    if search.zero_shot is not None:
+        scaled = search.mix([search.evidence_of(search.zero_shot)])[1]
+        members.append(("zero_shot", scaled.evidence))
+    names, evidence = zip(*members, strict=True)
+    amounts, solution = search.mix(evidence)
+    shares = dict.fromkeys(sorted(names), 0.0)
+    for name, amount in zip(names, amounts.tolist(), strict=True):
+        shares[name] += amount / (float(amounts.sum()) or 1)
+    return with_params(solution, {name: round(share, 3) for name, share in shares.items()})
 
 
-def _on_stored_features(zero_shot: Array, train: FeatureSet, width: int) -> Array:
-    """A head is affine, so the features' mean length stands in for each row's own.
+# Linear discriminant analysis and logistic regression, both on a shrunk covariance.
+#
+# With S the covariance within classes, that is (1 - shrinkage) S + shrinkage T. The target T is the
+# diagonal of S if `diagonal` is 1, and the identity times S's mean variance if it is 0.
 
-    That changes no zero-shot answer, and is exact for features that are stored at unit length.
+_TOLERANCE = 1e-4
+_FEW_ROWS_A_COLUMN = 4
+_LEAST_CURVATURE = 0.01  # keeps the first step short where every row is already certain
+
+
+@head(
+    title="LDA",
+    role="converged",
+    grid={"diagonal": [0, 1], "shrinkage": [0.003, 0.03, 0.1, 0.2, 0.4, 0.7, 1]},
+)
+def lda(rows: TrainingRows, diagonal: float, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """Linear discriminant analysis with a shrunk covariance, in closed form."""
+    axes = rows.axes(bool(diagonal))
+    weight = axes.class_means / axes.shrunk(shrinkage)
+    return axes.on_features(weight), rows.shares.log() - (weight * axes.class_means).sum(1) / 2
+
+
+@head(
+    title="Logistic regression",
+    role="converged",
+    grid={"diagonal": [1], "shrinkage": [0.5], "inverse_penalty": [0.001, 0.01, 0.1, 1, 10]},
+    stop_early=True,
+)
+def logistic(
+    rows: TrainingRows, diagonal: float, shrinkage: float, inverse_penalty: float
+) -> tuple[Tensor, Tensor]:
+    """Cross-entropy with an L2 penalty on whitened features, solved to convergence."""
+    axes = rows.axes(bool(diagonal))
+    loss = rows.notes.setdefault(("logistic", diagonal, shrinkage), _CrossEntropy(rows, axes))
+    penalties = functional.pad(axes.shrunk(shrinkage) / inverse_penalty, (0, 1))  # none on the bias
+    # Measuring each number in units of its curvature saves most of the steps.
+    unit = (loss.curvature(loss.last_solution) + penalties).rsqrt()
+
+    def penalised(in_units: Tensor) -> tuple[float, Tensor]:
+        point = in_units * unit
+        (value, gradient), pull = loss(point), point * penalties
+        return float(value + (pull * point).sum() / 2), gradient.add_(pull).mul_(unit)
+
+    in_units, converged = minimise(penalised, loss.last_solution / unit, _TOLERANCE)
+    if not converged:
+        rows.warnings.append(Finding("logistic_not_converged", inverse_penalty=inverse_penalty))
+    loss.last_solution = in_units * unit
+    return axes.on_features(loss.last_solution[:, :-1]), loss.last_solution[:, -1]
+
+
+class _CrossEntropy:
+    """Summed over the rows, for a head [classes, axes + 1] that ends in its bias.
+
+    Few rows are turned to the axes once. With many, the weight is turned to the features on each
+    pass instead, which needs no copy of them.
     """
-    expected = (len(train.examples.classes), train.final_width)
-    if zero_shot.shape != expected or not np.isfinite(zero_shot).all():
-        raise InputError(
-            f"zero_shot must hold finite numbers in the shape {expected}: a row for each class "
-            f"and a column for each feature. Its shape is {zero_shot.shape}."
-        )
-    length = np.linalg.norm(train.variant("1L")[:ROWS_AT_ONCE], axis=1).mean() or 1.0
-    return np.pad(zero_shot / length, [(0, 0), (0, width - train.final_width)])
+
+    def __init__(self, rows: TrainingRows, axes: Axes) -> None:
+        self.rows, self.axes = rows, axes
+        self.has_few_rows = len(rows) <= _FEW_ROWS_A_COLUMN * len(axes.scale)
+        self.last_solution = functional.pad(rows.shares.log()[:, None], (len(axes.variances), 0))
+
+    def __call__(self, point: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss and its gradient."""
+        weight, bias = self._weight(point), point[:, -1:]
+        value, of_weight, of_bias = bias.new_zeros(()), torch.zeros_like(weight), 0 * bias
+        for inputs, labels in self._batches():
+            log_p, at_labels = _log_probabilities(weight, bias, inputs), labels.unsqueeze(0)
+            true = log_p.gather(0, at_labels)
+            value -= true.sum()
+            residuals = log_p.exp_().scatter_(0, at_labels, true.expm1_())
+            of_weight.addmm_(residuals, inputs)
+            of_bias += residuals.sum(1, keepdim=True)
+        on_axes = of_weight if self.has_few_rows else self.axes.coordinates(of_weight)
+        return value, torch.cat([on_axes, of_bias], dim=1)
+
+    def curvature(self, point: Tensor) -> Tensor:
+        """The Hessian's diagonal, if a row's doubt had nothing to do with where it lies."""
+        weight, doubt = self._weight(point), torch.full_like(self.rows.shares, _LEAST_CURVATURE)
+        for inputs, _ in self._batches():
+            p = _log_probabilities(weight, point[:, -1:], inputs).exp_()
+            doubt += (p * (1 - p)).sum(1)
+        variances = self.axes.variances + self.rows.shares @ self.axes.class_means.square()
+        return torch.outer(doubt, functional.pad(variances, (0, 1), value=1.0))
+
+    def _weight(self, point: Tensor) -> Tensor:
+        return point[:, :-1] if self.has_few_rows else self.axes.on_features(point[:, :-1])
+
+    def _batches(self) -> Iterable[tuple[Tensor, Tensor]]:
+        return self._turned if self.has_few_rows else self.rows.batches()
+
+    @cached_property
+    def _turned(self) -> list[tuple[Tensor, Tensor]]:
+        return [(self.axes.coordinates(each), labels) for each, labels in self.rows.batches()]
+
+
+def _log_probabilities(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
+    """[classes, rows]. With the rows last, sums over few classes vectorise."""
+    return torch.addmm(bias, weight, inputs.T).log_softmax(0)
+
+
+# L-BFGS for a smooth convex loss, with its vectors on any device.
+#
+# torch.optim.LBFGS takes four calls for each remembered step in every iteration, which is most of
+# the time on a small problem. Here the recursion runs on the steps' inner products, on the host.
+
+_REMEMBERED = 8
+_SUFFICIENT_DECREASE = 1e-4
+_MOST_HALVINGS = 20
+
+
+@torch.inference_mode()
+def minimise(
+    loss_and_gradient: Callable[[Tensor], tuple[float, Tensor]],
+    start: Tensor,
+    tolerance: float,
+    most_steps: int = 1000,
+) -> tuple[Tensor, bool]:
+    """Step until one promises under `tolerance` of the loss. Also says whether that was reached."""
+    point, (loss, gradient) = start, loss_and_gradient(start)
+    history = _History(start)
+    for _ in range(most_steps):
+        direction, slope = history.direction(gradient)
+        if -slope <= tolerance * loss:
+            return point, True
+        length = 1.0
+        for _ in range(_MOST_HALVINGS):
+            moved = point.add(direction, alpha=length)
+            new_loss, new_gradient = loss_and_gradient(moved)
+            if new_loss < loss + _SUFFICIENT_DECREASE * length * slope:
+                break
+            # The minimum of the parabola through what is known, within limits.
+            length *= np.clip(-slope * length / 2 / (new_loss - loss - slope * length), 0.1, 0.5)
+        else:
+            return point, True  # what is left to gain is lost in rounding
+        history.add(moved - point, new_gradient - gradient)
+        point, loss, gradient = moved, new_loss, new_gradient
+    return point, False
+
+
+class _History:
+    """The last steps and the changes of the gradient over them."""
+
+    def __init__(self, like: Tensor) -> None:
+        self._vectors = like.new_zeros(2, _REMEMBERED, like.numel())  # steps, then changes
+        self._products = np.zeros((2, _REMEMBERED, _REMEMBERED))  # of those with each change
+        self._order: list[int] = []  # the places in use, oldest first
+
+    def add(self, step: Tensor, change: Tensor) -> None:
+        place = self._order.pop(0) if len(self._order) == _REMEMBERED else len(self._order)
+        self._vectors[0, place], self._vectors[1, place] = step.flatten(), change.flatten()
+        self._products[:, :, place] = self._dots(change)
+        self._products[1, place] = self._products[1, :, place]
+        # A convex loss curves upwards, so anything else is rounding: start afresh.
+        self._order = [*self._order, place] if self._products[0, place, place] > 0 else []
+
+    def direction(self, gradient: Tensor) -> tuple[Tensor, float]:
+        """The next step, and the loss's slope along it (Byrd, Nocedal and Schnabel's form)."""
+        order, squared = self._order, float(gradient.square().sum())
+        if not order:
+            return -gradient, -squared
+        dots = self._dots(gradient)
+        across, between = self._products[:, order][:, :, order]
+        scale, inverse = across[-1, -1] / between[-1, -1], np.linalg.inv(np.triu(across))
+        first = inverse @ dots[0, order]
+        second = np.diag(across) * first + scale * (between @ first - dots[1, order])
+        shares = np.zeros_like(dots)
+        shares[:, order] = inverse.T @ second, -scale * first
+        mixed = gradient.new_tensor(shares.ravel()) @ self._vectors.flatten(0, 1)
+        direction = mixed.view_as(gradient).add_(gradient, alpha=scale).neg_()
+        return direction, -float(scale * squared + (shares * dots).sum())
+
+    def _dots(self, vector: Tensor) -> Array:
+        return torch.matmul(self._vectors, vector.flatten()).cpu().numpy().astype(np.float64)

@@ -1,4 +1,4 @@
-"""Choose each method's configuration from its cells' validation scores."""
+"""Probe cells, and choosing each method's configuration from their validation scores."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,13 +7,199 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from frozencal.findings import Finding
-from frozencal.metrics.criterion import far_less_accurate
-from frozencal.probing.guards import apply_guard
-from frozencal.records.arrays import Array
-from frozencal.records.cells import TRIAL_SCORES, Cell
-from frozencal.records.selection import Choice, Selection, SweptConfiguration
+from frozencal.arrays import Array, read_table, write_table
+from frozencal.files import PathLike, from_plain, read_json, to_plain, write_json
+from frozencal.findings import Finding, pack_findings, unpack_findings
+from frozencal.heads import Head, Run
+from frozencal.metrics import far_less_accurate
+from frozencal.probing.recipe import FoldsOfSeeds
+
+# A probe cell is one training job: a method's whole grid, scored on validation.
+
+TRIAL_SCORES = ("accuracy", "balanced_accuracy", "ece", "nll", "brier")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one configuration fared."""
+
+    params: Mapping[str, float]
+    scores: Mapping[str, float]  # TRIAL_SCORES at the best epoch; NaN if it diverged
+    epoch: int = 0  # the best; 0 if it diverged, and for a method without epochs
+    epochs_run: int = 0
+    diverged: bool = False
+    peak_accuracy: float = 0.0  # the highest of any epoch
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """An objective has a cell for each seed. A converged head has one for all seeds and folds."""
+
+    variant: str
+    method: str
+    folds_of_seeds: FoldsOfSeeds
+    select_on: str
+    val_class_counts: Sequence[int]
+    trials: Sequence[Trial]
+    epochs: int = 0  # the most that a configuration may run; 0 if unknown or there are none
+    heads: Sequence[Head] = ()  # a converged head's best, by seed. Adam's are trained again
+    warnings: Sequence[Finding] = ()
+
+
+# The file of a probe cell: a row for each configuration.
+
+_COUNTERS = ("epoch", "epochs_run", "diverged", "peak_accuracy")
+
+
+def write_cell(path: PathLike, cell: Cell) -> None:
+    """Heads that the cell keeps go in the column `heads`, in the row of their configuration."""
+    rows = [
+        {
+            "params": json.dumps(trial.params),
+            **{name: getattr(trial, name) for name in _COUNTERS},
+            **{f"val_{name}": trial.scores[name] for name in TRIAL_SCORES},
+            "heads": [_packed(head) for head in cell.heads if head.run.params == trial.params],
+        }
+        for trial in cell.trials
+    ]
+    metadata = {
+        "variant": cell.variant,
+        "method": cell.method,
+        "folds_of_seeds": list(cell.folds_of_seeds.items()),
+        "select_on": cell.select_on,
+        "val_class_counts": list(cell.val_class_counts),
+        "epochs": cell.epochs,
+        "warnings": pack_findings(cell.warnings),
+    }
+    write_table(path, "cell", pa.Table.from_pylist(rows), metadata)
+
+
+def read_cell(path: PathLike) -> Cell:
+    table, metadata = read_table(path, "cell")
+    rows, counts = table.to_pylist(), metadata["val_class_counts"]
+    # Release 0.1.0 wrote one seed and fold, and no epochs, heads or warnings.
+    seeds = metadata.get("folds_of_seeds") or [(metadata["seed"], metadata["fold"])]
+    trials = [
+        Trial(
+            json.loads(row["params"]),
+            {name: row[f"val_{name}"] for name in TRIAL_SCORES},
+            **{name: row[name] for name in _COUNTERS if name in row},
+        )
+        for row in rows
+    ]
+    return Cell(
+        variant=metadata["variant"],
+        method=metadata["method"],
+        folds_of_seeds=dict(seeds),
+        select_on=metadata["select_on"],
+        val_class_counts=counts,
+        trials=trials,
+        epochs=metadata.get("epochs", 0),
+        heads=[_unpacked(each, len(counts), path) for row in rows for each in row.get("heads", [])],
+        warnings=unpack_findings(metadata.get("warnings", [])),
+    )
+
+
+def _packed(head: Head) -> Sequence[bytes]:
+    values = np.column_stack([head.weight, head.bias]).astype("<f4")
+    return [json.dumps(to_plain(head.run)).encode(), values.tobytes()]
+
+
+def _unpacked(packed: Sequence[bytes], classes: int, path: PathLike) -> Head:
+    values = np.frombuffer(packed[1], "<f4").reshape(classes, -1)
+    return Head(from_plain(Run, json.loads(packed[0]), path), values[:, :-1], values[:, -1])
+
+
+# What a sweep found on validation, and the configurations chosen from it.
+
+
+@dataclass(frozen=True)
+class SweptConfiguration:
+    """One point of a method's grid. Scores are means over seeds, and None if it diverged."""
+
+    variant: str
+    method: str
+    params: str  # as JSON
+    val_accuracy: float | None
+    val_balanced_accuracy: float | None
+    val_ece: float | None
+    val_nll: float | None
+    val_brier: float | None
+    eligible: bool
+    selected: bool
+    at_edge: str  # the parameters whose chosen value is the smallest or largest tried
+    select_on: str
+
+    @property
+    def criterion(self) -> float:
+        """The score that selection minimises. An eligible configuration has one."""
+        return float(getattr(self, f"val_{self.select_on}"))
+
+
+@dataclass(frozen=True)
+class Choice:
+    variant: str
+    method: str
+    params: Mapping[str, float]
+    epochs: Mapping[int, int]  # by seed
+    val_ece: Mapping[int, float]  # by seed
+
+
+@dataclass(frozen=True)
+class Selection:
+    choices: Sequence[Choice]
+    warnings: Sequence[Finding]
+    sweep: Sequence[SweptConfiguration]
+
+
+def write_selection(path: PathLike, selection: Selection) -> None:
+    write_json(path, "selection", to_plain(selection))
+
+
+def read_selection(path: PathLike) -> Selection:
+    return from_plain(Selection, read_json(path, "selection"), path)
+
+
+# Guards keep selection from a model that has learned nothing, whose ECE can be the lowest.
+
+_ONE_SIDED_5_PERCENT = 1.645
+_CLEAR_LIKELIHOOD_RATIO = 20  # a model without signal reaches it at most one time in twenty
+
+
+def apply_guard(
+    guard: str, scores: Mapping[str, Array], class_counts: Array
+) -> tuple[Array, float]:
+    """Which configurations pass, and the accuracy that the guard asks for."""
+    if guard == "none":
+        return np.ones(len(scores["nll"]), bool), 0.0
+    if guard == "twice_chance":
+        least = 2 / len(class_counts)
+        passes = scores["accuracy"] >= least - 1e-7  # scores may have been through float32
+        return passes, least
+    least, most = clearly_above_chance(class_counts), clearly_below_class_shares(class_counts)
+    # A rare class may never be the likeliest answer, and still have good probabilities.
+    passes = (scores["balanced_accuracy"] >= least) | (scores["nll"] <= most)
+    return passes, least
+
+
+def clearly_above_chance(class_counts: Array) -> float:
+    """The balanced accuracy that guessing reaches one time in twenty, at most halfway to 1."""
+    counts = class_counts[class_counts > 0]
+    chance = 1 / max(len(counts), 2)
+    error = np.sqrt((chance * (1 - chance) / counts).sum()) / len(counts)
+    return float(min(chance + _ONE_SIDED_5_PERCENT * error, (chance + 1) / 2))
+
+
+def clearly_below_class_shares(class_counts: Array) -> float:
+    """The NLL that makes the labels 20 times likelier than always answering the class shares."""
+    rows = class_counts.sum()
+    shares = class_counts[class_counts > 0] / rows
+    return float(-(shares @ np.log(shares)) - np.log(_CLEAR_LIKELIHOOD_RATIO) / rows)
+
+
+# Choose each method's configuration from its cells' validation scores.
 
 _LAST_EPOCHS = 0.25  # the share of the epochs that counts as the end of training
 

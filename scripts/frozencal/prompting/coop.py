@@ -1,19 +1,94 @@
-"""CoOp's training loop: its optimiser, schedule and batches."""
+"""Learning a prompt: CoOp's loop, with CalShift's penalties or a probing objective."""
 
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.losses import PromptLoss
-from frozencal.records.prompts import PromptRecipe
-from frozencal.training.cpu import tuned_cpu
+from frozencal.arrays import Array
+from frozencal.devices import send, tuned_cpu
+from frozencal.features import FeatureSet, base_class_count
+from frozencal.heads import Head, Run
+from frozencal.probing.logits import Batch, Logits
+from frozencal.probing.objectives import Objective, misalignment
+from frozencal.prompting.methods import Penalties, PromptRecipe, penalties_of
+from frozencal.prompting.prompts import (
+    DivergedError,
+    PromptEncoder,
+    context_prompts,
+    initial_context,
+    text_head,
+)
+from frozencal.prompting.text_tower import TextTower
+
+# What a prompt minimises: CoOp's loss with CalShift's penalties, or a probing objective.
+
+
+class PromptLoss:
+    def __init__(self, run: Run, recipe: PromptRecipe, objective: Objective | None = None) -> None:
+        self.run, self.recipe, self.objective = run, recipe, objective
+        self.penalties = Penalties() if objective else penalties_of(run)
+
+    @property
+    def order(self) -> int:
+        """How often a step differentiates the text tower."""
+        return 2 if self.penalties.fisher else 1
+
+    def terms(
+        self, logits: Tensor, labels: Tensor, context: Tensor, step: int
+    ) -> dict[str, Tensor]:
+        """The "loss" of [batch, classes] logits and, where it is a sum, its unweighted terms."""
+        if self.objective:
+            loss = self.objective.mean_loss(
+                logits, labels, self.run.params, vars(self.recipe), seed=self.run.seed, step=step
+            )
+            return {"loss": loss}
+        kind = self.recipe.loss
+        loss = (symmetric_loss if kind == "symmetric" else functional.cross_entropy)(logits, labels)
+        terms: dict[str, Tensor] = {kind: loss}
+        if self.penalties.fisher:
+            trace = fisher_estimate(logits, context, self._signs(logits, step))
+            undivided = self.recipe.fisher_scale == "sum"
+            terms["fisher"] = trace if undivided else trace / context.numel()
+            loss = loss + self.penalties.fisher * terms["fisher"]
+        if self.penalties.misalignment:
+            stack_of_one = Logits(logits.T.unsqueeze(0), Batch(labels))
+            terms["cmp"] = misalignment(stack_of_one, self.recipe.cmp_form).mean()
+            loss = loss + self.penalties.misalignment * terms["cmp"]
+        return {"loss": loss, **terms}
+
+    def _signs(self, logits: Tensor, step: int) -> Tensor:
+        """Drawn from the seed and step alone: the same on every device, and on a second try."""
+        random = np.random.default_rng([self.run.seed, step, 2])
+        signs = random.choice(np.array([-1, 1], np.float32), tuple(logits.shape))
+        return send(torch.from_numpy(signs), logits.device)
+
+
+def symmetric_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """CLIP's loss over the batch, each image paired with its own class's prompt."""
+    pairs = functional.embedding(labels, logits.T)  # [prompts, images]
+    return -(pairs.log_softmax(0) + pairs.log_softmax(1)).diagonal().mean() / 2
+
+
+def fisher_estimate(logits: Tensor, parameters: Tensor, signs: Tensor) -> Tensor:
+    """A differentiable, unbiased estimate of the trace of the parameters' Fisher information.
+
+    The trace is the sum over classes of p |grad log p|^2, which is |grad 2 sqrt(p)|^2. Random
+    `signs` let one backward pass serve every sample and class: the cross terms average to 0.
+    """
+    roots = (logits.log_softmax(1) / 2).exp()  # sqrt(p), without its infinite slope at 0
+    (gradient,) = torch.autograd.grad(2 * (signs * roots).sum(), parameters, create_graph=True)
+    return gradient.square().sum() / len(logits)
+
+
+# CoOp's training loop: its optimiser, schedule and batches.
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 5e-4
@@ -76,3 +151,56 @@ def repeatable_gradients(device: torch.device) -> Iterator[None]:
 def learning_rate(epoch: int, epochs: int, peak: float) -> float:
     """One epoch of warm-up, then a cosine that starts an epoch late, as in CoOp's code."""
     return peak * (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2 if epoch else WARM_UP_RATE
+
+
+# A classifier from a learned prompt: one method, seed and set of shots.
+
+
+def tune_prompt(
+    tower: TextTower[Any],
+    shots: FeatureSet,
+    run: Run,
+    recipe: PromptRecipe,
+    *,
+    base_classes: bool = False,
+    objective: Objective | None = None,
+    memory_mb: float = 2000,
+) -> Head:
+    """Learn a context on the augmented views in `shots`, and return the head of all classes.
+
+    `run` names a prompt method, unless a probing `objective` is given to take its place. With
+    `base_classes` only the first half of the classes take part in training. The head's extras are
+    the context, and each loss term by epoch.
+    """
+    names = shots.class_names
+    trained = base_class_count(len(names)) if base_classes else len(names)
+    sets = len(names) if recipe.class_specific else None
+    context = initial_context(tower, sets, recipe.context_length, recipe.context_words, run.seed)
+    # Made for every class now, so that a name that is too long is refused before training.
+    prompts = context_prompts(tower, names, context, recipe.name_position)
+    loss = PromptLoss(run, recipe, objective)
+    encoder = PromptEncoder(tower, prompts[:trained], memory_mb, loss.order)
+    trainer = ContextTrainer(encoder, loss, context)
+    extras = _train(trainer, shots, recipe, run.seed)
+    extras["context"] = trainer.context.cpu().numpy()
+    vectors = PromptEncoder(tower, prompts, memory_mb).frozen_vectors(trainer.context)
+    return text_head(replace(run, epoch=recipe.epochs), tower, vectors, extras)
+
+
+def _train(
+    trainer: ContextTrainer, shots: FeatureSet, recipe: PromptRecipe, seed: int
+) -> dict[str, Array]:
+    """Log and return each loss term, as [epochs]."""
+    views = torch.from_numpy(shots.variant("1L"))
+    labels = torch.from_numpy(shots.examples.labels).to(trainer.context.device)
+    log: dict[str, list[float]] = {}
+    for epoch, terms in enumerate(trainer.epochs(views, labels, recipe, seed), start=1):
+        values = ", ".join(f"{name} {value:.5g}" for name, value in terms.items())
+        print(f"epoch {epoch}: {values}", flush=True)
+        if not math.isfinite(terms["loss"]):
+            raise DivergedError(
+                f"its loss was not finite in epoch {epoch}. Lower prompting.learning_rate"
+            )
+        for name, value in terms.items():
+            log.setdefault(name, []).append(value)
+    return {name: np.array(values, np.float32) for name, values in log.items()}

@@ -14,17 +14,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from frozencal.backbones.augmentation import augment
 from frozencal.backbones.checkpoints import State, to_tensors
-from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights
+from frozencal.backbones.views import Preprocessing, augment
+from frozencal.backbones.weights import Weights
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest
 from frozencal.data.rows import select_rows
+from frozencal.devices import pick_device
 from frozencal.errors import InputError
-from frozencal.records.prompts import MiniatureRecipe
-from frozencal.storage.files import Record
-from frozencal.training.devices import pick_device
+from frozencal.files import Record
+from frozencal.prompting.methods import MiniatureRecipe
 
 TEXT_TOWER = {"context_length": 32, "width": 128, "heads": 4, "layers": 2}
 EMBEDDING = 128

@@ -1,16 +1,180 @@
 """All that the figures, the page and the terminal summary are made from."""
 
+import json
+import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
-from frozencal.records.audit import Audit, Thumbnails
-from frozencal.records.experiment import Experiment
-from frozencal.records.recommendations import Recommendation, Recommendations
-from frozencal.report.studies import StudyTables
+from frozencal.analysis.studies import Experiment, JobUsage, StudyEntry
+from frozencal.model.audit import Audit, Thumbnails
+from frozencal.model.recommendation import Recommendation, Recommendations
+from frozencal.registry import Method, Role
+
+# One study's rows of each table, and the readable names of its candidates.
+
+_VARIANTS = {"1L": "last layer", "2L": "two layers"}
+_CONDITIONINGS = {"raw": "raw", "standardize": "standardised", "whiten": "whitened"}
+
+
+def protocol_in_words(name: str) -> str:
+    return name.replace("few_shot", "few-shot").replace("_", " ") or "linear probes"
+
+
+def variant_in_words(variant: str) -> str:
+    return _VARIANTS.get(variant, variant)
+
+
+@dataclass(frozen=True)
+class StudyTables:
+    """`study["summary"]` is the study's rows of the summary table, and so on."""
+
+    entry: StudyEntry
+    tables: Mapping[str, pd.DataFrame]
+    recommended: str = ""  # its candidate that is the dataset's recommended model, if any
+
+    def __getitem__(self, table: str) -> pd.DataFrame:
+        return self.tables[table]
+
+    @property
+    def probing(self) -> bool:
+        return self.entry.track == "probing"
+
+    @property
+    def given(self) -> bool:
+        """Whether it scores the user's own predictions, with no backbone and no training."""
+        return self.entry.has_given_predictions
+
+    @property
+    def protocol(self) -> str:
+        return protocol_in_words(self.entry.protocol)
+
+    @property
+    def features(self) -> str:
+        """How they were conditioned, where the setting is run in several ways."""
+        name = self.entry.conditioning
+        return f"{_CONDITIONINGS.get(name, name)} features" if name else ""
+
+    @property
+    def setting(self) -> str:
+        """Dataset and backbone, with every qualifier that must stay beside the study's numbers."""
+        entry = self.entry
+        source = entry.dataset if self.given else f"{entry.dataset} / {entry.backbone}"
+        parts = [source, entry.held_out and f"{entry.held_out} held out", self.features]
+        return ", ".join(filter(None, parts)) + (" (miniature)" if entry.miniature else "")
+
+    @property
+    def label(self) -> str:
+        if self.given:
+            return f"{self.setting}: your predictions"
+        return f"{self.setting}: {'' if self.probing else 'prompts, '}{self.protocol}"
+
+    def on_test(self, table: str) -> pd.DataFrame:
+        rows = self[table]
+        return rows[rows["eval_set"] == "test"]
+
+    @cached_property
+    def against_baseline(self) -> pd.DataFrame:
+        """The test set's comparisons of each method with its baseline."""
+        rows = self.on_test("significance")
+        return rows[rows["comparison"] == "vs_baseline"]
+
+    def has_role(self, methods: pd.Series, role: Role) -> pd.Series:
+        return methods.isin(
+            [name for name, each in self.entry.methods.items() if each.role == role]
+        )
+
+    def method_titles(self, methods: Iterable[str]) -> list[str]:
+        return [self.entry.title_of(name) for name in methods]
+
+    @property
+    def legend_order(self) -> list[str]:
+        """The titles of its methods, which fixes each one's mark in all of its figures."""
+        names = self["summary"]["objective"].unique()
+        return self.method_titles(
+            sorted(names, key=lambda n: self.entry.method(n).role != "baseline")
+        )
+
+    def methods_of(self, candidate: str) -> list[Method]:
+        """Its objective or head, then any calibrator."""
+        row = self._candidates[candidate]
+        return [self.entry.method(name) for name in (row["objective"], row["calibrator"]) if name]
+
+    def method_title(self, candidate: str) -> str:
+        """Such as "Cross-entropy + temperature scaling"."""
+        return self.entry.title_of(*(each.name for each in self.methods_of(candidate)))
+
+    def title(self, candidate: str) -> str:
+        """The method's title, with whatever tells this candidate from the method's others."""
+        row, rows = self._candidates[candidate], self._candidates.values()
+        details = []
+        if any(other["variant"] != row["variant"] for other in rows):
+            details.append(variant_in_words(row["variant"]))
+        if not self.probing and row["shots"]:
+            if (
+                len({other["params"] for other in rows if other["objective"] == row["objective"]})
+                > 1
+            ):
+                details += [
+                    f"{name}={value:g}" for name, value in json.loads(row["params"]).items()
+                ]
+            details.append(f"{row['shots']:.0f}-shot")
+        return self.method_title(candidate) + (f" ({', '.join(details)})" if details else "")
+
+    def with_titles(self, text: str) -> str:
+        """Put titles in place of the names that a warning or a note takes from the CSV files."""
+        titles = {name: self.title(name) for name in self._candidates if " " in name}
+        for method in self.entry.methods.values():  # one that has no result is no candidate
+            for variant, words in _VARIANTS.items():
+                titles.setdefault(f"{method.name} {variant}", f"{method.title} ({words})")
+        names = "|".join(map(re.escape, sorted(titles, key=len, reverse=True)))
+        return re.sub(rf"(?<!\w)({names})(?!\w)", lambda name: titles.get(name[0], name[0]), text)
+
+    @cached_property
+    def finalists(self) -> pd.DataFrame:
+        """Test rows of the summary, for prompts only the selected ones with the most shots."""
+        rows = self.on_test("summary")
+        if self.probing:
+            return rows
+        rows = rows[rows["selected"].astype(bool)]
+        return rows[rows["shots"].isin([0, rows["shots"].max()])]
+
+    @cached_property
+    def uncalibrated_finalists(self) -> pd.DataFrame:
+        return self.finalists[self.finalists["calibrator"] == ""]
+
+    @cached_property
+    def leaders(self) -> list[str]:
+        """The baseline and its best rivals. Test scores play no part in choosing them."""
+        plain = self.uncalibrated_finalists
+        if not self.probing:
+            return list(plain["candidate"].unique())
+        baseline = self.against_baseline["b"][:1]
+        rivals = plain[~self.has_role(plain["objective"], "baseline")]
+        best = (rivals if len(rivals) else plain).sort_values("val_ece", kind="stable")
+        return list(dict.fromkeys([*baseline, *best["candidate"][:1]]))
+
+    @cached_property
+    def headliners(self) -> list[str]:
+        """The few candidates to draw in detail: the leaders, between plain and recommended."""
+        rows = self.uncalibrated_finalists.sort_values("val_ece", kind="stable")
+        plain = rows[self.has_role(rows["objective"], "baseline") & self.probing]["candidate"][:1]
+        return [name for name in dict.fromkeys([*plain, *self.leaders, self.recommended]) if name]
+
+    @cached_property
+    def _candidates(self) -> dict[str, dict[Hashable, Any]]:
+        """A row of the summary for each."""
+        rows = self["summary"][
+            ["candidate", "objective", "calibrator", "variant", "shots", "params"]
+        ]
+        return {row["candidate"]: row for row in rows.to_dict("records")}
+
+
+# All that the figures, the page and the terminal summary are made from.
 
 TABLES_READ = (
     *("summary", "best", "significance", "reliability", "budget", "sweep", "prompting"),
@@ -83,3 +247,23 @@ class Contents:
             )
             for choice in self.recommendations.recommendations
         ]
+
+
+def usage_by_rule(usage: Sequence[JobUsage]) -> pd.DataFrame:
+    """Jobs, total and longest seconds, peak megabytes and devices, indexed by rule."""
+    columns = ["rule", "seconds", "peak_mb", "device"]
+    jobs = pd.DataFrame(map(vars, usage), columns=columns)
+    jobs = jobs.astype({"seconds": float, "peak_mb": float})
+    return jobs.groupby("rule", sort=False).agg(
+        jobs=("seconds", "size"),
+        seconds=("seconds", "sum"),
+        longest=("seconds", "max"),
+        peak_mb=("peak_mb", "max"),
+        devices=("device", lambda devices: ", ".join(sorted(set(devices.dropna())))),
+    )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

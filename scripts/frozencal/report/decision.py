@@ -1,15 +1,167 @@
-"""Whether a recommended model is fit to use, in the words that open the page and the terminal."""
+"""Whether a recommended model is fit to use, and what a reader must not miss about it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from frozencal.decisions.wording import Verdict, verdict
 from frozencal.findings import Finding
-from frozencal.records.decisions import Assessment
-from frozencal.report.cautions import cautions, is_grave, missed_sets
+from frozencal.model.recommendation import Recommendation
+from frozencal.model.rules import Assessment, Verdict, verdict
 from frozencal.report.contents import Contents, RecommendedModel
 from frozencal.report.wording import wrong_share
 from frozencal.sentences import out_of, share, target
+
+# What a reader must not miss about a recommended model. Each caution has a `tone` field.
+
+LARGE_GAP = 0.05  # in accuracy
+FEW_ANSWERS = 0.5  # as a share of the test images
+MANY_COPIES = 0.05  # likewise
+FLATTERING_COPIES = 0.01  # the accuracy that they add
+
+
+def cautions(model: RecommendedModel) -> list[Finding]:
+    """The gravest first."""
+    checks = (_target, _abstention, _shift, _calibration, _near_copies, _rare_classes)
+    found = [caution for check in checks for caution in check(model)]
+    return sorted(found, key=lambda caution: not is_grave(caution))
+
+
+def is_grave(caution: Finding) -> bool:
+    return bool(caution.fields["tone"] == "bad")
+
+
+def is_missed(assessment: Assessment, target_error: float) -> bool:
+    return verdict(assessment, target_error) in ("missed", "probably_missed")
+
+
+def missed_sets(choice: Recommendation) -> list[str]:
+    """The shifted sets whose answers are wrong more often than the target allows."""
+    return [
+        name
+        for name, assessment in choice.assessments.items()
+        if name != "test" and is_missed(assessment, choice.target_error)
+    ]
+
+
+def without_copies(model: RecommendedModel) -> Finding | None:
+    """The test scores without the images that may be near copies, if there are any."""
+    if not (audit := model.audit):
+        return None
+    if not (clean := audit.test_without_copies):
+        if any(each.split == "test" for each in audit.of_kind("near_copy")):
+            return Finding("only_near_copies", tone="bad")
+        return None
+    is_over = clean.wrong_answers > model.choice.target_error * clean.answered
+    return Finding(
+        "near_copies",
+        tone="bad" if is_over else "unsure",
+        copies=audit.test.images - clean.images,
+        accuracy=clean.accuracy,
+        wrong=clean.wrong_answers,
+        answered=clean.answered,
+        is_over=is_over,
+    )
+
+
+def _target(model: RecommendedModel) -> Iterator[Finding]:
+    choice, test = model.choice, model.choice.assessments["test"]
+    has_command = bool(model.predict_command)
+    if is_missed(test, choice.target_error):
+        yield Finding(
+            "target_missed",
+            tone="bad",
+            wrong=test.wrong,
+            answered=test.answered,
+            error=test.error or 0,
+            target_error=choice.target_error,
+            has_command=has_command,
+        )
+    elif verdict(test, choice.target_error) == "probably_met":
+        yield Finding(
+            "target_unconfirmed",
+            tone="unsure",
+            error_high=test.error_high or 0,
+            has_command=has_command,
+        )
+
+
+def _abstention(model: RecommendedModel) -> Iterator[Finding]:
+    choice, test = model.choice, model.choice.assessments["test"]
+    if choice.threshold is None:
+        yield choice.promise.as_caution()
+    elif test.share_answered < FEW_ANSWERS:
+        yield Finding("few_answers", tone="unsure", answered=test.answered, images=test.images)
+
+
+def _shift(model: RecommendedModel) -> Iterator[Finding]:
+    choice, missed = model.choice, missed_sets(model.choice)
+    sets, test = choice.assessments, choice.assessments["test"]
+    fallen = [name for name in sets if test.accuracy - sets[name].accuracy >= LARGE_GAP]
+    if fallen:
+        name = min(fallen, key=lambda name: sets[name].accuracy)
+        yield Finding(
+            "accuracy_falls_under_shift",
+            tone="unsure",
+            eval_set=name,
+            test_accuracy=test.accuracy,
+            accuracy=sets[name].accuracy,
+            answered=sets[name].answered,
+            images=sets[name].images,
+            other_sets=len(fallen) - 1,
+        )
+    if missed:
+        name = max(missed, key=lambda name: sets[name].error or 0)
+        worst = sets[name]
+        yield Finding(
+            "target_missed_under_shift",
+            tone="bad",
+            target_error=choice.target_error,
+            missed=len(missed),
+            sets=len(sets) - 1,
+            eval_set=name,
+            wrong=worst.wrong,
+            answered=worst.answered,
+            error=worst.error or 0,
+        )
+
+
+def _calibration(model: RecommendedModel) -> Iterator[Finding]:
+    choice, baseline = model.choice, model.choice.baseline
+    if not baseline or baseline.candidate == choice.candidate:
+        return
+    ours, theirs = choice.test["ece"] or 0, baseline.test["ece"] or 0
+    if ours > max(theirs, choice.test["ece_floor_high"] or 0):
+        yield Finding(
+            "worse_calibrated",
+            tone="unsure",
+            ece=ours,
+            baseline_ece=theirs,
+            baseline=model.study.title(baseline.candidate),
+        )
+
+
+def _near_copies(model: RecommendedModel) -> Iterator[Finding]:
+    """A few that change nothing are left to the audit's section: most datasets have some."""
+    if not (model.audit and (caution := without_copies(model))):
+        return
+    test, clean = model.audit.test, model.audit.test_without_copies
+    if (
+        not clean
+        or is_grave(caution)
+        or test.images - clean.images >= MANY_COPIES * test.images
+        or test.accuracy - clean.accuracy >= FLATTERING_COPIES
+    ):
+        yield caution
+
+
+def _rare_classes(model: RecommendedModel) -> Iterator[Finding]:
+    scores = model.choice.test
+    balanced = scores["balanced_accuracy"] or 0
+    if (scores["accuracy"] or 0) - balanced >= LARGE_GAP:
+        yield Finding("rare_classes", tone="unsure", balanced_accuracy=balanced)
+
+
+# Whether a recommended model is fit to use, in the words that open the page and the terminal.
 
 Tone = Literal["good", "unsure", "bad"]
 
@@ -75,7 +227,7 @@ def decide(model: RecommendedModel) -> Decision:
         Count(out_of(test.answered, test.images), share(test.share_answered)),
         Count(out_of(test.wrong, test.answered), wrong_share(test)) if test.answered else None,
         _right(test) if test.answered else None,
-        _calibration(model),
+        _calibration_line(model),
         found,
     )
 
@@ -99,7 +251,7 @@ def _right(test: Assessment) -> Count:
     return Count(out_of(test.accuracy * test.images, test.images), share(test.accuracy))
 
 
-def _calibration(model: RecommendedModel) -> str:
+def _calibration_line(model: RecommendedModel) -> str:
     choice = model.choice
     ece, floor = choice.test["ece"] or 0, choice.test["ece_floor_high"] or 0
     size = "no more" if ece <= floor else "more"

@@ -11,21 +11,93 @@ from pathlib import Path
 import jinja2
 import pandas as pd
 
+from frozencal.analysis.studies import Experiment
+from frozencal.papers.claims import tally
 from frozencal.papers.measurements import Measurements
 from frozencal.papers.probing import UNTESTED
+from frozencal.papers.shown import NOT_RUN, ShownTable
 from frozencal.papers.tables import cost_table, paper_tables
-from frozencal.papers.verdicts import tally
-from frozencal.records.figures import FigureFiles
-from frozencal.records.shown import NOT_RUN, ShownTable
-from frozencal.report import findings, galleries, glossary, provenance
-from frozencal.report.cautions import without_copies
-from frozencal.report.contents import Contents
-from frozencal.report.controls import controls
-from frozencal.report.decision import decide, without_model
+from frozencal.report import comparisons as findings
+from frozencal.report import model_details as galleries
+from frozencal.report import wording as glossary
+from frozencal.report.comparisons import controls, held_out_table, study_tables
+from frozencal.report.contents import Contents, protocol_in_words, usage_by_rule
+from frozencal.report.decision import decide, without_copies, without_model
 from frozencal.report.model_details import model_details
-from frozencal.report.study_tables import held_out_table, study_tables
+from frozencal.report.style import FigureFiles
 from frozencal.report.warning_groups import warning_groups
+from frozencal.report.wording import number, table
 from frozencal.sentences import detail, headline, target
+
+# The page's tables of what ran, on what, and at what cost.
+
+
+def not_run_table(experiment: Experiment) -> ShownTable:
+    return table(
+        "not_run",
+        f"Not run ({len(experiment.not_run)})",
+        "These have no result here and count in no finding.",
+        experiment.not_run,
+        lambda entry: {
+            "Dataset": entry.dataset,
+            "Backbone": entry.backbone,
+            "Study": protocol_in_words(entry.protocol),
+            "Reason": entry.reason,
+        },
+    )
+
+
+def usage_table(experiment: Experiment) -> ShownTable:
+    return table(
+        "usage",
+        "By rule",
+        "",
+        usage_by_rule(experiment.usage).reset_index().to_dict("records"),
+        lambda rule: {
+            "Rule": rule["rule"],
+            "Jobs": f"{rule['jobs']:,}",
+            "All jobs, s": number(rule["seconds"], ",.1f"),
+            "Longest job, s": number(rule["longest"], ",.1f"),
+            "Peak memory, MB": number(rule["peak_mb"], ",.0f"),
+            "Device": rule["devices"],
+        },
+    )
+
+
+def source_tables(experiment: Experiment) -> list[ShownTable]:
+    datasets, weights = experiment.datasets, experiment.weights
+    return [
+        table(
+            "datasets",
+            "Datasets",
+            "Under cross-validation, the folds are drawn from train and val together.",
+            datasets,
+            lambda name: {
+                "Dataset": name,
+                "Classes": datasets[name].classes,
+                **{
+                    split.capitalize(): number(datasets[name].sizes.get(split), ",")
+                    for split in ("train", "val", "test")
+                },
+                "Splits made here": ", ".join(datasets[name].made_splits) or "none",
+                "Checksum": datasets[name].checksum,
+            },
+        ),
+        table(
+            "weights",
+            "Weights",
+            "",
+            weights,
+            lambda name: {
+                "Backbone": name,
+                "Source": weights[name].source,
+                "Checksum": weights[name].checksum,
+            },
+        ),
+    ]
+
+
+# report.html: one file, with its figures, styles and script inside.
 
 ASSETS = Path(__file__).with_name("assets")
 STARTS_WITH_NUMBER = re.compile(r"[-+]?\d[\d,.]*(?:e-?\d+)?(?:$|[\s%/])")
@@ -52,7 +124,7 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
         decisions=[decide(model) for model in contents.models],
         without_model=without_model(contents),
         warnings=warning_groups(contents),
-        not_run=provenance.not_run_table(experiment),
+        not_run=not_run_table(experiment),
         headlines=findings.headlines(studies, alpha),
         chosen_on_validation=findings.CHOSEN_ON_VALIDATION,
         level=target(1 - alpha),
@@ -61,8 +133,8 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
         studies=studies,
         terms=glossary.TERMS,
         methods=glossary.method_summaries(studies),
-        usage=provenance.usage_table(experiment),
-        sources=provenance.source_tables(experiment),
+        usage=usage_table(experiment),
+        sources=source_tables(experiment),
         config=json.dumps(experiment.config, indent=2, ensure_ascii=False),
         # What the template calls for each model and study.
         figures_of=figures_of,

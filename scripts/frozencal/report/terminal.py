@@ -5,17 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from frozencal.papers.claims import claims_table
+from frozencal.papers.claims import claims_table, tally, zero_shot_check
 from frozencal.papers.measurements import Measurements
-from frozencal.papers.verdicts import tally, zero_shot_check
-from frozencal.records.shown import percent
-from frozencal.report.contents import Contents
-from frozencal.report.controls import controls
+from frozencal.papers.shown import percent
+from frozencal.report.comparisons import CHOSEN_ON_VALIDATION, controls, headlines, held_out_means
+from frozencal.report.contents import Contents, StudyTables
 from frozencal.report.decision import Decision, decide, without_model
-from frozencal.report.findings import CHOSEN_ON_VALIDATION, headlines
-from frozencal.report.galleries import audit_summary
-from frozencal.report.studies import StudyTables
-from frozencal.report.study_tables import held_out_means
+from frozencal.report.model_details import audit_summary
 from frozencal.report.warning_groups import warning_groups
 from frozencal.report.wording import listed
 from frozencal.sentences import sentence

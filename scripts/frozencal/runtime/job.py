@@ -11,11 +11,10 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 from frozencal.errors import InputError
+from frozencal.files import PathLike, require_unchanged_code, start_watching
 from frozencal.findings import Finding, FindingWarning
 from frozencal.runtime import ERROR_MARK
 from frozencal.runtime.usage import measure_usage, write_usage
-from frozencal.storage.files import PathLike
-from frozencal.storage.freshness import require_unchanged_code, start_watching
 
 
 def run_logged(log: PathLike, work: Callable[[], object]) -> int:

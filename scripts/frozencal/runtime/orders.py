@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from frozencal.files import from_plain, read_json, seal, write_text
 from frozencal.plan.jobs import Job
 from frozencal.plan.stored import Plan
-from frozencal.storage.files import read_json, seal, write_text
-from frozencal.storage.records import from_plain
 
 ORDERS_VARIABLE = "FROZENCAL_ORDERS"  # holds the file's path
 ON_CLUSTER_VARIABLE = "FROZENCAL_ON_CLUSTER"  # set for the jobs of a cluster's allocation

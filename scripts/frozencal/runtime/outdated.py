@@ -7,9 +7,9 @@ import shutil
 from datetime import datetime
 from pathlib import Path
 
+from frozencal.files import link_or_copy
 from frozencal.plan.jobs import PUBLISHING_RULES
 from frozencal.plan.stored import Plan
-from frozencal.storage.links import link_or_copy
 
 _MODELS = PUBLISHING_RULES["export_models"]
 _MAY_BE_UNPLANNED = ("export_models", "label_images", "pack_archive")

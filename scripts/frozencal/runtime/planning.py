@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from frozencal.config.load import load_config
+from frozencal.config.loading import load_config
+from frozencal.files import FINGERPRINTS, Fingerprints, PathLike
 from frozencal.plan.code_keys import remembering_code
 from frozencal.plan.datasets import retry_downloads
 from frozencal.plan.experiment import PlannedExperiment, parts_of, plan_experiment
@@ -16,8 +17,6 @@ from frozencal.plan.rebuilding import name_for_rebuild, plan_rebuild
 from frozencal.plan.stored import LeftOut, Plan, RunSettings
 from frozencal.runtime.gpus import visible_gpus
 from frozencal.runtime.orders import Orders
-from frozencal.storage.files import PathLike
-from frozencal.storage.fingerprints import FINGERPRINTS, Fingerprints
 
 
 class Planner:

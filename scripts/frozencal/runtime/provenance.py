@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from frozencal.analysis.studies import DatasetFacts, Experiment, JobUsage, WeightsFacts
 from frozencal.data.manifest import SPLITS, read_manifest
+from frozencal.files import PathLike, Record, digest, file_digest
 from frozencal.plan.jobs import Job
-from frozencal.records.experiment import DatasetFacts, Experiment, JobUsage, WeightsFacts
 from frozencal.runtime.orders import current_orders
 from frozencal.runtime.usage import read_usage
-from frozencal.storage.files import PathLike, Record, file_digest
-from frozencal.storage.keys import digest
 
 _SIZE_TOLERANCE = 0.02  # some of the catalogue's sizes are estimates
 

@@ -4,10 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from frozencal.errors import DamagedFileError
+from frozencal.files import Fingerprints, read_json, write_json
 from frozencal.plan.jobs import PUBLISHING_RULES
 from frozencal.plan.stored import FINISHED_PLAN, LATEST_PLAN, Plan, read_plan, write_plan
-from frozencal.storage.files import read_json, write_json
-from frozencal.storage.fingerprints import Fingerprints
 
 _LINKS = {"link_features", "link_logits"}  # second names of cached files, too large to hash
 

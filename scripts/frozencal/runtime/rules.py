@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from frozencal.files import CACHE
 from frozencal.plan.jobs import CACHED_RULES, PUBLISHING_RULES, Job
 from frozencal.plan.stored import plan_file
 from frozencal.runtime import resources
 from frozencal.runtime.run import Invocation
-from frozencal.storage.places import CACHE
 
 Wildcards = Any  # Snakemake's; `job` in the cached rules and `name` in the others
 InputFunction = Callable[[Wildcards], list[str]]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from frozencal.errors import InputError
+from frozencal.files import PLANNED_AT, Fingerprints, PathLike
 from frozencal.plan.jobs import PUBLISHING_RULES, Job, output_of
 from frozencal.plan.stored import Plan
 from frozencal.plan.upgrade import note_first_run
@@ -28,9 +29,6 @@ from frozencal.runtime.orders import (
 from frozencal.runtime.planning import Planner
 from frozencal.runtime.published import Published
 from frozencal.runtime.warm.folder import offer_warm_starts
-from frozencal.storage.files import PathLike
-from frozencal.storage.fingerprints import Fingerprints
-from frozencal.storage.freshness import PLANNED_AT
 
 _NOT_FOR_READING = {"describe_experiment", "link_features", "link_logits"}
 

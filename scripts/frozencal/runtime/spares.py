@@ -7,9 +7,8 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from frozencal.files import CACHE, atomic
 from frozencal.plan.jobs import SPARES, spare_file
-from frozencal.storage.files import atomic
-from frozencal.storage.places import CACHE
 
 
 def keep(output: str) -> None:

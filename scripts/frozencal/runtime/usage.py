@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from frozencal.errors import InputError
+from frozencal.files import PathLike, from_plain, read_json, write_json
 from frozencal.findings import Finding, pack_findings
 from frozencal.plan.jobs import usage_file
-from frozencal.storage.files import PathLike, read_json, write_json
-from frozencal.storage.records import from_plain
 
 _LIBRARIES = (
     *("frozencal", "torch", "torchvision", "timm", "open_clip", "transformers"),

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from frozencal.audit.findings import audit_data
-from frozencal.methods.registry import load_plugins
+from frozencal.features import read_features
+from frozencal.model.audit import audit_data, write_audit
+from frozencal.registry import load_plugins
 from frozencal.stages.built_models import read_built_model
 from frozencal.stages.inputs import StoredSet, features_for
-from frozencal.storage.audits import write_audit
-from frozencal.storage.features import read_features
 
 
 def run(

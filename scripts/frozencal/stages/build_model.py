@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 
-from frozencal.analysis.building import build_model, runs_to_export
-from frozencal.analysis.choosing import choose_candidate
-from frozencal.analysis.finalists import make_finalist, try_on
-from frozencal.methods.registry import load_plugins
-from frozencal.records.decisions import Policy
-from frozencal.records.studies import AnalysisSettings, Study
+from frozencal.analysis.predictions import read_predictions
+from frozencal.analysis.results import read_results
+from frozencal.analysis.studies import AnalysisSettings, Study
+from frozencal.features import read_features
+from frozencal.files import require_unchanged
+from frozencal.model.choosing import build_model, choose_candidate, runs_to_export
+from frozencal.model.recommendation import make_finalist, try_on, write_finalist
+from frozencal.model.rules import Policy
+from frozencal.registry import load_plugins
 from frozencal.stages.built_models import pack_built_model
 from frozencal.stages.inputs import StoredSet, features_for, read_study_heads
-from frozencal.storage.features import read_features
-from frozencal.storage.finalists import write_finalist
-from frozencal.storage.freshness import require_unchanged
-from frozencal.storage.predictions import read_predictions
-from frozencal.storage.results import read_results
 
 
 def run(

@@ -1,9 +1,9 @@
 """The built model inside a finalist file, for the stages that write and read it."""
 
-from frozencal.analysis.building import BuiltModel
-from frozencal.decisions.files import pack_classifier, unpack_classifier
-from frozencal.storage.files import PathLike
-from frozencal.storage.finalists import Packed, read_packed_model
+from frozencal.files import PathLike
+from frozencal.model.choosing import BuiltModel
+from frozencal.model.classifier import pack_classifier, unpack_classifier
+from frozencal.model.recommendation import Packed, read_packed_model
 
 
 def pack_built_model(model: BuiltModel) -> Packed:

@@ -1,9 +1,8 @@
 """Test the differences between a study's methods."""
 
-from frozencal.analysis.significance import compare_study
-from frozencal.records.studies import AnalysisSettings, Study
-from frozencal.storage.comparisons import write_comparisons
-from frozencal.storage.results import read_results
+from frozencal.analysis.results import read_results
+from frozencal.analysis.significance import compare_study, write_comparisons
+from frozencal.analysis.studies import AnalysisSettings, Study
 
 
 def run(output: str, *, results: str, study: Study, settings: AnalysisSettings) -> None:

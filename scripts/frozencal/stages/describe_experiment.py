@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from frozencal.records.experiment import Experiment
+from frozencal.analysis.studies import Experiment, read_experiment, write_experiment
 from frozencal.runtime.provenance import with_provenance
-from frozencal.storage.experiments import read_experiment, write_experiment
 
 
 def run(

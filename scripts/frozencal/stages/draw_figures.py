@@ -1,8 +1,8 @@
 """Draw the figures from the tables."""
 
 from frozencal.report.figures import draw_figures
+from frozencal.report.style import write_figures
 from frozencal.stages.report_inputs import read_contents
-from frozencal.storage.figures import write_figures
 
 
 def run(output: str, *, experiment: str, tables: str) -> None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from frozencal.backbones.sets import ImageSet, SetEncoder
-from frozencal.records.extraction import Shards
-from frozencal.storage.files import Record, write_json
+from frozencal.backbones.extraction import ImageSet, SetEncoder, Shards
+from frozencal.files import Record, write_json
 
 
 def run(

@@ -5,17 +5,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from frozencal.backbones.stored import read_weights
+from frozencal.backbones.weights import read_weights
 from frozencal.data.manifest import read_manifest
-from frozencal.decisions.classifier import Classifier
-from frozencal.methods.registry import load_plugins
-from frozencal.records.recommendations import Recommendation
-from frozencal.serving.card import BackboneCard, Card, FeatureLayout
-from frozencal.serving.folder import write_model
+from frozencal.features import read_features
+from frozencal.files import file_digest
+from frozencal.model.classifier import Classifier
+from frozencal.model.folder import BackboneCard, Card, FeatureLayout, write_model
+from frozencal.model.recommendation import Recommendation, read_recommendations
+from frozencal.registry import load_plugins
 from frozencal.stages.built_models import read_built_model
-from frozencal.storage.features import read_features
-from frozencal.storage.files import file_digest
-from frozencal.storage.recommendations import read_recommendations
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,16 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from frozencal.backbones.sets import ImageSet, SetEncoder
-from frozencal.backbones.stored import Weights
+from frozencal.arrays import Array, Streamed
+from frozencal.backbones.extraction import ImageSet, SetEncoder, Shards
 from frozencal.backbones.views import View
+from frozencal.backbones.weights import Weights
 from frozencal.data.rows import RowSelection
 from frozencal.errors import InputError
-from frozencal.records.arrays import Array, Streamed
-from frozencal.records.extraction import Shards
-from frozencal.records.features import unit_parts
-from frozencal.storage.features import write_features
-from frozencal.storage.files import Record
+from frozencal.features import unit_parts, write_features
+from frozencal.files import Record
 
 
 def run(

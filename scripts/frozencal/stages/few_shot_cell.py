@@ -1,11 +1,10 @@
 """Fit a head to the shots and the class names' text vectors."""
 
-from frozencal.few_shot.fitting import fit_few_shot_head
-from frozencal.methods.registry import load_plugins
-from frozencal.records.heads import Heads, Run
-from frozencal.storage.features import read_features
-from frozencal.storage.freshness import require_unchanged
-from frozencal.storage.heads import read_heads, write_heads
+from frozencal.features import read_features
+from frozencal.few_shot.registry import fit_few_shot_head
+from frozencal.files import require_unchanged
+from frozencal.heads import Heads, Run, read_heads, write_heads
+from frozencal.registry import load_plugins
 
 
 def run(

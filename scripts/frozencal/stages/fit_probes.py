@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 
-from frozencal.probing.fit import fit_selected
-from frozencal.records.recipe import FoldsOfSeeds, Recipe
-from frozencal.storage.cells import read_cell
-from frozencal.storage.features import read_features
-from frozencal.storage.heads import write_heads
-from frozencal.storage.selections import read_selection
-from frozencal.training.devices import pick_device
-from frozencal.training.registry import load_objective
+from frozencal.devices import pick_device
+from frozencal.features import read_features
+from frozencal.heads import write_heads
+from frozencal.probing.objectives import load_objective
+from frozencal.probing.recipe import FoldsOfSeeds, Recipe
+from frozencal.probing.selection import read_cell, read_selection
+from frozencal.probing.training import fit_selected
 
 
 def run(

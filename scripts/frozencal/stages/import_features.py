@@ -5,7 +5,7 @@ from pathlib import Path
 from frozencal.data.manifest import read_manifest
 from frozencal.data.own.precomputed import read_precomputed
 from frozencal.data.rows import RowSelection, select_rows
-from frozencal.storage.features import write_features
+from frozencal.features import write_features
 
 
 def run(output: Path, *, manifest: Path, selection: RowSelection, normalize: bool = False) -> None:

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from frozencal.analysis.given import identity_heads
-from frozencal.analysis.predict import SetUse, join_heads
-from frozencal.records.features import FeatureSet
-from frozencal.records.heads import Heads, Run
-from frozencal.storage.features import read_features
-from frozencal.storage.heads import read_heads
+from frozencal.analysis.predictions import SetUse, join_heads
+from frozencal.analysis.studies import identity_heads
+from frozencal.features import FeatureSet, read_features
+from frozencal.heads import Heads, Run, read_heads
 
 
 @dataclass(frozen=True, kw_only=True)

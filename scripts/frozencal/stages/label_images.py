@@ -5,9 +5,9 @@ from pathlib import Path
 
 from frozencal.data.folders import list_images
 from frozencal.errors import InputError
-from frozencal.methods.registry import load_plugins
-from frozencal.serving.labelling import write_labels
-from frozencal.serving.model import load_model
+from frozencal.model.labelling import write_labels
+from frozencal.model.model import load_model
+from frozencal.registry import load_plugins
 
 
 def run(

@@ -1,6 +1,6 @@
 """Give each study's logits a fixed name."""
 
-from frozencal.storage.links import link_into
+from frozencal.files import link_into
 
 
 def run(output: str, *, files: dict[str, str]) -> None:

@@ -6,8 +6,7 @@ from PIL import Image
 
 from frozencal.data.images import open_image
 from frozencal.data.manifest import read_manifest
-from frozencal.storage.audits import read_audit
-from frozencal.storage.thumbnails import write_thumbnails
+from frozencal.model.audit import read_audit, write_thumbnails
 
 _LONGEST_SIDE = 128  # pixels
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from frozencal.analysis.predict import predict, set_warnings
+from frozencal.analysis.predictions import predict, set_warnings, write_predictions
+from frozencal.features import read_features
+from frozencal.heads import read_heads
 from frozencal.stages.inputs import StoredSet, read_study_heads
-from frozencal.storage.features import read_features
-from frozencal.storage.heads import read_heads
-from frozencal.storage.predictions import write_predictions
 
 
 def run(

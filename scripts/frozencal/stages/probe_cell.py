@@ -2,16 +2,13 @@
 
 from dataclasses import replace
 
-from frozencal.heads.registry import Solver
-from frozencal.probing.cell import sweep_cell
-from frozencal.probing.converged import solve_cells
-from frozencal.probing.methods import find_method
-from frozencal.records.heads import Heads
-from frozencal.records.recipe import FoldsOfSeeds, Grid, Recipe
-from frozencal.storage.cells import write_cell
-from frozencal.storage.features import read_features
-from frozencal.storage.heads import read_heads
-from frozencal.training.devices import pick_device
+from frozencal.devices import pick_device
+from frozencal.features import read_features
+from frozencal.heads import Heads, read_heads
+from frozencal.probing.recipe import FoldsOfSeeds, Grid, Recipe
+from frozencal.probing.search import Solver
+from frozencal.probing.selection import write_cell
+from frozencal.probing.training import find_method, solve_cells, sweep_cell
 
 
 def run(

@@ -1,20 +1,16 @@
 """Turn the class names into a head, by a written prompt or by a learned one."""
 
-from frozencal.backbones.stored import read_weights
+from frozencal.backbones.weights import read_weights
+from frozencal.devices import pick_device
 from frozencal.errors import InputError
+from frozencal.features import read_features
 from frozencal.findings import Finding
-from frozencal.methods.registry import load_plugins
-from frozencal.prompting.encoder import DivergedError
-from frozencal.prompting.methods import PROMPT_METHODS
-from frozencal.prompting.text.loading import load_text_tower
-from frozencal.prompting.tuning import tune_prompt
-from frozencal.prompting.zero_shot import zero_shot_head
-from frozencal.records.heads import Head, Heads, Run
-from frozencal.records.prompts import PromptRecipe
-from frozencal.storage.features import read_features
-from frozencal.storage.heads import write_heads
-from frozencal.training.devices import pick_device
-from frozencal.training.registry import load_objective
+from frozencal.heads import Head, Heads, Run, write_heads
+from frozencal.probing.objectives import load_objective
+from frozencal.prompting.coop import tune_prompt
+from frozencal.prompting.methods import PROMPT_METHODS, PromptRecipe
+from frozencal.prompting.prompts import DivergedError, load_text_tower, zero_shot_head
+from frozencal.registry import load_plugins
 
 
 def run(

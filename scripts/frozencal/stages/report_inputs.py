@@ -1,11 +1,10 @@
 """Read what the figures and the page are made from."""
 
+from frozencal.analysis.studies import read_experiment
+from frozencal.model.audit import read_audit, read_thumbnails
+from frozencal.model.recommendation import read_recommendations
 from frozencal.report.contents import TABLES_READ, Contents
-from frozencal.storage.audits import read_audit
-from frozencal.storage.experiments import read_experiment
-from frozencal.storage.recommendations import read_recommendations
-from frozencal.storage.table_folder import read_tables
-from frozencal.storage.thumbnails import read_thumbnails
+from frozencal.report.tables import read_tables
 
 
 def read_contents(experiment: str, tables: str) -> Contents:

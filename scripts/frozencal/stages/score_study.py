@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from frozencal.analysis.predictions import read_predictions
+from frozencal.analysis.results import write_results
 from frozencal.analysis.scoring import score_study
-from frozencal.methods.registry import load_plugins
-from frozencal.records.studies import AnalysisSettings, Study
-from frozencal.storage.freshness import require_unchanged
-from frozencal.storage.predictions import read_predictions
-from frozencal.storage.results import write_results
+from frozencal.analysis.studies import AnalysisSettings, Study
+from frozencal.files import require_unchanged
+from frozencal.registry import load_plugins
 
 
 def run(

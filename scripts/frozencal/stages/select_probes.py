@@ -1,8 +1,6 @@
 """Choose each method's configuration on validation scores."""
 
-from frozencal.probing.selection import select_configurations
-from frozencal.storage.cells import read_cell
-from frozencal.storage.selections import write_selection
+from frozencal.probing.selection import read_cell, select_configurations, write_selection
 
 
 def run(output: str, *, cells: list[str], guard: str) -> None:

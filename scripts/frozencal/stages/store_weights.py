@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-from frozencal.backbones.stored import WeightsSpec, write_weights
-from frozencal.backbones.weights import fetch_weights
-from frozencal.storage.arrays import read_arrays
-from frozencal.storage.freshness import require_unchanged
-from frozencal.storage.places import CACHE
+from frozencal.arrays import read_arrays
+from frozencal.backbones.weights import WeightsSpec, fetch_weights, write_weights
+from frozencal.files import CACHE, require_unchanged
 
 
 def run(output: str, *, spec: WeightsSpec, checkpoint: Path | None = None) -> None:

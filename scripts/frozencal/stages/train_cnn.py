@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from frozencal.arrays import write_arrays
 from frozencal.backbones.cnn_training import SgdRecipe, train_cnn
 from frozencal.data.manifest import read_manifest
-from frozencal.storage.arrays import write_arrays
 
 
 def run(

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from frozencal.backbones.stored import read_weights
+from frozencal.backbones.weights import read_weights
 from frozencal.data.manifest import read_manifest
+from frozencal.files import atomic, write_text
+from frozencal.prompting.methods import MiniatureRecipe, template_list
 from frozencal.prompting.miniature import train_miniature
-from frozencal.records.prompts import MiniatureRecipe, template_list
-from frozencal.storage.files import atomic, write_text
 
 
 def run(

@@ -1,9 +1,9 @@
 """Write the report page."""
 
+from frozencal.files import write_text
 from frozencal.report.page import render_page
+from frozencal.report.style import read_figures
 from frozencal.stages.report_inputs import read_contents
-from frozencal.storage.figures import read_figures
-from frozencal.storage.files import write_text
 
 
 def run(output: str, *, experiment: str, tables: str, figures: str) -> None:

@@ -2,18 +2,16 @@
 
 from pathlib import Path
 
-from frozencal.analysis.tables import build_tables
-from frozencal.papers.latex import to_latex
+from frozencal.analysis.studies import read_experiment
+from frozencal.files import write_text
+from frozencal.model.recommendation import write_recommendations
 from frozencal.papers.measurements import Measurements
+from frozencal.papers.shown import to_latex
 from frozencal.papers.tables import paper_tables
 from frozencal.report.contents import Contents
+from frozencal.report.tables import build_tables, read_scored_study, write_tables
 from frozencal.report.terminal import closing_summary
-from frozencal.storage.experiments import read_experiment
-from frozencal.storage.files import write_text
-from frozencal.storage.recommendations import write_recommendations
-from frozencal.storage.scored import read_scored_study
-from frozencal.storage.spreadsheets import write_csv
-from frozencal.storage.table_folder import write_tables
+from frozencal.spreadsheets import write_csv
 
 
 def run(output: str, *, experiment: str) -> None:

@@ -4,11 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from frozencal.records.heads import Run
-from frozencal.records.predictions import Block
-from frozencal.records.selection import Selection
-from frozencal.storage.predictions import write_predictions
-from frozencal.storage.selections import write_selection
+from frozencal.analysis.predictions import Block, write_predictions
+from frozencal.heads import Run
+from frozencal.probing.selection import Selection, write_selection
 from tests.simulated import (
     SETTINGS,
     analyse,

@@ -3,8 +3,8 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from frozencal.analysis.budget import budget_rows
-from frozencal.records.selection import SweptConfiguration
+from frozencal.probing.selection import SweptConfiguration
+from frozencal.report.tables import budget_rows
 
 
 def swept(method, ece, nll, eligible=True):

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
 
+from frozencal.analysis.predictions import read_predictions
 from frozencal.errors import InputError
-from frozencal.records.features import Examples
-from frozencal.records.heads import Head, Heads, Run
+from frozencal.features import Examples, write_features
+from frozencal.heads import Head, Heads, Run, write_heads
 from frozencal.stages import predict_study
 from frozencal.stages.inputs import StoredSet
-from frozencal.storage.features import write_features
-from frozencal.storage.heads import write_heads
-from frozencal.storage.predictions import read_predictions
 
 CLASSES = list("abcde")
 RNG = np.random.default_rng(0)

@@ -4,14 +4,12 @@ from scipy import stats
 
 from frozencal.analysis import bootstrap
 from frozencal.analysis.bootstrap import Interval, resample
-from frozencal.analysis.seed_tests import holm, seed_tests
-from frozencal.analysis.significance import compare_pair
-from frozencal.metrics.calibration_error import ece, noise_floor
-from frozencal.metrics.recall import mean_recall
-from frozencal.records.results import Evaluation, Outcomes
+from frozencal.analysis.results import Evaluation, Outcomes
+from frozencal.analysis.significance import compare_pair, holm, seed_tests
+from frozencal.metrics import mean_recall, noise_floor, top_label_ece
 
 PLAIN = {
-    "ece": lambda model, rows: ece(model.confidence[rows], model.correct[rows], 15),
+    "ece": lambda model, rows: top_label_ece(model.confidence[rows], model.correct[rows], 15),
     "accuracy": lambda model, rows: model.correct[rows].mean(),
     "balanced_accuracy": lambda m, rows: mean_recall(m.labels[rows], m.correct[rows]),
     "loss": lambda model, rows: model.loss[rows].mean(),
@@ -33,7 +31,7 @@ def verdict(a, b, resamples=200):
     """Compare two lists of outcomes, a seed each, on ECE."""
 
     def evaluation(name, each):
-        scores = {"ece": ece(each.confidence, each.correct, 15)}
+        scores = {"ece": top_label_ece(each.confidence, each.correct, 15)}
         _, scores["ece_floor_high"] = noise_floor(each.confidence, each.correct, each.groups, 15)
         return Evaluation(name, {}, "test", "all", 0, scores, each)
 

@@ -8,9 +8,9 @@ import pytest
 from scipy.special import softmax
 
 import frozencal
-from frozencal.analysis.columns import columns_of_tables
 from frozencal.analysis.scoring import score_study
-from frozencal.analysis.seed_tests import holm
+from frozencal.analysis.significance import holm
+from frozencal.report.tables import columns_of_tables
 from tests.simulated import make_study
 from tests.unit.analysis.studies import (
     QUICK,

@@ -7,8 +7,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from frozencal.backbones.cifar_networks import cifar_network
-from frozencal.backbones.stored import read_weights
+from frozencal.backbones.from_cifar import cifar_network
+from frozencal.backbones.weights import read_weights
 from frozencal.errors import InputError
 from tests.unit.backbones.tiny import store_weights
 

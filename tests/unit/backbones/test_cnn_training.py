@@ -6,12 +6,12 @@ import torch
 from torch.nn import functional as F
 
 from frozencal.backbones import cnn_training
-from frozencal.backbones.cifar_networks import cifar_network
 from frozencal.backbones.cnn_training import SgdRecipe, crop_and_flip, learning_rate
-from frozencal.backbones.stored import read_weights
+from frozencal.backbones.from_cifar import cifar_network
+from frozencal.backbones.weights import read_weights
 from frozencal.errors import DamagedFileError, InputError
+from frozencal.files import CACHE
 from frozencal.runtime.stage import run_stage
-from frozencal.storage.places import CACHE
 from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {

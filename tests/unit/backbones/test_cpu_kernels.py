@@ -4,8 +4,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from frozencal.backbones import cpu_kernels
-from frozencal.backbones.cifar_networks import cifar_network
 from frozencal.backbones.cpu_kernels import CpuKernels, has_cpu_kernels
+from frozencal.backbones.from_cifar import cifar_network
 
 pytestmark = pytest.mark.skipif(not has_cpu_kernels(), reason="needs oneDNN on x86")
 

@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 import torch
 
-from frozencal.backbones import encoder, sets, shards, views
-from frozencal.backbones.prefetch import prefetched
-from frozencal.backbones.stored import read_weights
-from frozencal.backbones.tower import Tower
+from frozencal.backbones import encoder, shards, views
+from frozencal.backbones import extraction as sets
+from frozencal.backbones.encoder import Tower
+from frozencal.backbones.extraction import Shards, prefetched
+from frozencal.backbones.weights import read_weights
 from frozencal.data.images import open_image
 from frozencal.data.rows import RowSelection
 from frozencal.errors import InputError
+from frozencal.features import read_features
 from frozencal.findings import as_finding
-from frozencal.records.extraction import Shards
 from frozencal.stages import encode_part, extract_features
-from frozencal.storage.features import read_features
 from tests.unit.backbones.tiny import store_weights, write_tiny_clip
 
 ARGUMENTS = {"selection": RowSelection(splits=["train"]), "options": {}, "device": "cpu"}

@@ -14,8 +14,8 @@ from safetensors.torch import save_file
 from torchvision import transforms
 
 from frozencal.backbones.encoder import load_encoder
-from frozencal.backbones.stored import read_weights
-from frozencal.config.sections.backbones import Backbone
+from frozencal.backbones.weights import read_weights
+from frozencal.config.schema import Backbone
 from frozencal.errors import InputError
 from tests.unit.backbones.tiny import TINY_CLIP, store_weights, write_tiny_clip
 from tests.unit.prompting.plain import tower_in

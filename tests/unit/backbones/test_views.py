@@ -5,9 +5,7 @@ from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision import transforms
 
-from frozencal.backbones.augmentation import augment, random_box
-from frozencal.backbones.corruptions import CORRUPTIONS, corrupt
-from frozencal.backbones.preprocessing import Preprocessing
+from frozencal.backbones.views import CORRUPTIONS, Preprocessing, augment, corrupt, random_box
 
 GREY = {"interpolation": "bicubic", "mean": (0.5,) * 3, "std": (0.5,) * 3}
 

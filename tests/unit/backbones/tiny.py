@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from frozencal.backbones.cifar_networks import cifar_network
+from frozencal.backbones.from_cifar import cifar_network
 from frozencal.runtime.stage import run_stage
 
 TINY_CLIP = {

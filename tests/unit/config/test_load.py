@@ -3,14 +3,9 @@ import re
 import pytest
 import yaml
 
-from frozencal.config.layers import preset
-from frozencal.config.load import load_config
-from frozencal.config.locations import CONFIGS
-from frozencal.config.schema import Analysis, Config
-from frozencal.config.sections.backbones import Backbone
-from frozencal.config.sections.datasets import Dataset
-from frozencal.config.sections.probing import Probing
-from frozencal.config.sections.prompting import Prompting
+from frozencal.config.checks import CONFIGS
+from frozencal.config.loading import load_config, preset
+from frozencal.config.schema import Analysis, Backbone, Config, Dataset, Probing, Prompting
 from frozencal.errors import InputError
 
 MINIMAL = "probing:\n  settings: [digits/resnet18]\n"

@@ -7,16 +7,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from frozencal.config.sections.datasets import Dataset
+from frozencal.config.schema import Dataset
 from frozencal.data.manifest import read_manifest
 from frozencal.data.own import survey as surveying
 from frozencal.data.own.readers import read_source
 from frozencal.data.rows import RowSelection
 from frozencal.data.source import Source
 from frozencal.errors import InputError
+from frozencal.features import read_features
+from frozencal.files import Fingerprints
 from frozencal.stages import build_manifest, download_dataset, import_features
-from frozencal.storage.features import read_features
-from frozencal.storage.fingerprints import Fingerprints
 
 
 def write_image(path, content=None):

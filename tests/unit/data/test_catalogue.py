@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from frozencal.config.sections.datasets import Dataset
+from frozencal.config.schema import Dataset
 from frozencal.data.catalogue.layouts import READERS
 from frozencal.data.catalogue.sources import locate
 from frozencal.data.images import open_image

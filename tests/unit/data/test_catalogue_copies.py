@@ -10,7 +10,7 @@ from frozencal.data.catalogue import sources
 from frozencal.data.catalogue.layouts import read_catalogued
 from frozencal.data.catalogue.layouts.items import shipped_names
 from frozencal.errors import InputError
-from frozencal.storage.files import file_digest
+from frozencal.files import file_digest
 from tests.unit.data.examples import built, entry_of
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, WNIDS, write_copy, write_files
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from frozencal.data import tiffs
 from frozencal.data.images import open_image, upright_rgb
-from frozencal.records.images import Rendering
+from frozencal.data.rendering import Rendering
 from tests.unit.data.examples import built, refusal, write_image
 
 pytestmark = pytest.mark.usefixtures("workdir")

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from frozencal.storage.text import read_text
+from frozencal.files import read_text
 
 WESTERN_LABELS = {
     "French": "élève lièvre poète zèbre forêt mûre île maïs œuf cœur garçon lésion chien",

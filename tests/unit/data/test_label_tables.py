@@ -5,7 +5,7 @@ import openpyxl
 import pytest
 
 from frozencal.data.own import table_limits
-from frozencal.storage.text import read_text
+from frozencal.files import read_text
 from tests.unit.data.examples import listed, refusal, write_image
 
 pytestmark = pytest.mark.usefixtures("workdir")

@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from frozencal.config.load import load_config
+from frozencal.config.loading import load_config
 from frozencal.data.manifest import read_manifest
 from frozencal.data.own import survey_memory
+from frozencal.files import Fingerprints
 from frozencal.plan.datasets import plan_dataset, retry_downloads
 from frozencal.plan.jobs import Jobs
 from frozencal.runtime.stage import run_stage
-from frozencal.storage.fingerprints import Fingerprints
 from tests.unit.data.examples import refusal, write_folders, write_image
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
 

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
 
-from frozencal.calibrators.dac import DistanceAware, text_drift
-from frozencal.calibrators.registry import LabelledLogits
-from frozencal.records.heads import Head, Run
+from frozencal.calibrators import DistanceAware, LabelledLogits, text_drift
+from frozencal.heads import Head, Run
 
 
 def head_of(vectors, **extras):

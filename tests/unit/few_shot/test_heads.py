@@ -7,17 +7,12 @@ import pytest
 import torch
 from torch.nn import functional
 
-from frozencal.few_shot.clap import clap
-from frozencal.few_shot.fitting import fit_few_shot_head
-from frozencal.few_shot.gda import ALPHAS, gda
-from frozencal.few_shot.lp_plus_plus import lp_plus_plus
-from frozencal.few_shot.registry import FewShotTask
-from frozencal.methods.declarations import built_in
-from frozencal.records.features import Examples, FeatureSet
-from frozencal.records.heads import Head, Heads, Run
+from frozencal.features import Examples, FeatureSet, write_features
+from frozencal.few_shot.built_in import ALPHAS, clap, gda, lp_plus_plus
+from frozencal.few_shot.registry import FewShotTask, fit_few_shot_head
+from frozencal.heads import Head, Heads, Run, read_heads, write_heads
+from frozencal.registry import built_in
 from frozencal.runtime.stage import run_stage
-from frozencal.storage.features import write_features
-from frozencal.storage.heads import read_heads, write_heads
 
 CLASSES, WIDTH, SCALE = 5, 24, 30.0
 HEADS = list(built_in("few_shot_head"))

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 import pandas as pd
 
-from frozencal.papers import sources
+from frozencal.analysis.studies import Experiment, NotRun, StudyEntry
+from frozencal.papers import measurements as sources
 from frozencal.papers.measurements import Measurements
 from frozencal.papers.tables import paper_tables
-from frozencal.records.experiment import Experiment, NotRun, StudyEntry
 
 FAMILIES = {"clip_b16": "clip", "dinov2_b14": "dinov2", "resnet50": "transfer_cnn"}
 SCORES = "accuracy ece ece_floor ece_floor_high"

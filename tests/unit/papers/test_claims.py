@@ -3,9 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from frozencal.papers.claims import CLAIMS, claims_table
-from frozencal.papers.judging import INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED
-from frozencal.records.shown import NOT_RUN
+from frozencal.papers.claims import CLAIMS, INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, claims_table
+from frozencal.papers.shown import NOT_RUN
 from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
 
 

@@ -4,8 +4,7 @@ import subprocess
 import pandas as pd
 import pytest
 
-from frozencal.papers.latex import escape, to_latex
-from frozencal.records.shown import ShownTable
+from frozencal.papers.shown import ShownTable, escape, to_latex
 from tests.unit.papers.paper_runs import probing_as_published
 
 NAMES = ["<b>50%_a&b$", r"\input{x}", "[1cm]", "*a^b~c#", "a--b|c", "two\n\nlines"]

@@ -1,12 +1,11 @@
 import pytest
 
-from frozencal.papers import sources
-from frozencal.papers.claims import claims_table
-from frozencal.papers.latex import to_latex
+from frozencal.analysis.studies import JobUsage
+from frozencal.papers import measurements as sources
+from frozencal.papers.claims import claims_table, tally, zero_shot_check
 from frozencal.papers.measurements import where
+from frozencal.papers.shown import to_latex
 from frozencal.papers.tables import cost_table
-from frozencal.papers.verdicts import tally, zero_shot_check
-from frozencal.records.experiment import JobUsage
 from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
 
 

@@ -5,14 +5,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from frozencal.probing.problem import epoch_order, make_problem
-from frozencal.probing.stack import Configuration
-from frozencal.records.features import Examples
-from frozencal.records.recipe import Recipe
-from frozencal.storage.features import read_features, write_features
-from frozencal.training.grids import grid_points
-from frozencal.training.registry import load_objective
-from tests.unit.training.formulas import EXAMPLE_GRIDS, plain_loss
+from frozencal.features import Examples, read_features, write_features
+from frozencal.probing.objectives import load_objective
+from frozencal.probing.recipe import Recipe, grid_points
+from frozencal.probing.sweep import Configuration, epoch_order, make_problem
+from tests.unit.probing.formulas import EXAMPLE_GRIDS, plain_loss
 
 RECIPE = Recipe(epochs=8, batch_size=40, patience=2, select_on="ece")
 CPU = torch.device("cpu")

@@ -10,15 +10,18 @@ import pytest
 import torch
 
 import frozencal
+from frozencal.features import read_features
 from frozencal.findings import as_finding
-from frozencal.probing.train import train_probes
-from frozencal.records.heads import Heads
-from frozencal.records.selection import Choice, Selection
+from frozencal.heads import Heads, read_heads, write_heads
+from frozencal.probing.selection import (
+    Choice,
+    Selection,
+    read_cell,
+    read_selection,
+    write_selection,
+)
+from frozencal.probing.training import train_probes
 from frozencal.stages import fit_probes, probe_cell, select_probes
-from frozencal.storage.cells import read_cell
-from frozencal.storage.features import read_features
-from frozencal.storage.heads import read_heads, write_heads
-from frozencal.storage.selections import read_selection, write_selection
 from tests.unit.probing.plain import RECIPE, plain_scores, write_blobs
 
 GRIDS = {"ce": {"lr": [0.01, 0.2]}, "v2": {"tau": [2], "lr": [0.01, 0.2], "gamma": [1, 3]}}

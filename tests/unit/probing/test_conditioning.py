@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from frozencal.probing.conditioning import fit_conditioner
-from frozencal.probing.problem import make_problem
-from frozencal.probing.sweep import retrain
-from frozencal.records.recipe import Recipe
-from tests.unit.heads.examples import blobs, cross_validated, feature_set, nll
+from frozencal.probing.recipe import Recipe
+from frozencal.probing.rows import fit_conditioner
+from frozencal.probing.sweep import make_problem, retrain
+from tests.unit.probing.examples import blobs, cross_validated, feature_set, nll
 from tests.unit.probing.plain import CPU, configurations_of, plain_scores
 
 KINDS = ["standardize", "whiten"]

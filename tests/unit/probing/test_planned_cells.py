@@ -2,10 +2,10 @@
 
 import pytest
 
-from frozencal.config.load import load_config
+from frozencal.config.loading import load_config
 from frozencal.errors import InputError
+from frozencal.files import Fingerprints
 from frozencal.plan.experiment import plan_experiment
-from frozencal.storage.fingerprints import Fingerprints
 
 PROBING = {"variants": ["1L"], "seeds": [1, 2], "methods": ["ce", "lda", "blend"]}
 

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from frozencal.probing.adam import adam_update_on, fused_update
-from frozencal.probing.sweep import retrain
-from frozencal.training import products
-from frozencal.training.products import has_onednn
+from frozencal import devices as products
+from frozencal.devices import has_onednn
+from frozencal.probing.sweep import adam_update_on, fused_update, retrain
 from tests.unit.probing.plain import CPU, configurations_of, problem_of, write_blobs
 
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")

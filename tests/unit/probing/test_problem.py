@@ -3,9 +3,8 @@ import pytest
 import torch
 
 from frozencal.errors import InputError
-from frozencal.probing.problem import resolve_auto
-from frozencal.probing.sweep import retrain
-from frozencal.records.recipe import Recipe
+from frozencal.probing.recipe import Recipe
+from frozencal.probing.sweep import resolve_auto, retrain
 from tests.unit.probing.plain import configurations_of, problem_of, write_blobs, write_set
 
 AUTO = {"batch_size": "auto", "select_on": "auto"}

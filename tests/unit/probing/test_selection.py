@@ -5,13 +5,11 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from frozencal.arrays import write_table
+from frozencal.files import read_json
 from frozencal.findings import Finding, unpack_findings
-from frozencal.probing.selection import select_configurations
-from frozencal.records.cells import TRIAL_SCORES
+from frozencal.probing.selection import TRIAL_SCORES, read_cell, select_configurations
 from frozencal.stages import select_probes
-from frozencal.storage.cells import read_cell
-from frozencal.storage.files import read_json
-from frozencal.storage.tables import write_table
 
 
 def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=None, **columns):

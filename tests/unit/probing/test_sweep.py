@@ -5,10 +5,10 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from frozencal.probing import stack as stack_module
-from frozencal.probing.stack import Configuration, Stack
-from frozencal.probing.sweep import retrain, sweep
-from frozencal.training.registry import objective
+from frozencal.probing import sweep as stack_module
+from frozencal.probing.objectives import objective
+from frozencal.probing.sweep import Configuration, Stack, retrain, sweep
+from tests.unit.probing.formulas import EXAMPLE_GRIDS
 from tests.unit.probing.plain import (
     configurations_of,
     plain_run,
@@ -16,7 +16,6 @@ from tests.unit.probing.plain import (
     write_blobs,
     write_set,
 )
-from tests.unit.training.formulas import EXAMPLE_GRIDS
 
 EVERY_METHOD = [each for method in EXAMPLE_GRIDS for each in configurations_of(method, [0.05])]
 

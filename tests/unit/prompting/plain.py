@@ -4,12 +4,12 @@ import open_clip
 import torch
 from torch.nn import functional
 
-from frozencal.backbones.preprocessing import Preprocessing
-from frozencal.backbones.stored import Weights, read_weights, write_weights
-from frozencal.prompting.losses import PromptLoss
-from frozencal.prompting.text.loading import load_text_tower
-from frozencal.records.heads import Run
-from frozencal.records.prompts import PromptRecipe
+from frozencal.backbones.views import Preprocessing
+from frozencal.backbones.weights import Weights, read_weights, write_weights
+from frozencal.heads import Run
+from frozencal.prompting.coop import PromptLoss
+from frozencal.prompting.methods import PromptRecipe
+from frozencal.prompting.prompts import load_text_tower
 
 TINY_VISION = {"image_size": 16, "patch_size": 8, "width": 64, "layers": 1}
 TINY = {

@@ -12,12 +12,15 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.losses import PromptLoss
-from frozencal.prompting.prompts import context_prompts, initial_context
-from frozencal.prompting.zero_shot import zero_shot_head
-from frozencal.records.heads import Run
-from frozencal.records.prompts import PromptRecipe
+from frozencal.heads import Run
+from frozencal.prompting.coop import PromptLoss
+from frozencal.prompting.methods import PromptRecipe
+from frozencal.prompting.prompts import (
+    PromptEncoder,
+    context_prompts,
+    initial_context,
+    zero_shot_head,
+)
 
 NAMES = ["cat", "great white shark", "Pickup truck"]
 WORDS = "one photo of"

@@ -11,23 +11,21 @@ import torch
 from torch.nn import functional
 
 import frozencal
-from frozencal.config.load import defaults
-from frozencal.config.sections.prompting import Prompting
+from frozencal.config.loading import defaults
+from frozencal.config.schema import Prompting
 from frozencal.errors import InputError
+from frozencal.features import Examples, write_features
 from frozencal.findings import as_finding
-from frozencal.prompting import coop, losses
+from frozencal.heads import Run, read_heads
+from frozencal.probing import objectives
+from frozencal.probing.objectives import Objective
+from frozencal.prompting import coop
+from frozencal.prompting import coop as losses
+from frozencal.prompting.causal_tower import CausalTower
 from frozencal.prompting.coop import ContextTrainer
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.prompts import context_prompts, initial_context
-from frozencal.prompting.text.causal import CausalTower
-from frozencal.records.features import Examples
-from frozencal.records.heads import Run
-from frozencal.records.prompts import PromptRecipe
+from frozencal.prompting.methods import PromptRecipe
+from frozencal.prompting.prompts import PromptEncoder, context_prompts, initial_context
 from frozencal.runtime.stage import run_stage
-from frozencal.storage.features import write_features
-from frozencal.storage.heads import read_heads
-from frozencal.training import objectives
-from frozencal.training.registry import Objective
 from tests.unit.prompting.plain import PlainPrompts, loss_of, tower_in
 
 NAMES = ["cat", "great white shark", "pickup truck", "owl", "annual crop land"]

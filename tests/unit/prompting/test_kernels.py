@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from frozencal.prompting.text.kernels import TextKernels, frozen_linear, silu, tanh_gelu
-from frozencal.training import products
+from frozencal import devices as products
+from frozencal.prompting.text_tower import TextKernels, frozen_linear, silu, tanh_gelu
 
 PLAIN_GELU = partial(functional.gelu, approximate="tanh")
 

@@ -15,15 +15,14 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from frozencal.backbones.encoder import load_encoder
-from frozencal.backbones.stored import read_weights
+from frozencal.backbones.weights import read_weights
 from frozencal.errors import InputError
-from frozencal.prompting.prompts import context_prompts
-from frozencal.prompting.text.causal import CausalTower
-from frozencal.prompting.text.loading import load_text_tower
-from frozencal.prompting.tuning import tune_prompt
-from frozencal.records.features import Examples, FeatureSet
-from frozencal.records.heads import Run
-from frozencal.records.prompts import PromptRecipe
+from frozencal.features import Examples, FeatureSet
+from frozencal.heads import Run
+from frozencal.prompting.causal_tower import CausalTower
+from frozencal.prompting.coop import tune_prompt
+from frozencal.prompting.methods import PromptRecipe
+from frozencal.prompting.prompts import context_prompts, load_text_tower
 from tests.unit.backbones.tiny import store_weights
 from tests.unit.prompting.plain import TINY_VISION, tower_in
 from tests.unit.prompting.reference import (

@@ -5,9 +5,8 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.losses import fisher_estimate, symmetric_loss
-from frozencal.prompting.prompts import context_prompts, initial_context
+from frozencal.prompting.coop import fisher_estimate, symmetric_loss
+from frozencal.prompting.prompts import PromptEncoder, context_prompts, initial_context
 from tests.unit.prompting.plain import PlainPrompts, loss_of
 
 NAMES = ["cat", "great white shark", "pickup truck"]

@@ -7,14 +7,14 @@ import torch
 from safetensors.torch import save_file
 
 from frozencal.backbones.encoder import load_encoder
-from frozencal.backbones.stored import read_weights
-from frozencal.config.sections.backbones import Miniature
+from frozencal.backbones.weights import read_weights
+from frozencal.config.schema import Miniature
 from frozencal.data.catalogue.digit_styles import restyle
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.errors import InputError
-from frozencal.prompting.zero_shot import zero_shot_head
-from frozencal.records.heads import Run
+from frozencal.heads import Run
+from frozencal.prompting.prompts import zero_shot_head
 from frozencal.runtime.stage import run_stage
 from tests.unit.backbones.tiny import store_weights
 from tests.unit.prompting.plain import tower_in

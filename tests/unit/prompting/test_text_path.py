@@ -6,12 +6,16 @@ import pytest
 import torch
 from torch.nn import functional
 
-from frozencal.backbones.stored import read_weights, write_weights
+from frozencal.backbones.weights import read_weights, write_weights
+from frozencal.devices import pick_device
 from frozencal.errors import InputError
-from frozencal.prompting.encoder import PromptEncoder
-from frozencal.prompting.prompts import context_prompts, initial_context, written_prompts
-from frozencal.prompting.text.tree import grow_tree, split_prompts
-from frozencal.training.devices import pick_device
+from frozencal.prompting.causal_tower import grow_tree, split_prompts
+from frozencal.prompting.prompts import (
+    PromptEncoder,
+    context_prompts,
+    initial_context,
+    written_prompts,
+)
 from tests.unit.prompting.plain import (
     TINY,
     TINY_VISION,

@@ -2,9 +2,9 @@
 
 import pytest
 
+from frozencal.analysis.studies import DatasetFacts, NotRun
 from frozencal.findings import as_finding
-from frozencal.records.decisions import Policy
-from frozencal.records.experiment import DatasetFacts, NotRun
+from frozencal.model.rules import Policy
 from tests.unit.report.runs import AWKWARD, HarderTest, probes, prompts, publish
 
 STRICT = Policy(target_error=0.1)

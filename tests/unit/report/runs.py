@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from frozencal.records.decisions import Policy
+from frozencal.analysis.studies import write_experiment
+from frozencal.model.rules import Policy
 from frozencal.report.page import render_page
+from frozencal.spreadsheets import read_csv
 from frozencal.stages import write_tables
 from frozencal.stages.report_inputs import read_contents
-from frozencal.storage.experiments import write_experiment
-from frozencal.storage.spreadsheets import read_csv
 from tests import simulated
 
 IN_ONE_WORKER = pytest.mark.xdist_group("report")  # so that each run is simulated once

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from frozencal.records.recommendations import Baseline, NoModel, Recommendations
+from frozencal.model.recommendation import Baseline, NoModel, Recommendations
 from frozencal.report.decision import decide
 from frozencal.report.page import render_page
 from frozencal.report.terminal import closing_summary

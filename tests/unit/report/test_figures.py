@@ -6,11 +6,15 @@ import pytest
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.text import Text
 
-from frozencal.records.experiment import JobUsage
-from frozencal.report import figures
-from frozencal.report.plots import answers, calibration, curves, dots, maps, style
+from frozencal.analysis.studies import JobUsage
+from frozencal.report import figures, style
+from frozencal.report import figures as answers
+from frozencal.report import plots as curves
+from frozencal.report import plots as dots
+from frozencal.report import study_plots as calibration
+from frozencal.report import study_plots as maps
+from frozencal.report.style import read_figures
 from frozencal.stages import draw_figures
-from frozencal.storage.figures import read_figures
 from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, probes, prompts, publish, words
 
 pytestmark = IN_ONE_WORKER

@@ -1,10 +1,10 @@
 import pandas as pd
 import pytest
 
-from frozencal.methods.declarations import built_in_methods
-from frozencal.records.experiment import StudyEntry
-from frozencal.report.findings import headlines, verdict
-from frozencal.report.studies import StudyTables
+from frozencal.analysis.studies import StudyEntry
+from frozencal.registry import built_in_methods
+from frozencal.report.comparisons import headlines, verdict
+from frozencal.report.contents import StudyTables
 
 TS = "Cross-entropy + temperature scaling"
 TOO_FEW = "too few independent test examples to name a winner"

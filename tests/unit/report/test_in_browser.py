@@ -2,8 +2,7 @@
 
 import pytest
 
-from frozencal.report.figures import render
-from frozencal.report.plots.answers import error_against_share
+from frozencal.report.figures import error_against_share, render
 from tests.unit.report.browser import CHROMIUM, open_tab
 from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER
 

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from frozencal.analysis.given import GIVEN
-from frozencal.records.audit import Audit, SetScores, Suspect
-from frozencal.records.heads import Run
+from frozencal.analysis.studies import GIVEN
+from frozencal.heads import Run
+from frozencal.model.audit import Audit, SetScores, Suspect
 from frozencal.report.model_details import model_details
-from frozencal.storage.table_folder import read_tables
+from frozencal.report.tables import read_tables
 from tests import simulated
 from tests.unit.report.runs import ANALYSIS, AWKWARD, IN_ONE_WORKER, publish, words
 

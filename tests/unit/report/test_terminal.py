@@ -3,9 +3,8 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
-from frozencal.methods.declarations import built_in_methods
-from frozencal.records.methods import Method
-from frozencal.report.controls import controls
+from frozencal.registry import Method, built_in_methods
+from frozencal.report.comparisons import controls
 from frozencal.report.terminal import closing_summary
 from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, probes, prompts, publish, words
 

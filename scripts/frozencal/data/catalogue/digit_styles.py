@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from frozencal.arrays import Array
 from frozencal.errors import InputError, did_you_mean
-from frozencal.records.arrays import Array
 
 STYLES: dict[str, Callable[[Array], Array]] = {
     "sideways": lambda images: np.rot90(images, axes=(1, 2)).copy(),

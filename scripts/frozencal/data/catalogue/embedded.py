@@ -8,7 +8,7 @@ from frozencal.data.listing import Entry, Listing
 from frozencal.data.problems import Problems
 from frozencal.data.source import Source
 from frozencal.errors import InputError
-from frozencal.storage.files import atomic
+from frozencal.files import atomic
 
 DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 

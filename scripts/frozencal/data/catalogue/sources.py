@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from frozencal.data.catalogue.entries import CatalogueEntry, Landmark, Layout
 from frozencal.data.catalogue.files import UNPACKED_MARK, is_visible, lacking
 from frozencal.errors import InputError
-from frozencal.storage.files import PathLike
+from frozencal.files import PathLike
 
 _SEARCH_DEPTH = 3
 _CROWD = 40  # more subfolders than this are classes, which may hold a million files

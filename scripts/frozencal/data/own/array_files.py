@@ -11,6 +11,8 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
+from frozencal.arrays import Array
+from frozencal.data.feature_source import FeatureSource
 from frozencal.data.folders import require_file
 from frozencal.data.formats import file_format
 from frozencal.data.own.array_tables import table_arrays
@@ -18,9 +20,7 @@ from frozencal.data.own.stored_arrays import StoredArray, from_bfloat16, held
 from frozencal.data.own.torch_files import torch_arrays
 from frozencal.data.problems import Problems
 from frozencal.errors import InputError, some
-from frozencal.records.arrays import Array
-from frozencal.records.feature_files import FeatureSource
-from frozencal.storage.freshness import require_unchanged
+from frozencal.files import require_unchanged
 
 _HOW = "Write it with np.savez(path, x=features, y=labels)."
 _SAFETENSORS_TYPES = {

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from frozencal.arrays import Array
+from frozencal.data.feature_source import FeatureSource
 from frozencal.data.formats import file_format
 from frozencal.data.names import bare, numbered_family, plain_number, split_named
 from frozencal.data.own.number_tables import Columns, parquet_columns, text_columns
@@ -16,8 +18,6 @@ from frozencal.data.own.stored_arrays import StoredArray, held
 from frozencal.data.own.suspicions import note_guessed_encoding
 from frozencal.data.problems import Problems
 from frozencal.errors import InputError, did_you_mean
-from frozencal.records.arrays import Array
-from frozencal.records.feature_files import FeatureSource
 
 _ROLE_OF_KEY = {"path": "id", "label": "y"}  # the other keys of `columns` are roles as they stand
 _ROW_NUMBERS = re.compile(r"|unnamed\d+|index|idx|indexlevel\d+")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from frozencal.arrays import Array
+from frozencal.data.feature_source import FeatureSource, Outputs
 from frozencal.data.names import bare
 from frozencal.data.own import roles
 from frozencal.data.own.label_files import arrays_of
@@ -15,8 +17,6 @@ from frozencal.data.own.stored_arrays import StoredArray, held
 from frozencal.data.problems import Problems
 from frozencal.errors import InputError, did_you_mean, some
 from frozencal.findings import Finding
-from frozencal.records.arrays import Array
-from frozencal.records.feature_files import FeatureSource, Outputs
 
 MEND = "Save the file again with this mended."
 

@@ -16,7 +16,7 @@ from frozencal.data.own.headers import matches_of
 from frozencal.data.own.object_tables import opened_parquet
 from frozencal.data.own.sheets import best_sheet, first_rows, read_sheets
 from frozencal.errors import InputError
-from frozencal.storage.files import PathLike
+from frozencal.files import PathLike
 
 _ARRAY_SUFFIXES = (".npz", ".npy", ".pt", ".pth", ".safetensors", ".pkl", ".h5", ".hdf5", ".mat")
 _START = 1 << 18  # bytes

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from frozencal.data.feature_source import FeatureSource
 from frozencal.data.own import roles
 from frozencal.data.own.array_files import list_arrays
 from frozencal.data.own.stored_arrays import StoredArray, held
 from frozencal.data.problems import Problems
 from frozencal.errors import InputError, some
-from frozencal.records.feature_files import FeatureSource
 
 
 def arrays_of(source: FeatureSource, problems: Problems) -> list[StoredArray]:

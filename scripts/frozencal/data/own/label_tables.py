@@ -16,8 +16,8 @@ from frozencal.data.own.table_shapes import Table, find_table
 from frozencal.data.problems import Problems
 from frozencal.data.source import Source
 from frozencal.errors import SHOWN, InputError, some
+from frozencal.files import require_unchanged
 from frozencal.findings import Finding
-from frozencal.storage.freshness import require_unchanged
 
 
 def read_label_tables(source: Source, tables: Mapping[str, str]) -> Listing:

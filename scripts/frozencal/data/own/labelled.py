@@ -6,8 +6,8 @@ from typing import Any
 
 from frozencal.data.own.readers import read_source
 from frozencal.data.source import Source
+from frozencal.files import PathLike
 from frozencal.findings import Finding
-from frozencal.storage.files import PathLike
 
 
 @dataclass(frozen=True)

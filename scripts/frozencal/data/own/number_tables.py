@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from frozencal.arrays import Array
 from frozencal.data.names import numbered_family
 from frozencal.data.own.object_tables import opened_parquet
 from frozencal.data.own.sheets import (
@@ -20,7 +21,6 @@ from frozencal.data.own.sheets import (
     read_sheets,
 )
 from frozencal.errors import InputError
-from frozencal.records.arrays import Array
 
 _MISSING = {"", "NA", "N/A", "NULL", "null"}
 _UNNAMED_SERIES = ["", "0"]  # the header that pandas gives it

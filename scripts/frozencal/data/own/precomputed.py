@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from frozencal.arrays import Array, Streamed
 from frozencal.data.manifest import Manifest
 from frozencal.data.own.feature_files import FeatureFile, open_feature_file
 from frozencal.data.problems import Problems
+from frozencal.features import unit_parts
 from frozencal.findings import Finding
-from frozencal.records.arrays import Array, Streamed
-from frozencal.records.features import unit_parts
 
 
 @dataclass(frozen=True)

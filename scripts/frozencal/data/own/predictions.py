@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from frozencal.arrays import Array
+from frozencal.data.feature_source import Outputs
 from frozencal.data.problems import Problems
 from frozencal.findings import Finding
-from frozencal.records.arrays import Array
-from frozencal.records.feature_files import Outputs
 
 _FOR_ZERO = 1e-12  # or the row's least other probability if that is lower, so logits are finite
 _MASKED = 1e4  # a logit further below its row's best, such as -inf, is raised to that distance

@@ -17,7 +17,7 @@ from frozencal.data.formats import file_format
 from frozencal.data.own.object_tables import json_rows, parquet_rows
 from frozencal.data.own.table_limits import check_rows, check_size
 from frozencal.errors import InputError
-from frozencal.storage.text import read_text_and_encoding
+from frozencal.files import read_text_and_encoding
 
 HEADER_WITHIN = 50  # rows that are not blank
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from frozencal.records.arrays import Array
+from frozencal.arrays import Array
 
 PIECE_ROWS = 2048
 

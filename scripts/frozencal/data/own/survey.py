@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from frozencal.data.listing import Listing
 from frozencal.data.own.readers import read_source
 from frozencal.data.source import Source
-from frozencal.storage.fingerprints import Fingerprints
-from frozencal.storage.keys import digest
+from frozencal.files import Fingerprints, digest
 
 # A source that is refused anyway has this many examples opened, to list all its faults at once.
 _OPENED_ON_REFUSAL = 2000

@@ -12,9 +12,7 @@ from pathlib import Path
 
 from frozencal.data.own.survey import Survey, survey
 from frozencal.data.source import Source
-from frozencal.storage.files import write_text
-from frozencal.storage.fingerprints import FINGERPRINTS, Fingerprints
-from frozencal.storage.keys import digest
+from frozencal.files import FINGERPRINTS, Fingerprints, digest, write_text
 
 CLOCK_TICK_NS = 2 * 10**9  # the coarsest that file systems have
 

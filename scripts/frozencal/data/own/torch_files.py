@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from frozencal.arrays import Array
 from frozencal.data.own.stored_arrays import StoredArray, from_bfloat16, held
 from frozencal.data.own.table_limits import MAX_BYTES
 from frozencal.errors import InputError
-from frozencal.records.arrays import Array
 
 _STORAGE_TYPES = {
     "DoubleStorage": "<f8", "FloatStorage": "<f4", "HalfStorage": "<f2", "BFloat16Storage": "<u2",

@@ -1,7 +1,7 @@
 """Import what each job needs, once, and fork for it.
 
 It serves one run and starts after that run was planned, so it holds no older code than the keys
-describe. Jobs stop if a module that it holds is edited later (see `storage.freshness`).
+describe. Jobs stop if a module that it holds is edited later (see `frozencal.files`).
 """
 
 import gc

@@ -9,7 +9,7 @@ import numpy as np
 
 from frozencal.data.catalogue.layouts.items import Item, Tree, read_lines
 from frozencal.errors import InputError
-from frozencal.storage.files import atomic
+from frozencal.files import atomic
 
 
 class _ArraysOnly(pickle.Unpickler):

@@ -1,1 +1,0 @@
-"""The data audit: doubtful labels, near copies across splits, and unfamiliar images."""

@@ -1,1 +1,0 @@
-"""One module per model library, each with `fetch` and `build`."""

@@ -1,1 +1,0 @@
-"""Post-hoc calibrators: maps from logits to better logits, fitted on validation."""

@@ -1,1 +1,0 @@
-"""Checks between keys, a module for each section."""

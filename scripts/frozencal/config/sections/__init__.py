@@ -1,1 +1,0 @@
-"""The keys of each section of the configuration."""

@@ -1,1 +1,0 @@
-"""From calibrated logits to decisions: answer or abstain, a label set, and an unfamiliar flag."""

@@ -1,1 +1,0 @@
-"""`CalibratedProbe`: the workflow's probing track as a scikit-learn classifier."""

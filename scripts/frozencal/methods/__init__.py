@@ -1,1 +1,0 @@
-"""How a method is declared, and found again by its name."""

@@ -1,1 +1,0 @@
-"""Scores of a model's probabilities on one set."""

@@ -1,0 +1,350 @@
+"""The data audit: doubtful labels, near copies and unfamiliar images, seen through one model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, get_args
+
+import numpy as np
+import pyarrow as pa
+from scipy.special import softmax
+
+from frozencal.arrays import Array, read_arrays, read_table, write_arrays, write_table
+from frozencal.calibrators import best_temperature
+from frozencal.features import Examples, FeatureSet
+from frozencal.files import PathLike, from_plain, to_plain
+from frozencal.metrics import Answers, top_label_ece
+from frozencal.model.classifier import Classifier, final_features
+from frozencal.model.familiarity import reference_rows, unfamiliarity, unit_length
+from frozencal.model.neighbours import (
+    FEWEST_ORIGINALS,
+    Neighbours,
+    find_copies,
+    pieces,
+    sample,
+    sums_by,
+    whitened,
+)
+from frozencal.model.rules import Decisions, decide, probabilities_of
+
+# What the data audit found. It changes no data and no choice.
+
+Kind = Literal["label_doubt", "near_copy", "unfamiliar"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+
+GALLERY_SIZE = 12  # how many mistakes, and findings of each kind, the report shows
+
+Thumbnails = Mapping[str, bytes]  # JPEG files by image id
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """One row of tables/audit.csv.
+
+    | finding | other | strength (higher is more striking) |
+    |---|---|---|
+    | label_doubt | the likelier label | the probability of that label |
+    | near_copy | the twin's id | 1 for equal features, 0 if no closer than other neighbours |
+    | unfamiliar | "" | its distance from the training images, in multiples of the limit |
+    """
+
+    id: str
+    finding: Kind
+    other: str = ""
+    label: str  # as given
+    split: str  # train, val or test
+    other_split: str = ""  # the twin's
+    strength: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mistake:
+    """A test image that the model got wrong."""
+
+    id: str
+    label: str
+    predicted: str
+    confidence: float
+    abstain: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetScores:
+    """The model on some test images. Accuracy and ECE are shares between 0 and 1."""
+
+    images: int
+    accuracy: float
+    ece: float
+    nll: float
+    answered: int
+    wrong_answers: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    images: int  # how many were checked, in all splits
+    findings: Sequence[Suspect]  # by kind, the strongest first
+    mistakes: Sequence[Mistake]  # the GALLERY_SIZE most confident, in that order
+    test: SetScores
+    test_without_copies: SetScores | None  # None if no test image is a near copy, or all are
+
+    def of_kind(self, kind: Kind) -> list[Suspect]:
+        return [each for each in self.findings if each.finding == kind]
+
+    def gallery(self, kind: Kind) -> list[Suspect]:
+        """The findings that the report shows with their pictures."""
+        return self.of_kind(kind)[:GALLERY_SIZE]
+
+    def pictured_ids(self) -> list[str]:
+        """The images that need a thumbnail."""
+        ids = [mistake.id for mistake in self.mistakes]
+        ids += [each.id for kind in KINDS for each in self.gallery(kind)]
+        ids += [each.other for each in self.gallery("near_copy")]
+        return list(dict.fromkeys(ids))
+
+
+def write_audit(path: PathLike, audit: Audit | None) -> None:
+    """`audit` is None if the study gave no model to look through."""
+    plain = to_plain(audit) if audit else {}
+    write_table(path, "audit", pa.Table.from_pylist(plain.pop("findings", [])), plain)
+
+
+def read_audit(path: PathLike) -> Audit | None:
+    table, rest = read_table(path, "audit")
+    return from_plain(Audit, rest | {"findings": table.to_pylist()}, path) if rest else None
+
+
+def write_thumbnails(path: PathLike, thumbnails: Thumbnails) -> None:
+    arrays = {str(i): np.frombuffer(jpeg, np.uint8) for i, jpeg in enumerate(thumbnails.values())}
+    write_arrays(path, "thumbnails", arrays, {"ids": list(thumbnails)})
+
+
+def read_thumbnails(path: PathLike) -> Thumbnails:
+    arrays, metadata = read_arrays(path, "thumbnails")
+    return {image: arrays[str(i)].tobytes() for i, image in enumerate(metadata["ids"])}
+
+
+# Labels that a model which never saw them rejects, with the image's neighbours on its side.
+
+_LEAST_PROBABILITY = 0.5  # of the likelier label
+_LEAST_ODDS = 5  # of the likelier label against the given one
+_NEIGHBOURS = 10
+
+
+@dataclass(frozen=True)
+class Doubts:
+    rows: Array
+    likelier: Array  # labels
+    probabilities: Array  # of those labels
+
+
+def find_doubts(points: Array, labels: Array, predicted: Sequence[tuple[Array, Array]]) -> Doubts:
+    """`predicted` holds rows, and their probabilities from a model that was not trained on them.
+
+    All other rows are judged by the class means.
+    """
+    found = [_rejected(rows, probabilities, labels) for rows, probabilities in predicted]
+    unpredicted = np.ones(len(labels), bool)
+    for rows, _ in predicted:
+        unpredicted[rows] = False
+    found += [
+        _rejected(rows, probabilities, labels)
+        for rows, probabilities in by_class_means(points, labels, np.flatnonzero(unpredicted))
+    ]
+    rows, likelier, probabilities = map(np.concatenate, zip(*found, strict=True))
+    kept = _neighbours_prefer(points, labels, rows, likelier)
+    return Doubts(rows[kept], likelier[kept], probabilities[kept])
+
+
+def by_class_means(points: Array, labels: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield some of the `rows` at a time, with probabilities that owe nothing to their own label.
+
+    A logit is the cosine to the mean of a class's other images, so leaving one out needs no
+    refit. On whitened points this comes close to linear discriminant analysis.
+    """
+    sizes = np.bincount(labels)
+    rows = rows[sizes[labels[rows]] > 1]  # nothing can vouch for the only image of a class
+    if not len(rows):
+        return
+    sums = sums_by(labels, points, len(sizes))
+    means = unit_length(sums)
+
+    def cosines(some: Array) -> Array:
+        chosen, own = points[some], labels[some]
+        result: Array = chosen @ means.T
+        result[np.arange(len(some)), own] = (chosen * unit_length(sums[own] - chosen)).sum(axis=1)
+        return result
+
+    drawn = rows[sample(len(rows))]
+    temperature, _ = best_temperature(cosines(drawn), labels[drawn])
+    for piece in pieces(len(rows)):
+        yield rows[piece], softmax(cosines(rows[piece]) / temperature, axis=1)
+
+
+def _rejected(rows: Array, probabilities: Array, labels: Array) -> tuple[Array, Array, Array]:
+    best, given = probabilities.max(axis=1), probabilities[np.arange(len(rows)), labels[rows]]
+    rejected = (best >= _LEAST_PROBABILITY) & (best >= _LEAST_ODDS * given)
+    return rows[rejected], probabilities.argmax(axis=1)[rejected], best[rejected]
+
+
+def _neighbours_prefer(points: Array, labels: Array, rows: Array, likelier: Array) -> Array:
+    """Votes count as shares of their class, so that a large class does not outvote a rare one."""
+    nearest, _ = Neighbours(points).of(points[rows], min(_NEIGHBOURS + 1, len(points)))
+    weights = (nearest != rows[:, None]) / np.bincount(labels)[labels[nearest]]
+
+    def votes(wanted: Array) -> Array:
+        total: Array = (weights * (labels[nearest] == wanted[:, None])).sum(axis=1)
+        return total
+
+    return votes(likelier) > votes(labels[rows])
+
+
+# Audit a dataset through one model.
+
+
+@dataclass(frozen=True)
+class _Images:
+    """All splits, one under the other."""
+
+    ids: list[str]
+    labels: Array
+    classes: Sequence[str]
+    splits: Array  # [rows] names
+    rows_of: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, sets: Mapping[str, FeatureSet]) -> "_Images":
+        examples = [each.examples for each in sets.values()]
+        splits = np.repeat(list(sets), [len(each.ids) for each in examples])
+        return cls(
+            ids=[image for each in examples for image in each.ids],
+            labels=np.concatenate([each.labels for each in examples]),
+            classes=examples[0].classes,
+            splits=splits,
+            rows_of={name: np.flatnonzero(splits == name) for name in sets},
+        )
+
+    def finding(
+        self, kind: Kind, row: int, strength: float, other: str = "", other_split: str = ""
+    ) -> Suspect:
+        return Suspect(
+            id=self.ids[row],
+            finding=kind,
+            other=other,
+            label=self.classes[self.labels[row]],
+            split=str(self.splits[row]),
+            other_split=other_split,
+            strength=round(float(strength), 4),
+        )
+
+
+def audit_data(
+    classifier: Classifier,
+    train: FeatureSet | None,
+    val: FeatureSet,
+    test: FeatureSet,
+    held_out_rows: Array,
+    held_out_logits: Array,
+    bins: int = 15,
+) -> Audit:
+    """The arguments are those that the classifier was fitted with, and the test set.
+
+    `held_out_logits` are calibrated, and belong to the rows `held_out_rows` of `val`. Under folds
+    `train` and `val` are the same pool.
+    """
+    is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
+    given = {"train": train, "val": None if is_pool else val, "test": test}
+    sets = {name: each for name, each in given.items() if each is not None}
+    images = _Images.of(sets)
+    points = whitened([final_features(each) for each in sets.values()])
+    test_logits = classifier.logits(test.values)
+    held_out = images.rows_of["train" if is_pool else "val"][held_out_rows]
+    predicted = [
+        (held_out, probabilities_of(held_out_logits)),
+        (images.rows_of["test"], probabilities_of(test_logits)),
+    ]
+    findings = [
+        *_label_doubts(images, points, predicted),
+        *_near_copies(images, points),
+        *_unfamiliar(images, sets, classifier),
+    ]
+    findings.sort(key=lambda each: (KINDS.index(each.finding), -each.strength, each.id))
+
+    decisions = decide(classifier.rules, test_logits, classifier.unfamiliarity(test.values))
+    scores_on = partial(_scores, test_logits, decisions, test.examples.labels, bins)
+    copied = {each.id for each in findings if (each.finding, each.split) == ("near_copy", "test")}
+    is_original = np.array([image not in copied for image in test.examples.ids])
+    return Audit(
+        images=len(points),
+        findings=findings,
+        mistakes=_most_confident_mistakes(test.examples, decisions),
+        test=scores_on(np.arange(len(test_logits))),
+        test_without_copies=scores_on(is_original) if copied and is_original.any() else None,
+    )
+
+
+def _label_doubts(
+    images: _Images, points: Array, predicted: Sequence[tuple[Array, Array]]
+) -> Iterator[Suspect]:
+    doubts = find_doubts(points, images.labels, predicted)
+    for row, likelier, probability in zip(
+        doubts.rows, doubts.likelier, doubts.probabilities, strict=True
+    ):
+        yield images.finding("label_doubt", row, probability, images.classes[likelier])
+
+
+def _near_copies(images: _Images, points: Array) -> Iterator[Suspect]:
+    """Each split is compared with those before it."""
+    for rows in images.rows_of.values():
+        earlier = rows[0]
+        if earlier < FEWEST_ORIGINALS:
+            continue
+        copies = find_copies(points[rows], points[:earlier], images.labels[:earlier])
+        for row, twin, ratio in zip(rows[copies.rows], copies.twins, copies.ratios, strict=True):
+            yield images.finding(
+                "near_copy", row, 1 - ratio, images.ids[twin], str(images.splits[twin])
+            )
+
+
+def _unfamiliar(
+    images: _Images, sets: Mapping[str, FeatureSet], classifier: Classifier
+) -> Iterator[Suspect]:
+    """The model's own flag. A training image is not compared with itself or with its group."""
+    limit, reference = classifier.rules.unfamiliar_above, classifier.reference
+    if limit is None or reference is None:
+        return
+    for name, features in sets.items():
+        groups, labels = features.examples.groups, features.examples.labels
+        own_groups = (groups, groups[reference_rows(labels)]) if name == "train" else None
+        scores = unfamiliarity(final_features(features), reference, own_groups)
+        for row in np.flatnonzero(scores > limit):
+            yield images.finding("unfamiliar", images.rows_of[name][row], scores[row] / limit)
+
+
+def _scores(
+    logits: Array, decisions: Decisions, labels: Array, bins: int, rows: Array
+) -> SetScores:
+    answers, answered = Answers(logits[rows], labels[rows]), ~decisions.abstain[rows]
+    return SetScores(
+        images=len(answered),
+        accuracy=float(answers.correct.mean()),
+        top_label_ece=top_label_ece(answers.confidence, answers.correct, bins),
+        nll=float(answers.nll.mean()),
+        answered=int(answered.sum()),
+        wrong_answers=int((answered & ~answers.correct).sum()),
+    )
+
+
+def _most_confident_mistakes(test: Examples, decisions: Decisions) -> list[Mistake]:
+    wrong = np.flatnonzero(decisions.predicted != test.labels)
+    abstain = decisions.abstain
+    return [
+        Mistake(
+            id=test.ids[row],
+            label=test.classes[test.labels[row]],
+            predicted=test.classes[decisions.predicted[row]],
+            confidence=float(decisions.confidence[row]),
+            abstain=bool(abstain[row]),
+        )
+        for row in wrong[np.argsort(-decisions.confidence[wrong], kind="stable")[:GALLERY_SIZE]]
+    ]

@@ -1,0 +1,244 @@
+"""Choose a study's best candidate on validation rows alone, and build it into a model."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from frozencal.analysis.bootstrap import pool
+from frozencal.analysis.predictions import Block
+from frozencal.analysis.results import Candidate, Results, label_of
+from frozencal.analysis.scoring import CalibrationGroup, calibration_groups, telling_rows
+from frozencal.analysis.studies import Study
+from frozencal.arrays import Array
+from frozencal.features import FeatureSet
+from frozencal.findings import Finding
+from frozencal.heads import Head, Heads
+from frozencal.model.classifier import Classifier, fit_classifier
+from frozencal.model.rules import Policy
+from frozencal.registry import Method
+
+# Compare models by their held-out NLL, on the same examples.
+
+
+@dataclass(frozen=True)
+class HeldOutLosses:
+    """A model's NLL on each validation example. Models are compared on the ids that they share."""
+
+    ids: Sequence[str]
+    groups: Array
+    losses: Array
+
+
+def mean_by_example(ids: Sequence[str], groups: Array, losses: Array) -> HeldOutLosses:
+    """Seeds may validate on the same example, which then counts once."""
+    example_of, unique_ids = pd.factorize(np.asarray(ids, object))
+    first_rows = np.unique(example_of, return_index=True)[1]
+    means = np.bincount(example_of, losses) / np.bincount(example_of)
+    return HeldOutLosses(unique_ids.tolist(), groups[first_rows], means)
+
+
+def on_shared_examples(models: Sequence[HeldOutLosses]) -> tuple[Array, Array]:
+    """Losses [models, examples] on the examples that all of them held out, and their groups."""
+    first = models[0]
+    if all(model.ids == first.ids for model in models):
+        return np.array([model.losses for model in models]), first.groups
+    rows = np.array([pd.Index(model.ids).get_indexer(first.ids) for model in models])
+    shared = (rows >= 0).all(axis=0)
+    losses = [model.losses[own[shared]] for model, own in zip(models, rows, strict=True)]
+    return np.array(losses), first.groups[shared]
+
+
+def is_clearly_lower(losses: Array, rival: Array, groups: Array, alpha: float) -> bool:
+    """A one-sided paired t-test, in which the examples of a group may err together."""
+    gains = rival - losses
+    group_of = np.unique(groups, return_inverse=True)[1]
+    residuals = np.bincount(group_of, gains - gains.mean())
+    count = len(residuals)
+    if count < 2:
+        return False
+    standard_error = np.sqrt(residuals @ residuals * count / (count - 1)) / len(gains)
+    return bool(gains.mean() > stdtrit(count - 1, 1 - alpha) * standard_error)
+
+
+# Choose a study's best candidate by NLL, on validation rows alone.
+#
+# NLL is a proper score: unlike ECE, it cannot be lowered by making a model blunter.
+
+# A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
+_MOST_CALIBRATOR_WEIGHTS = 1000
+_VALIDATION_GROUPS_A_WEIGHT = 10
+_NOTICEABLE = 0.02  # a relative difference between two averages of one NLL
+
+
+@dataclass(frozen=True)
+class Winner:
+    candidate: Candidate
+    rivals: Sequence[Candidate]  # all that competed, itself included
+    held_out: HeldOutLosses
+    reason: str
+    warnings: Sequence[Finding]  # about the study's other methods
+
+
+def choose_candidate(
+    study: Study, results: Results, blocks: Sequence[Block[Array]], alpha: float
+) -> Winner:
+    held_out = _held_out_losses(study, results, blocks)
+    field = _contenders(study, results, held_out)
+    losses, groups = on_shared_examples([held_out[each.candidate] for each in field])
+    nll = losses.mean(axis=1)
+    ranking = np.argsort(nll, kind="stable").tolist()
+    plain = [index for index in ranking if _is_plainly_calibrated(study, field[index])] or ranking
+    roles = [study.method(each.objective).role for each in field]
+    preferred = min(plain, key=lambda index: _precedence(study.method(field[index].objective)))
+
+    def named(index: int) -> str:
+        return f"{_title(study, field[index])} ({nll[index]:.3f})"
+
+    def beats(index: int, rival: int) -> bool:
+        return is_clearly_lower(losses[index], losses[rival], groups, alpha / len(field))
+
+    chosen = default_unless_beaten(losses, preferred, groups, alpha)
+    rows = f"{len(groups):,} {'out-of-fold' if study.folds else 'validation'} images"
+    reason = f"Of {len(field)} candidates, {named(ranking[0])} has the lowest NLL on {rows}."
+    if chosen != preferred:
+        subject = "It" if chosen == ranking[0] else named(chosen)
+        reason += f" {subject} beats the default choice, {named(preferred)}, by more than noise."
+    elif chosen != ranking[0]:
+        reason += (
+            f" The default choice, {named(chosen)}, cannot be told apart from it, so it stands."
+        )
+    tabled = field[chosen].validation["nll"]
+    if abs(tabled - nll[chosen]) > _NOTICEABLE * nll[chosen]:
+        reason += f" The tables average over folds or seeds, not images, and show {tabled:.3f}."
+    if caveat := study.method(field[chosen].objective).caveat:
+        reason += f" This {caveat}."
+
+    converged = [index for index in plain if roles[index] == "converged"]
+    best_of_each = {field[index].objective: index for index in reversed(plain)}
+    behind = [
+        study.method(objective).title
+        for objective, index in sorted(best_of_each.items())
+        if converged and roles[index] != "converged" and beats(converged[0], index)
+    ]
+    warnings = []
+    if behind:
+        title, best = _title(study, field[converged[0]]), nll[converged[0]]
+        warnings.append(Finding("behind_converged", converged=title, nll=best, behind=behind))
+    return Winner(field[chosen], field, held_out[field[chosen].candidate], reason, warnings)
+
+
+def default_unless_beaten(losses: Array, default: int, groups: Array, alpha: float) -> int:
+    """Of `losses` [candidates, examples], the lowest that clearly beats `default`, if any does."""
+    for index in np.argsort(losses.mean(axis=1), kind="stable"):
+        if is_clearly_lower(losses[index], losses[default], groups, alpha / len(losses)):
+            return int(index)
+    return default
+
+
+def most_calibrator_weights(groups: Array) -> float:
+    return min(_MOST_CALIBRATOR_WEIGHTS, len(np.unique(groups)) / _VALIDATION_GROUPS_A_WEIGHT)
+
+
+def _precedence(method: Method) -> int:
+    """The best method of the lowest number stands, unless another beats it by more than noise.
+
+    A mix holds its members already, so picking one of those adds only noise. A swept method picks
+    its rate and epoch on these same rows, which flatters it.
+    """
+    if method.mixes:
+        return 0
+    return {"converged": 1, "few_shot": 1, "baseline": 2}.get(method.role, 3)
+
+
+def _held_out_losses(
+    study: Study, results: Results, blocks: Sequence[Block[Array]]
+) -> dict[str, HeldOutLosses]:
+    found = {}
+    for label, seeds in results.on("val").items():
+        pooled = pool([each.outcomes for each in seeds])
+        assert pooled.loss is not None
+        examples = [blocks[each.block].examples for each in seeds]
+        ids = np.array([name for each in examples for name in each.ids], object)
+        rows = telling_rows(study, pooled.labels, np.concatenate([each.folds for each in examples]))
+        found[label] = mean_by_example(ids[rows].tolist(), pooled.groups[rows], pooled.loss[rows])
+    return found
+
+
+def _contenders(
+    study: Study, results: Results, held_out: dict[str, HeldOutLosses]
+) -> list[Candidate]:
+    """Selected candidates at the most shots or none. A head competes calibrated where it can."""
+    candidates = results.candidates.values()
+    most_shots = max(each.shots or 0 for each in candidates)
+
+    def usable() -> Iterator[Candidate]:
+        for each in candidates:
+            largest = most_calibrator_weights(held_out[each.candidate].groups)
+            is_small = _is_plainly_calibrated(study, each) or each.calibrator_size <= largest
+            if is_small and each.selected and each.shots in (None, 0, most_shots):
+                yield each
+
+    field = list(usable())
+    calibrated = {(each.objective, each.variant) for each in field if each.calibrator}
+    return [c for c in field if c.calibrator or (c.objective, c.variant) not in calibrated]
+
+
+def _is_plainly_calibrated(study: Study, candidate: Candidate) -> bool:
+    return not candidate.calibrator or study.method(candidate.calibrator).role == "baseline"
+
+
+def _title(study: Study, candidate: Candidate) -> str:
+    return study.title_of(candidate.objective, candidate.calibrator)
+
+
+# Build a study's best candidate into a classifier. Nothing here sees test data.
+
+
+@dataclass(frozen=True)
+class BuiltModel:
+    classifier: Classifier
+    held_out_rows: Array  # of the validation features
+    held_out_logits: Array  # of those rows, each by a head and a calibrator that never saw it
+
+
+def runs_to_export(
+    study: Study, candidate: Candidate, blocks: Sequence[Block[Array]]
+) -> CalibrationGroup:
+    """Under folds all of a candidate's runs, and otherwise that of its first seed."""
+    return next(
+        group
+        for group in calibration_groups(study, blocks)
+        if label_of(group.members[0].run, candidate.calibrator) == candidate.candidate
+    )
+
+
+def build_model(
+    group: CalibrationGroup,
+    calibrator: str,
+    trained: Heads,
+    train: FeatureSet | None,
+    val: FeatureSet,
+    policy: Policy,
+) -> BuiltModel:
+    """Average the group's heads, calibrate on its held-out logits, and set the rules."""
+    runs = [member.run for member in group.members]
+    head = average_heads([head for head in trained.heads if head.run in runs])
+    fit = group.calibrate([calibrator] if calibrator else [])[calibrator]
+    rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
+    classifier = fit_classifier(head, fit.calibrator, train, val, rows, fit.held_out, policy)
+    return BuiltModel(classifier, rows, fit.held_out)
+
+
+def average_heads(heads: Sequence[Head]) -> Head:
+    """Heads are affine, so the mean of their weights gives the mean of their logits."""
+    if len(heads) == 1:
+        return heads[0]
+    return replace(
+        heads[0],
+        run=replace(heads[0].run, fold=None),
+        weight=np.mean([head.weight for head in heads], axis=0),
+        bias=np.mean([head.bias for head in heads], axis=0),
+    )

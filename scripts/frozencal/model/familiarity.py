@@ -1,0 +1,60 @@
+"""How unlike the training images a new one is: the cosine distance to the nearest of them."""
+
+import numpy as np
+
+from frozencal.arrays import Array
+from frozencal.model.promise import conformal_quantile
+
+_REFERENCE_ROWS = 2048
+_REFERENCE_ROWS_A_CLASS = 8  # with many classes the reference grows to keep this many
+_ROWS_AT_ONCE = 2048
+_FEWEST_COLUMNS_FOR_COPIES = 16
+_ROUNDING = 1e-5  # of a float32 cosine, which must not flag a copy of a training image
+
+
+def reference_rows(labels: Array) -> Array:
+    """The training rows to compare with: all, or a fixed draw that spares the small classes."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    place_in_class = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
+    most = max(_REFERENCE_ROWS, _REFERENCE_ROWS_A_CLASS * len(np.unique(labels)))
+    return np.sort(by_class[np.argsort(place_in_class, kind="stable")[:most]])
+
+
+def unit_length(features: Array) -> Array:
+    features = np.asarray(features, np.float32)
+    scaled: Array = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+    return scaled
+
+
+def unfamiliarity(
+    features: Array, reference: Array, groups: tuple[Array, Array] | None = None
+) -> Array:
+    """From 0 for a copy of a reference row to 2. `reference` has rows of length 1.
+
+    With `groups`, those of the features and those of the reference, no row is compared with its
+    own group. So training rows score as new ones would.
+    """
+    scores = np.empty(len(features))
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        cosines = unit_length(features[rows, : reference.shape[1]]) @ reference.T
+        if groups:
+            cosines[groups[0][rows, None] == groups[1]] = -1
+        scores[rows] = 1 - cosines.max(axis=1)
+    return scores.clip(0, 2)
+
+
+def copies(features: Array, reference: Array) -> Array:
+    """Which rows are in the reference. Very few columns cannot tell a copy from a neighbour."""
+    is_telling = reference.shape[1] >= _FEWEST_COLUMNS_FOR_COPIES
+    return (unfamiliarity(features, reference) < _ROUNDING) & is_telling
+
+
+def fit_limit(scores: Array, groups: Array, rate: float) -> float:
+    """The score that a share `rate` of ordinary images exceed.
+
+    With too few rows for that rate it is their highest score, which flags about one image in
+    `groups + 1`.
+    """
+    return min(conformal_quantile(scores, groups, 1 - rate), float(scores.max())) + _ROUNDING

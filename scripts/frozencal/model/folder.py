@@ -1,0 +1,305 @@
+"""A model's folder: its card, writing it without harm, and reading it with checks."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from pydantic import TypeAdapter, ValidationError
+
+from frozencal.arrays import Array, read_arrays, write_arrays
+from frozencal.backbones.views import Preprocessing
+from frozencal.calibrators import Calibrator, calibrator_from_card
+from frozencal.data.rendering import Rendering
+from frozencal.errors import DamagedFileError, InputError
+from frozencal.features import unit_parts
+from frozencal.files import PathLike, file_digest, read_json, to_plain, write_json
+from frozencal.heads import Heads, Run, read_heads, write_heads
+from frozencal.model.classifier import Classifier, pack_examples, unpack_examples
+from frozencal.model.rules import Rules, ShareShift, with_threshold
+
+# The card of an exported model: what model.json holds.
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneCard:
+    """Precomputed features have a name at most."""
+
+    name: str = ""
+    library: str | None = None
+    model: str | None = None
+    sha256: str | None = None  # of the weights file
+    options: dict[str, Any] = field(default_factory=dict)
+    miniature: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureLayout:
+    width: int  # the leading columns that the head reads
+    final_width: int
+    middle_width: int = 0
+    columns: Sequence[str] = ()  # their names, if it was trained on a data frame
+    normalize: bool = False  # the final and the middle features are each scaled to length 1
+
+    def prepare(self, features: Array) -> Array:
+        """A backbone's features as the head was trained on them."""
+        return unit_parts(features, self.final_width) if self.normalize else features
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    """Where a classifier came from, and how images become its features."""
+
+    dataset: str = ""
+    track: str = "probing"
+    method: str = ""
+    reason: str = ""  # why it was chosen
+    backbone: BackboneCard = field(default_factory=BackboneCard)
+    preprocessing: Preprocessing | None = None  # None without a backbone
+    rendering: Rendering = field(default_factory=Rendering)
+    features: FeatureLayout
+    class_names: Sequence[str] = ()  # readable
+    scores: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by set
+    history: Sequence[str] = ()  # a sentence for each change since it was trained
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredCard(Card):
+    """With the parts of the classifier that are text. The first release had none with a default."""
+
+    run: Run
+    classes: Sequence[str]
+    calibrator: dict[str, Any] | None
+    threshold: float | None
+    target_error: float
+    rules: Rules | None = None
+    shift: ShareShift | None = None
+    checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256 by file name
+
+
+# Whether the parts of a model's folder belong together.
+
+
+def inconsistencies(
+    card: StoredCard, heads: Heads, calibrator: Calibrator | None, reference: Array | None
+) -> Iterator[str]:
+    """Each cause for refusing the model. Later checks rely on earlier ones, so take the first."""
+    yield from _of_head(card, heads)
+    yield from _of_rules(card, reference)
+    if calibrator is not None and not _takes(calibrator, len(card.classes)):
+        yield f"the card's calibrator does not fit {len(card.classes)} classes"
+    if card.preprocessing is not None and not _is_usable(card.preprocessing):
+        yield "the card's preprocessing is not valid"
+
+
+def _of_head(card: StoredCard, heads: Heads) -> Iterator[str]:
+    if len(heads.heads) != 1:
+        yield f"its head file holds {len(heads.heads)} heads"
+    head, classes, layout = heads.heads[0], list(card.classes), card.features
+    if len(classes) != len(head.weight):
+        yield f"the card lists {len(classes)} classes, and the head has {len(head.weight)}"
+    for listed, trained in zip(classes, heads.classes, strict=True):
+        if listed != trained:
+            yield f'the card has the class "{listed}" where the head has "{trained}"'
+    if head.weight.shape[1] != layout.width:
+        yield f"the card gives {layout.width} features, and the head takes {head.weight.shape[1]}"
+    if layout.width not in (layout.final_width, layout.final_width + layout.middle_width):
+        yield "the card's feature widths do not add up"
+    # Zero-shot was stored once for all seeds, and has no epochs.
+    if head.run != (card.run if card.run.epoch else replace(card.run, seed=head.run.seed)):
+        yield "the head comes from another training run than the card's"
+    if not (np.isfinite(head.weight).all() and np.isfinite(head.bias).all()):
+        yield "the head holds NaN or infinity"
+    # The first release stored no checksum of the head, and never trained a class to all zeros.
+    if not card.checksums and not head.weight.any(axis=1).all():
+        yield "part of the head is zeroed"
+
+
+def _of_rules(card: StoredCard, reference: Array | None) -> Iterator[str]:
+    for name, value in {"threshold": card.threshold, "target_error": card.target_error}.items():
+        if value is not None and not 0 <= value <= 1:
+            yield f"the card's {name} is {value}, and must be from 0 to 1"
+    if card.shift and len(card.shift.offsets) != len(card.classes):
+        yield "the card's shift does not have an offset for each class"
+    if card.rules is None:
+        return
+    floors, limit = card.rules.set_floors, card.rules.unfamiliar_above
+    if floors is not None and len(floors) != len(card.classes):
+        yield "the card's rules do not have a set floor for each class"
+    if limit is not None and (reference is None or not limit >= 0):
+        yield "the unfamiliar flag lacks its reference features or a valid limit"
+
+
+def _takes(calibrator: Calibrator, classes: int) -> bool:
+    try:
+        calibrated = calibrator.apply(np.eye(2, classes))
+    except (ValueError, IndexError, TypeError, AttributeError):
+        return False
+    return calibrated.shape == (2, classes) and bool(np.isfinite(calibrated).all())
+
+
+def _is_usable(preprocessing: Preprocessing) -> bool:
+    return (
+        preprocessing.size > 0
+        and len(preprocessing.mean) == len(preprocessing.std) == 3
+        and preprocessing.interpolation.upper() in Image.Resampling.__members__
+    )
+
+
+# A model's folder: writing it without harm to other files, and reading it with checks.
+
+CARD_FILE = "model.json"
+HEAD_FILE = "head.safetensors"
+EXAMPLES_FILE = "examples.safetensors"
+BACKBONE_FILE = "backbone.safetensors"
+_FILES = (HEAD_FILE, EXAMPLES_FILE, BACKBONE_FILE, CARD_FILE)  # the card is put in place last
+
+
+class DamagedModelError(InputError):
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(
+            f"The model {folder} is damaged or inconsistent: {cause}. "
+            "Copy the model's whole folder again, or export it anew."
+        )
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    classifier: Classifier
+    card: Card
+    checksums: Mapping[str, str]
+
+
+def find_model(path: PathLike) -> Path:
+    """The model's folder, given that, a file in it, or a folder with just one model in it."""
+    path = Path(path).expanduser().absolute()
+    folder = path.parent if path.is_file() else path
+    if (folder / CARD_FILE).is_file():
+        return folder
+    inside = sorted(card.parent for card in folder.glob(f"*/{CARD_FILE}"))
+    if len(inside) == 1 and folder == path:
+        return inside[0]
+    options = ", ".join(map(str, inside)) or "a folder under results/NAME/models/"
+    raise InputError(f"{path} has no {CARD_FILE}. Give {'one of ' if inside else ''}{options}.")
+
+
+def require(folder: Path, name: str) -> Path:
+    if not (folder / name).is_file():
+        raise InputError(f"{folder} has no {name}. Copy the model's whole folder.")
+    return folder / name
+
+
+def stored_card(classifier: Classifier, card: Card, checksums: Mapping[str, str]) -> StoredCard:
+    return StoredCard(
+        **vars(card),
+        run=classifier.head.run,
+        classes=list(classifier.classes),
+        calibrator=None if classifier.calibrator is None else classifier.calibrator.to_card(),
+        threshold=classifier.promise.threshold,
+        target_error=classifier.promise.target_error,
+        rules=classifier.rules,
+        shift=classifier.shift,
+        checksums=checksums,
+    )
+
+
+def write_model(
+    folder: PathLike,
+    classifier: Classifier,
+    card: Card,
+    weights: PathLike | None = None,
+    *,
+    overwrite: bool = False,
+) -> Path:
+    """Write the folder that `load_model` opens. `weights` is the backbone's file, if there is one.
+
+    Other files in the folder stay. A model in it is replaced only with `overwrite`.
+    """
+    folder = Path(folder).expanduser()
+    require_room(folder, overwrite)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Written aside first, so that a full disk leaves an earlier model whole.
+    with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=folder) as name:
+        aside = Path(name)
+        write_heads(aside / HEAD_FILE, Heads([classifier.head], classifier.classes))
+        if examples := pack_examples(classifier):
+            write_arrays(aside / EXAMPLES_FILE, "examples", examples, {})
+        checksums = {file.name: file_digest(file) for file in sorted(aside.iterdir())}
+        if weights:
+            shutil.copyfile(weights, aside / BACKBONE_FILE)
+        write_json(aside / CARD_FILE, "model", to_plain(stored_card(classifier, card, checksums)))
+        for file in _FILES:
+            if (aside / file).exists():
+                (aside / file).replace(folder / file)
+            else:
+                (folder / file).unlink(missing_ok=True)
+    return folder
+
+
+def require_room(folder: Path, overwrite: bool) -> None:
+    """Stop if writing a model to `folder` would replace anything that it may not."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. A model is a folder: give another name.")
+    taken = [name for name in _FILES if (folder / name).exists()]
+    if not taken:
+        return
+    try:
+        read_json(folder / CARD_FILE, "model")
+    except (OSError, InputError) as error:
+        raise InputError(
+            f"{folder} holds {taken[0]}, which is not part of a frozencal model and would be "
+            "lost. Give another folder."
+        ) from error
+    if not overwrite:
+        raise InputError(
+            f"{folder} already holds a model. Give another folder, or replace it with "
+            "overwrite=True (--overwrite on the command line)."
+        )
+
+
+def read_model(folder: Path) -> StoredModel:
+    """The backbone's file may be absent, since a model also takes features."""
+    stored = _read_card(folder)
+    checksums = dict(stored.checksums)
+    if stored.backbone.sha256 and (folder / BACKBONE_FILE).exists():
+        checksums[BACKBONE_FILE] = stored.backbone.sha256
+    for name in _FILES:
+        if name in checksums and file_digest(require(folder, name)) != checksums[name]:
+            raise DamagedModelError(folder, f"{name} is not the file that {CARD_FILE} describes")
+    try:
+        heads = read_heads(require(folder, HEAD_FILE))
+    except DamagedFileError as error:
+        raise DamagedModelError(folder, f"{HEAD_FILE} cannot be read") from error
+    try:
+        calibrator = None if stored.calibrator is None else calibrator_from_card(stored.calibrator)
+    except InputError as error:
+        raise InputError(f"{folder / CARD_FILE}: {error}") from error
+    has_examples = EXAMPLES_FILE in checksums
+    arrays = read_arrays(folder / EXAMPLES_FILE, "examples")[0] if has_examples else {}
+    reference, held_out = unpack_examples(arrays)
+    if cause := next(inconsistencies(stored, heads, calibrator, reference), None):
+        raise DamagedModelError(folder, cause)
+
+    rules = with_threshold(stored.rules, stored.threshold, stored.target_error)
+    classifier = Classifier(
+        tuple(stored.classes), heads.heads[0], calibrator, rules, reference, held_out, stored.shift
+    )
+    card = Card(**{each.name: getattr(stored, each.name) for each in fields(Card)})
+    return StoredModel(classifier, card, stored.checksums)
+
+
+def _read_card(folder: Path) -> StoredCard:
+    try:
+        content = read_json(folder / CARD_FILE, "model")
+        return TypeAdapter(StoredCard).validate_json(json.dumps(content), strict=True)
+    except DamagedFileError as error:
+        raise DamagedModelError(folder, f"{CARD_FILE} is cut short or is not a card") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise DamagedModelError(folder, f"in {CARD_FILE}, {place}: {first['msg']}") from error

@@ -1,0 +1,199 @@
+"""A model as one ONNX file, which is kept only if it agrees with the model."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from scipy.special import logsumexp
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from frozencal.arrays import Array
+from frozencal.backbones.encoder import Encoder, load_encoder
+from frozencal.errors import InputError
+from frozencal.files import atomic, seal, to_plain
+from frozencal.model.classifier import Classifier
+from frozencal.model.folder import Card, StoredCard
+from frozencal.model.rules import probabilities_of
+
+# A model as one torch module, from pixels to decisions, in operations that ONNX has.
+
+_EXACT = 1e-5
+
+
+class Backbone(nn.Module):
+    """uint8 [images, size, size, 3] to final and middle features."""
+
+    def __init__(self, encoder: Encoder, card: Card) -> None:
+        super().__init__()
+        assert card.preprocessing
+        self.network, self.tower = encoder.tower.network, encoder.tower
+        self.middle = card.backbone.options.get("middle")
+        self.mean = _constant(255 * np.reshape(card.preprocessing.mean, (3, 1, 1)))
+        self.std = _constant(255 * np.reshape(card.preprocessing.std, (3, 1, 1)))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        standardised = (pixels.float().permute(0, 3, 1, 2) - self.mean) / self.std
+        return torch.cat(self.tower.features(standardised, self.middle), dim=1)
+
+
+class Decider(nn.Module):
+    """Features to the outputs in `names`."""
+
+    def __init__(self, classifier: Classifier, card: Card) -> None:
+        super().__init__()
+        self.layout, self.rules = card.features, classifier.rules
+        self.unit_length = classifier.head.unit_length
+        self.weight = _constant(classifier.head.weight.T)
+        self.bias = _constant(classifier.head.bias)
+        self.temperature = float(getattr(classifier.calibrator, "temperature", 1.0))
+        self.calibration = _constant(_calibration_matrix(classifier, self.temperature))
+        self.reference = None
+        if classifier.reference is not None and self.rules.unfamiliar_above is not None:
+            self.reference = _constant(classifier.reference.T)
+
+    @property
+    def names(self) -> list[str]:
+        return ["probabilities", *["unfamiliarity"] * (self.reference is not None), "abstain"]
+
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        final, threshold = features[:, : self.layout.final_width], self.rules.promise.threshold
+        features = features[:, : self.layout.width]
+        if self.layout.normalize:
+            parts = [final, features[:, self.layout.final_width :]]
+            features = torch.cat([normalize(part) for part in parts if part.shape[1]], dim=1)
+        logits = (normalize(features) if self.unit_length else features) @ self.weight + self.bias
+        total = (logits / self.temperature).logsumexp(dim=1, keepdim=True)
+        terms = torch.cat([logits, total, torch.ones_like(total)], dim=1)
+        probabilities = (terms @ self.calibration).softmax(dim=1)
+        unsure = probabilities.amax(dim=1) < (np.inf if threshold is None else threshold)
+        if self.reference is None or self.rules.unfamiliar_above is None:
+            return probabilities, unsure
+        unfamiliarity = (1 - (normalize(final) @ self.reference).amax(dim=1)).clamp(0, 2)
+        return probabilities, unfamiliarity, unsure | (unfamiliarity > self.rules.unfamiliar_above)
+
+
+def _calibration_matrix(classifier: Classifier, temperature: float) -> Array:
+    """Calibrators are NumPy code, which cannot be traced. Their map is recovered from examples.
+
+    This is exact for any that is affine in the logits or in their log-softmax at `temperature`.
+    """
+    classes = len(classifier.classes)
+    logits = np.random.default_rng(0).normal(0, 3 * temperature, (2 * classes + 50, classes))
+    total = logsumexp(logits / temperature, axis=1, keepdims=True)
+    terms = np.hstack([logits, total, np.ones_like(total)])
+    calibrated = classifier.calibrated(logits)
+    matrix: Array = np.linalg.lstsq(terms, calibrated - calibrated.mean(axis=1, keepdims=True))[0]
+    if np.abs(probabilities_of(terms @ matrix) - probabilities_of(calibrated)).max() > _EXACT:
+        raise InputError(
+            "This model's calibrator is not affine in the logits, so it has no ONNX form. "
+            "Recalibrate the model with a built-in calibrator, and export that."
+        )
+    return matrix
+
+
+def _constant(values: Array) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(np.array(values, np.float32, order="C")), requires_grad=False)
+
+
+# Write a model as one ONNX file, which is kept only if it agrees with the model.
+
+TOLERANCE = 1e-3
+_LARGEST_FILE = 2**31  # protobuf's limit
+_TRACED_ROWS, _CHECKED_ROWS = 2, 5
+
+
+def export_onnx(
+    file: Path, classifier: Classifier, card: StoredCard, weights: Path | None, overwrite: bool
+) -> float:
+    """Return the largest difference from the model. Without `weights` the input is `features`."""
+    _require_possible(file, weights, overwrite)
+    decider = Decider(classifier, card)
+    if weights and card.preprocessing:
+        encoder = load_encoder(weights, card.backbone.options | {"precision": "float32"}, "cpu")
+        module: torch.nn.Module = torch.nn.Sequential(Backbone(encoder, card), decider)
+        name, inputs = "pixels", _test_pictures(card.preprocessing.size)
+        features = encoder.encode_pixels(inputs)
+    else:
+        module, name = torch.nn.Sequential(decider), "features"
+        shape = (_CHECKED_ROWS, card.features.width)
+        inputs = features = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+    with _quietly():
+        try:
+            program = torch.onnx.export(
+                module.eval(),
+                (torch.from_numpy(inputs[:_TRACED_ROWS]),),
+                input_names=[name],
+                output_names=decider.names,
+                dynamic_shapes=({0: torch.export.Dim("images")},),
+                verbose=False,
+            )
+        except torch.onnx.OnnxExporterError as error:
+            cause = str(error.__cause__ or error).strip().partition("\n")[0]
+            raise InputError(
+                f"torch cannot export {card.backbone.model} to ONNX ({cause}). "
+                "Serve it with frozencal.load_model, or train on another backbone."
+            ) from error
+    assert program
+    program.model.metadata_props["frozencal"] = seal("model", to_plain(card))
+    for node in program.model.graph.all_nodes():
+        node.metadata_props.clear()  # stack traces, which hold local paths
+    with atomic(file) as partial:
+        partial.write_bytes(program.model_proto.SerializeToString())
+        gap = _gap(partial, {name: inputs}, classifier, card.features.prepare(features))
+        if not gap <= TOLERANCE:
+            raise InputError(
+                f"The ONNX graph differs from the model by {gap:.1e}, so {file} was not written. "
+                "Serve the model with frozencal.load_model."
+            )
+    return gap
+
+
+def _require_possible(file: Path, weights: Path | None, overwrite: bool) -> None:
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise InputError("ONNX export needs more packages: pip install onnx onnxruntime onnxscript")
+    if file.exists() and not file.is_file():
+        raise InputError(f"{file} is no plain file. Name one, such as model.onnx.")
+    if file.exists() and not overwrite:
+        raise InputError(
+            f"{file} exists. Give another name, or replace it with overwrite=True "
+            "(--overwrite on the command line)."
+        )
+    if weights and weights.stat().st_size > _LARGEST_FILE:
+        raise InputError(f"{weights} is over 2 GB, which is the most that one ONNX file can hold.")
+
+
+def _test_pictures(size: int) -> Array:
+    """Blotches from coarse to fine."""
+    random = np.random.default_rng(0)
+    sides = 2 ** np.arange(1, _CHECKED_ROWS + 1)
+    small = (Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in sides)
+    return np.stack([np.asarray(picture.resize((size, size))) for picture in small])
+
+
+def _gap(file: Path, inputs: dict[str, Array], classifier: Classifier, features: Array) -> float:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
+    probabilities, *scores, _ = session.run(None, inputs)
+    gaps = [probabilities - probabilities_of(classifier.logits(features))]
+    gaps += [each - classifier.unfamiliarity(features) for each in scores]
+    return float(np.abs(np.column_stack(gaps)).max())
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's remarks are about its own insides. The check afterwards is what counts."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,1 +1,0 @@
-"""Keys, atomic files, stored formats and errors."""

@@ -1,4 +1,0 @@
-"""Where results go, from the working directory."""
-
-RESULTS = "results"
-CACHE = f"{RESULTS}/cache"

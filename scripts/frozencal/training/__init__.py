@@ -1,1 +1,0 @@
-"""What probes and prompts share: devices, objectives and validation scores."""

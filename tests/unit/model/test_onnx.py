@@ -1,0 +1,80 @@
+import re
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from PIL import Image
+
+import frozencal
+from frozencal.cli import main
+from tests.unit.backbones.tiny import write_tiny_clip
+from tests.unit.model import made_up
+from tests.unit.model.image_models import image_model
+
+PAGE = Path(__file__).parents[3] / "docs/onnx.md"
+WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, frozencal=None, scipy=None)\n"
+
+
+@pytest.fixture
+def transformer_model(tmp_path):
+    spec, checkpoint = {"library": "open_clip", "model": "tiny"}, write_tiny_clip(tmp_path / "clip")
+    return image_model(tmp_path, spec, checkpoint, "dirichlet", normalize=True, resize="pad")
+
+
+@pytest.mark.parametrize("kind", ["cnn_model", "transformer_model"])
+def test_the_docs_example_gives_the_models_answers_without_torch(request, kind, photos, tmp_path):
+    folder, file = request.getfixturevalue(kind), tmp_path / "model.onnx"
+    Image.new("RGBA", (30, 50), (0, 0, 0, 200)).save(tmp_path / "unfamiliar.png")
+    paths = [*sorted(photos.glob("*/p[01]_*")), tmp_path / "unfamiliar.png"]
+    expected = frozencal.load_model(folder).predict(paths)
+    [example] = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+
+    main(["export", str(folder), "--onnx", str(file)])
+    command = [sys.executable, "-c", WITHOUT_TORCH + example, file, *paths]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+    _, labels, confidences, abstains = zip(*map(str.split, printed.splitlines()), strict=True)
+    assert list(labels) == list(expected["label"])
+    np.testing.assert_allclose(np.array(confidences, float), expected["confidence"], atol=1e-3)
+    assert [each == "True" for each in abstains] == list(expected["abstain"])
+    assert {"", "unfamiliar"} <= set(expected["reason"])
+    assert expected["confidence"].median() < 0.95  # saturated ones would agree in any case
+    assert str(Path(__file__).parents[3]).encode() not in file.read_bytes()
+
+
+def test_a_model_of_features_exports_with_its_class_shares(folder, tmp_path):
+    model = frozencal.load_model(folder).recalibrate(class_shares=[8, 1, 1])
+    rows = made_up.features(40, seed=7).values
+    model.export_onnx(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    probabilities, unfamiliarity, _ = session.run(None, {"features": rows})
+    np.testing.assert_allclose(probabilities, model.predict_proba(features=rows), atol=1e-5)
+    np.testing.assert_allclose(unfamiliarity, model.classifier.unfamiliarity(rows), atol=1e-5)
+    with pytest.raises(frozencal.InputError, match="--overwrite"):
+        model.export_onnx(tmp_path / "model.onnx")
+
+
+def test_a_graph_that_disagrees_is_not_kept(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("frozencal.model.onnx.normalize", lambda features: features)
+    with pytest.raises(frozencal.InputError, match="differs from the model"):
+        frozencal.load_model(folder).export_onnx(tmp_path / "out" / "model.onnx")
+    assert not list((tmp_path / "out").iterdir())
+
+
+def test_a_calibrator_without_an_onnx_form_is_refused(folder, tmp_path):
+    @dataclass
+    class Squashing:
+        def apply(self, logits):
+            return np.tanh(logits)
+
+        def to_card(self):
+            return {"kind": "squashing"}
+
+    model = frozencal.load_model(folder)
+    model.classifier = replace(model.classifier, calibrator=Squashing())
+    with pytest.raises(frozencal.InputError, match="not affine"):
+        model.export_onnx(tmp_path / "model.onnx")

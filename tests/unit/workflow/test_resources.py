@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from frozencal.config.loading import preset
+from frozencal.plan import costs
+from frozencal.plan.overview import Machine, overview
+from tests.workflow.harness import Project, features_project, write_feature_file
+
+FOUR_CORES = Machine("cpu", 340e9, cores=4)
+
+
+def test_a_sweep_asks_for_more_memory_than_it_was_seen_to_use():
+    """190,000 training and 4,000 validation rows, 4,096 wide, took 3,902 MB."""
+    assert 3902 < costs.sweep(190_000, 4096, 10, 25, 6, 2000).memory_mb < 2 * 3902
+
+
+def test_memory_follows_the_splits_that_were_given(tmp_path):
+    def asked(rows):
+        project = features_project(tmp_path / str(rows[0]))
+        write_feature_file(project.folder / "blobs.npz", rows=rows, width=64)
+        cell = next(job for job in project.plan().jobs if job.rule == "probe_cell")
+        return cell.cost.memory_mb
+
+    more_features_mb = (9000 - 1000) * 64 * np.float32().nbytes / 1e6
+    assert asked((9000, 500, 500)) - asked((1000, 500, 8500)) >= more_features_mb
+
+
+def test_the_laptop_preset_is_priced_at_about_four_hours_and_says_what_was_shrunk(tmp_path):
+    assert 3 < FOUR_CORES.seconds_for(Project(tmp_path, preset("laptop")).plan().jobs) / 3600 < 5
+    assert f"{preset('laptop')['prompting']['views']} augmented views" in preset("laptop")["note"]
+
+
+@pytest.mark.parametrize(
+    ("change", "key"),
+    [
+        ({"prompting": {"views": 200}}, "prompting.views"),
+        ({"probing": {"epochs": 2500}}, "probing.grids"),
+    ],
+)
+def test_the_overview_names_the_key_that_shrinks_the_costliest_stage(tmp_path, change, key):
+    project = Project(tmp_path, preset("laptop"))
+    project.change(**change)
+
+    text = overview(project.plan(), FOUR_CORES)
+
+    assert f"To shrink it, change {key}" in text
+    assert "NOT MEASURED" in text
