@@ -12,12 +12,12 @@ from PIL import Image
 from scipy.special import softmax
 
 import frozencal
+from frozencal.analysis.archive import read_index, unpack_member
 from frozencal.analysis.predictions import read_predictions
 from frozencal.calibrators import calibrator_from_card
 from frozencal.features import read_features
 from frozencal.heads import Run
 from frozencal.model.recommendation import read_packed_model
-from frozencal.report.archive import read_index, unpack_member
 from frozencal.spreadsheets import read_csv
 from tests.workflow.harness import ROOT, Project, environment
 

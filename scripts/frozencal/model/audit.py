@@ -328,7 +328,7 @@ def _scores(
     return SetScores(
         images=len(answered),
         accuracy=float(answers.correct.mean()),
-        top_label_ece=top_label_ece(answers.confidence, answers.correct, bins),
+        ece=top_label_ece(answers.confidence, answers.correct, bins),
         nll=float(answers.nll.mean()),
         answered=int(answered.sum()),
         wrong_answers=int((answered & ~answers.correct).sum()),

@@ -1,12 +1,12 @@
 """The experiment that rebuilds tables and figures from an archive alone."""
 
+from frozencal.analysis.archive import EXPERIMENT_MEMBER, member_of, read_index
 from frozencal.config.loading import load_config
 from frozencal.config.schema import Config
 from frozencal.plan.experiment import PlannedExperiment
 from frozencal.plan.jobs import Cost, Job, Jobs
 from frozencal.plan.stored import plan_file, read_plan
 from frozencal.plan.studies import PlannedStudy, plan_comparisons
-from frozencal.report.archive import EXPERIMENT_MEMBER, member_of, read_index
 
 
 def name_for_rebuild(archive: str, chosen: str | None = None) -> str:

@@ -4,9 +4,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from frozencal.analysis.archive import EXPERIMENT_MEMBER, member_of, write_archive
 from frozencal.analysis.studies import read_experiment
 from frozencal.model.recommendation import read_finalist, write_finalist
-from frozencal.report.archive import EXPERIMENT_MEMBER, member_of, write_archive
 
 
 def run(

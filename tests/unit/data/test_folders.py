@@ -169,7 +169,7 @@ import sys
 sys.path.insert(0, {str(Path(frozencal.__file__).parents[1])!r})
 from frozencal.data.own.survey import survey
 from frozencal.data.source import Source
-from frozencal.storage.fingerprints import Fingerprints
+from frozencal.files import Fingerprints
 assert survey(Source(folder="photos"), Fingerprints())[0].classes == 2
 assert "numpy" not in sys.modules
 survey(Source(embedded="digits"), Fingerprints())

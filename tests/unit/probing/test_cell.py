@@ -180,7 +180,7 @@ import sys
 import frozencal.stages.select_probes
 assert "torch" not in sys.modules
 from frozencal.probing.train import train_probes
-from frozencal.storage.features import read_features
+from frozencal.features import read_features
 keys = {"mixup": "alpha", "bcalerr": "lambda", "fisher": "lambda1"}
 grids = {method: {"lr": [0.1], key: [1]} for method, key in keys.items()}
 sets = map(read_features, sys.argv[1:])

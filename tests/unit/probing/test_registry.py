@@ -34,7 +34,7 @@ def test_a_faulty_objective_names_its_file_and_the_cause(tmp_path, source, messa
 
 def test_an_objective_can_use_its_files_helpers_and_other_objectives(tmp_path):
     (file := tmp_path / "my_losses.py").write_text(
-        "from frozencal.training.objectives import ce\nSCALE = 2\ndef twice(x): return SCALE * x\n"
+        "from frozencal.probing.objectives import ce\nSCALE = 2\ndef twice(x): return SCALE * x\n"
         + HEADER
         + "def mine(logits, lambda_, *, offset=1): return lambda_ * twice(ce(logits)) + offset"
     )

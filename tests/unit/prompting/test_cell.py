@@ -182,7 +182,7 @@ def test_every_probing_objective_trains_a_prompt(cell, name):
 def test_a_users_objective_trains_a_prompt(cell, tmp_path):
     file = tmp_path / "mine.py"
     file.write_text(
-        "from frozencal.training.registry import objective\n"
+        "from frozencal.probing.objectives import objective\n"
         "@objective\n"
         "def scaled(logits, factor):\n"
         "    return factor * logits.cross_entropy\n"

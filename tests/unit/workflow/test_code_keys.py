@@ -82,8 +82,8 @@ def test_a_method_reaches_the_built_in_ones_that_it_can_run(tmp_path, call, reac
     file = tmp_path / "mine.py"
     file.write_text(
         "from frozencal import objective\n"
-        "from frozencal.training.objectives import focal\n"
-        "from frozencal.training.registry import OBJECTIVES, load_objective\n"
+        "from frozencal.probing.objectives import focal\n"
+        "from frozencal.probing.objectives import OBJECTIVES, load_objective\n"
         f"@objective\ndef mine(logits): return {call}"
     )
     names = names_reached(file, ["mine"])
@@ -212,7 +212,7 @@ def test_only_what_can_run_is_in_the_key(key_of):
 
 KEYS = """
 import json
-from frozencal.config.locations import STAGES
+from frozencal.config.checks import STAGES
 from frozencal.plan.code_keys import code_key, remembering_code
 from frozencal.plan.upgrade import cnn_code
 with remembering_code(STAGES.parents[1] / "memory.json"):
@@ -324,7 +324,7 @@ def stored(logits):
 
 @frozencal.objective
 def looked_up(logits):
-    from frozencal.training.registry import OBJECTIVES
+    from frozencal.probing.objectives import OBJECTIVES
     return OBJECTIVES["squared"](logits) + 1
 
 @frozencal.objective
