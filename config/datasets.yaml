@@ -12,7 +12,7 @@ cifar10:
   val_fraction: 0.1
   layout:
     reader: cifar
-    copies: [cifar-10-batches-py]
+    copies: [cifar-10-batches-py, CIFAR-10-dataset]
     images: [data_batch_1]
     needs: [test_batch, batches.meta]
     batches: {train: "data_batch_?", test: test_batch}
@@ -45,7 +45,7 @@ cifar100:
   val_fraction: 0.1
   layout:
     reader: cifar
-    copies: [cifar-100-python]
+    copies: [cifar-100-python, CIFAR-100-dataset]
     images: [cifar-100-python/train]
     needs: [cifar-100-python/test, cifar-100-python/meta]
     batches: {train: train, test: test}

@@ -1,7 +1,6 @@
 channels: [conda-forge]
 dependencies:
   - python=3.12
-  - chardet=7.4.3
   - numpy=2.5.4
   - openpyxl=3.1.5
   - pandas=3.0.6

@@ -115,11 +115,6 @@ _FOLDERS_AND_TABLES: dict[str, Wording] = {
     "split_column_unused": _cases(
         "Column not used. If it gives the split, set `columns: {{split: {column}}}`"
     ),
-    "encoding_guessed": (
-        "{path} is not UTF-8 and was read as {encoding}, which gives the labels {labels:some}. "
-        "If they look wrong, save the file as UTF-8, or set `encoding`, such as cp1250 for "
-        "Central European languages."
-    ),
 }
 
 _LABELS: dict[str, Wording] = {
@@ -244,7 +239,7 @@ _SPLITS: dict[str, Wording] = {
 
 _CATALOGUE: dict[str, Wording] = {
     "class_count_differs": "{dataset} has {published} classes, and this copy has {found}.",
-    "second_source": "{dataset} came from its second source, so val holds other training images.",
+    "second_source": "{dataset} came as class folders, so its splits may hold other images.",
     "coop_split_missing": (
         "CoOp's {file} was not found, so {dataset} was split anew by CoOp's rule ({splits:all}). "
         "The images differ from the published split's, so scores are only roughly comparable "

@@ -21,8 +21,7 @@ from frozencal.backbones.encoder import Tower, stage_taps
 from frozencal.backbones.extraction import Shards
 from frozencal.backbones.views import Preprocessing, View
 from frozencal.backbones.weights import Weights, load_library, read_weights, write_weights
-from frozencal.data.manifest import Manifest, write_manifest
-from frozencal.data.rows import RowSelection
+from frozencal.data.manifest import Manifest, RowSelection, write_manifest
 from frozencal.devices import pick_device, product
 from frozencal.features import read_features
 from frozencal.stages import extract_features

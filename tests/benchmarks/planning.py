@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from frozencal.config.checks import SCRIPTS
-from frozencal.data.own.survey_memory import CLOCK_TICK_NS
+from frozencal.data.survey import CLOCK_TICK_NS
 from tests.benchmarks.timing import against, interleaved, print_table, run
 
 SMALL, LARGE = 200, 200_000

@@ -11,8 +11,7 @@ import pytest
 
 from frozencal.backbones.extraction import Shards
 from frozencal.backbones.views import View
-from frozencal.data.manifest import Manifest, write_manifest
-from frozencal.data.rows import RowSelection
+from frozencal.data.manifest import Manifest, RowSelection, write_manifest
 from frozencal.features import read_features
 from frozencal.stages import extract_features
 from tests.unit.backbones.tiny import store_weights

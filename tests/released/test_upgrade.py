@@ -78,7 +78,7 @@ def test_an_edit_that_changes_the_features_adopts_no_shard(project, released):
 def test_edits_to_a_reader_and_a_storage_helper_repeat_nothing(project):
     project.change(probing={"settings": ["shapes/cnn"]}, prompting={"settings": []})
     project.run("--until", "extract_features")
-    for module in ("data/own/label_tables.py", "arrays.py"):
+    for module in ("data/label_tables.py", "arrays.py"):
         add_code(project, f"frozencal/{module}")
 
     ran = project.run("--until", "extract_features").rules

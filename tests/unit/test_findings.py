@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import frozencal
-from frozencal.data.problems import Problems
+from frozencal.data.source import Problems
 from frozencal.files import unseal
 from frozencal.findings import Finding, FindingWarning, pack_findings, unpack_findings, warn
 from frozencal.probing.selection import read_selection

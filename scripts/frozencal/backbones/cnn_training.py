@@ -19,8 +19,7 @@ from frozencal.backbones.checkpoints import to_arrays, to_tensors
 from frozencal.backbones.extraction import prefetched
 from frozencal.backbones.from_cifar import PREPROCESSING, cifar_network
 from frozencal.data.images import open_image
-from frozencal.data.manifest import Manifest
-from frozencal.data.rows import select_rows
+from frozencal.data.manifest import Manifest, select_rows
 from frozencal.devices import pick_device
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.files import PathLike, atomic

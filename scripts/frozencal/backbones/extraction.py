@@ -18,8 +18,7 @@ from frozencal.backbones import shards
 from frozencal.backbones.shards import CachedRows, Encoded, append_shards, in_batches
 from frozencal.backbones.views import ShownImages, View
 from frozencal.backbones.weights import Weights, installed_versions, read_weights
-from frozencal.data.manifest import Manifest, read_manifest
-from frozencal.data.rows import RowSelection, select_rows
+from frozencal.data.manifest import Manifest, RowSelection, read_manifest, select_rows
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.files import Record, digest
 

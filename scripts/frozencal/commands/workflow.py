@@ -1,11 +1,12 @@
 """From the arguments of `frozencal` to those of Snakemake."""
 
+import json
 from pathlib import Path
 
 from frozencal.config.checks import SCRIPTS
 from frozencal.config.loading import parse_yaml
 from frozencal.errors import InputError
-from frozencal.files import read_text_and_encoding
+from frozencal.files import read_text
 
 WORKFLOW = SCRIPTS.parent
 
@@ -35,9 +36,8 @@ def _readable(file: str, scratch: Path) -> str:
         raise InputError(f"There is no file {file}. Targets go before --configfile, not after it.")
     if parse_yaml(file) is None:
         raise InputError(f'{file} is empty. Add "key: value" lines, or leave it out.')
-    text, encoding = read_text_and_encoding(file)
-    if encoding.startswith("utf-8") or text.encode(encoding) == text.encode():
+    if json.detect_encoding(Path(file).read_bytes()).startswith("utf-8"):
         return file  # not a copy: cluster jobs read it again, and messages name it
     copy = scratch / Path(file).name
-    copy.write_text(text, "utf-8")
+    copy.write_text(read_text(file), "utf-8")
     return str(copy)

@@ -18,7 +18,7 @@ from frozencal.config.checks import (
     uncalibrated_methods,
 )
 from frozencal.config.schema import SOURCE_KINDS, Backbone, Config, Dataset, UnknownKey
-from frozencal.data.own.kinds import kind_of
+from frozencal.data.survey import kind_of
 from frozencal.errors import InputError, did_you_mean
 from frozencal.files import PathLike, Record, read_text
 
@@ -70,7 +70,8 @@ def expand_shortcut(given: Record) -> Record:
     if shortcut == "predictions":
         kind, recipe = "predictions", {}
     else:
-        kind, recipe = "features" if "labels" in given else kind_of(path), preset("own_images")
+        kind = "features" if "labels" in given else kind_of(path, given.get("encoding"))
+        recipe = preset("own_images")
     dataset = {key: given.pop(key) for key in list(given) if key in Dataset.model_fields}
     experiment = {"name": name, "datasets": {name: {kind: str(path), **dataset}}}
 

@@ -5,18 +5,19 @@ from pathlib import Path
 
 import pandas as pd
 
-from frozencal.data.checks import check_rows, check_scored_classes, note_class_sizes, to_frame
-from frozencal.data.hashes import hash_rendered
-from frozencal.data.intensities import dataset_range
-from frozencal.data.listing import Listing
+from frozencal.data.checks import (
+    check_scored_classes,
+    checked_examples,
+    hash_rendered,
+    note_class_sizes,
+    to_frame,
+)
+from frozencal.data.images import Rendering, dataset_range
 from frozencal.data.manifest import SPLITS, Manifest
-from frozencal.data.own.readers import read_source
-from frozencal.data.own.survey import fingerprint
-from frozencal.data.partition import complete_splits, with_folds
-from frozencal.data.problems import Problems
-from frozencal.data.rendering import Rendering
-from frozencal.data.source import Source
-from frozencal.data.splits import take_subset
+from frozencal.data.reading import read_source
+from frozencal.data.source import Listing, Problems, Source
+from frozencal.data.splits import complete_splits, take_subset, with_folds
+from frozencal.data.survey import fingerprint
 from frozencal.errors import some
 from frozencal.files import Fingerprints, changed_since_planning
 from frozencal.findings import Finding
@@ -28,7 +29,7 @@ def build_manifest(
     """Packed images go to `store_dir`. `planned` is the fingerprint that the source must have."""
     manifest, listing = _read(source, store_dir)
     problems = listing.problems
-    rows = check_rows(manifest.rows, listing, source, threads)
+    rows = checked_examples(manifest.rows, listing, source, threads)
     if planned and planned != _fingerprint_now(source, listing):
         raise changed_since_planning(problems.subject)
 

@@ -1,12 +1,34 @@
-"""What to read as a dataset, and how to check and split it. docs/data.md explains each field."""
+"""A source of data: what to read, what a reader finds in it, and what is wrong with that.
+
+Planning reads sources, so all this is plain Python and needs no pandas.
+"""
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from frozencal.data.catalogue.entries import CatalogueEntry
-from frozencal.data.feature_source import FeatureSource, Outputs
+from frozencal.errors import SHOWN, InputError, some
+from frozencal.findings import Finding
+
+Outputs = Literal["logits", "probabilities"]
+
+
+@dataclass(frozen=True)
+class FeatureSource:
+    """All that it takes to read the file again."""
+
+    path: str
+    labels: str | None = None  # a second file
+    encoding: str | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    holds_predictions: bool = False
+    outputs: Outputs | None = None  # which kind of predictions, if the user said
+
+
+# What to read as a dataset, and how to check and split it. docs/data.md explains each field.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,3 +98,87 @@ class Source:
 
     def excludes(self, relative_path: str) -> bool:
         return bool(self.exclude and re.search(self.exclude, relative_path))
+
+
+# Collecting what is wrong with a dataset, to tell it all at once and briefly.
+
+_MEND_OR_SKIP = "Mend or remove them, or set `unreadable: skip`."
+
+
+class Problems:
+    """Cases by kind. Errors stop the run; warnings reach the terminal and the report."""
+
+    def __init__(self, subject: str) -> None:
+        self.subject = subject
+        self.errors: dict[tuple[str, str], list[str]] = defaultdict(list)
+        self._warnings: dict[Finding, list[str]] = defaultdict(list)
+
+    def error(self, kind: str, case: str, fix: str) -> None:
+        self.errors[kind, fix].append(case)
+
+    def warn(self, finding: Finding, *cases: str) -> None:
+        """Equal findings become one, with all their cases. One about the whole dataset has none."""
+        self._warnings[finding] += cases
+
+    def unreadable(self, case: str, skip: bool) -> None:
+        if skip:
+            self.warn(Finding("unreadable_skipped"), case)
+        else:
+            self.error("Missing or unreadable images", case, _MEND_OR_SKIP)
+
+    def not_finite(self, values: str, case: str, skip: bool) -> None:
+        """`values` says what the rows hold, such as features."""
+        if skip:
+            self.warn(Finding("not_finite_skipped", values=values), case)
+        else:
+            self.error(f"Rows of {values} that are not finite", case, _MEND_OR_SKIP)
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return [
+            finding.with_fields(count=len(cases), cases=cases[:SHOWN]) if cases else finding
+            for finding, cases in self._warnings.items()
+        ]
+
+    def stop_if_any(self) -> None:
+        lines = [
+            f"- {kind} ({len(cases):,}). {fix}\n    " + some(cases, "\n    ")
+            for (kind, fix), cases in self.errors.items()
+        ]
+        if lines:
+            raise InputError("\n".join([f"{self.subject} cannot be used as it is:", *lines]))
+
+
+# What a reader finds in a user's source, before any image is opened.
+
+if TYPE_CHECKING:
+    from frozencal.data.feature_files import FeatureFile
+
+
+class Entry(NamedTuple):
+    id: str
+    image: str
+    label: str
+    split: str = ""
+    group: str = ""
+    domain: str = ""
+    row: int = -1
+    line: int = 0  # in a label table
+
+    @property
+    def place(self) -> str:
+        """Where the user finds this example."""
+        return f"{self.id} (line {self.line})" if self.line else self.id
+
+
+@dataclass
+class Listing:
+    entries: list[Entry]
+    problems: Problems
+    classes: list[str] = field(default_factory=list)  # if empty, the labels found
+    names: dict[str, str] = field(default_factory=dict)  # readable, where the id does not give it
+    files: dict[str, str] = field(default_factory=dict)  # read besides images, by what they are
+    consulted: list[str] = field(default_factory=list)  # other paths that could change the listing
+    excluded: int = 0  # files that `exclude` left out
+    groups_are_copies: bool = False  # the groups were told from the names of augmented copies
+    feature_file: "FeatureFile | None" = None

@@ -15,7 +15,7 @@ from pydantic import TypeAdapter, ValidationError
 from frozencal.arrays import Array, read_arrays, write_arrays
 from frozencal.backbones.views import Preprocessing
 from frozencal.calibrators import Calibrator, calibrator_from_card
-from frozencal.data.rendering import Rendering
+from frozencal.data.images import Rendering
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.features import unit_parts
 from frozencal.files import PathLike, file_digest, read_json, to_plain, write_json

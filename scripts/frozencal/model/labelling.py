@@ -9,7 +9,7 @@ from typing import TextIO
 
 import pandas as pd
 
-from frozencal.data.formats import UnreadableImageError
+from frozencal.data.folders import UnreadableImageError
 from frozencal.files import PathLike, atomic
 from frozencal.model.model import Model
 from frozencal.model.reader import IMAGES_AT_ONCE, progress

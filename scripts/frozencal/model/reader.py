@@ -11,11 +11,9 @@ from PIL import Image
 from tqdm import tqdm
 
 from frozencal.arrays import Array
-from frozencal.data.folders import list_images
-from frozencal.data.formats import UnreadableImageError
-from frozencal.data.images import open_image, upright_rgb
-from frozencal.data.own.labelled import list_labelled
-from frozencal.data.rendering import Rendering
+from frozencal.data.folders import UnreadableImageError, list_images
+from frozencal.data.images import Rendering, open_image, upright_rgb
+from frozencal.data.reading import list_labelled
 from frozencal.errors import InputError, did_you_mean
 from frozencal.features import Examples, FeatureSet
 from frozencal.files import PathLike

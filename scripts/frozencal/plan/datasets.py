@@ -5,10 +5,8 @@ from pathlib import Path
 
 from frozencal.config.loading import preset
 from frozencal.config.schema import Config, resolve_protocols
-from frozencal.data.catalogue.entries import CatalogueEntry
-from frozencal.data.catalogue.files import UNPACKED_MARK, Offer, lacking
-from frozencal.data.catalogue.sources import locate
-from frozencal.data.own import survey_memory
+from frozencal.data import survey
+from frozencal.data.catalogue.entries import UNPACKED_MARK, CatalogueEntry, Offer, lacking, locate
 from frozencal.data.source import Source
 from frozencal.errors import InputError, did_you_mean
 from frozencal.files import Fingerprints
@@ -104,7 +102,7 @@ def _scored(config: Config) -> set[str]:
 def _users_own(
     name: str, source: Source, config: Config, jobs: Jobs, prints: Fingerprints
 ) -> PlannedDataset:
-    found = survey_memory.remembered_survey(source, prints, code_key(Path(survey_memory.__file__)))
+    found = survey.remembered_survey(source, prints, code_key(Path(survey.__file__)))
     places = {key: getattr(source, key) for key in _PLACES if getattr(source, key)}
     manifest = jobs.add(
         "build_manifest",

@@ -18,8 +18,7 @@ from frozencal.backbones.checkpoints import State, to_tensors
 from frozencal.backbones.views import Preprocessing, augment
 from frozencal.backbones.weights import Weights
 from frozencal.data.images import open_image
-from frozencal.data.manifest import Manifest
-from frozencal.data.rows import select_rows
+from frozencal.data.manifest import Manifest, select_rows
 from frozencal.devices import pick_device
 from frozencal.errors import InputError
 from frozencal.files import Record

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from frozencal.data.catalogue.download import fetch_dataset
-from frozencal.data.catalogue.files import Offer
+from frozencal.data.catalogue.entries import Offer
 from frozencal.data.catalogue.unpack import unpack_all
 
 

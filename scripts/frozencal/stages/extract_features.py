@@ -8,7 +8,7 @@ from frozencal.arrays import Array, Streamed
 from frozencal.backbones.extraction import ImageSet, SetEncoder, Shards
 from frozencal.backbones.views import View
 from frozencal.backbones.weights import Weights
-from frozencal.data.rows import RowSelection
+from frozencal.data.manifest import RowSelection
 from frozencal.errors import InputError
 from frozencal.features import unit_parts, write_features
 from frozencal.files import Record

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from frozencal.data.manifest import read_manifest
-from frozencal.data.own.precomputed import read_precomputed
-from frozencal.data.rows import RowSelection, select_rows
+from frozencal.data.feature_files import read_precomputed
+from frozencal.data.manifest import RowSelection, read_manifest, select_rows
 from frozencal.features import write_features
 
 

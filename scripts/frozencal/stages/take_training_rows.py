@@ -1,7 +1,6 @@
 """Keep a manifest's training rows, so that what trains on them cannot see the rest."""
 
-from frozencal.data.manifest import read_manifest, write_manifest
-from frozencal.data.rows import select_rows
+from frozencal.data.manifest import read_manifest, select_rows, write_manifest
 
 
 def run(output: str, *, manifest: str) -> None:

@@ -16,7 +16,7 @@ from frozencal.backbones.encoder import Tower
 from frozencal.backbones.extraction import Shards, prefetched
 from frozencal.backbones.weights import read_weights
 from frozencal.data.images import open_image
-from frozencal.data.rows import RowSelection
+from frozencal.data.manifest import RowSelection
 from frozencal.errors import InputError
 from frozencal.features import read_features
 from frozencal.findings import as_finding

@@ -9,7 +9,7 @@ from frozencal.commands.workflow import WORKFLOW, snakemake_arguments
 from frozencal.errors import InputError
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_config_reaches_snakemake_as_utf8(tmp_path, encoding):
     file, scratch = tmp_path / "mine.yaml", tmp_path / "scratch"
     scratch.mkdir()
@@ -17,6 +17,12 @@ def test_a_config_reaches_snakemake_as_utf8(tmp_path, encoding):
     *_, passed = snakemake_arguments(["--configfile", str(file)], scratch)
     assert yaml.safe_load(Path(passed).read_text("utf-8")) == {"note": "café crème"}
     assert (passed == str(file)) == encoding.startswith("utf-8")
+
+
+def test_a_config_that_is_not_unicode_stops(tmp_path):
+    (tmp_path / "mine.yaml").write_bytes("note: café crème".encode("cp1252"))
+    with pytest.raises(InputError, match="Save it as UTF-8"):
+        snakemake_arguments(["--configfile", str(tmp_path / "mine.yaml")], tmp_path)
 
 
 def test_presets_and_profiles_are_found_by_name(tmp_path, monkeypatch):

@@ -8,10 +8,9 @@ import pytest
 from PIL import Image
 
 from frozencal.config.schema import Dataset
-from frozencal.data.manifest import read_manifest
-from frozencal.data.own import survey as surveying
-from frozencal.data.own.readers import read_source
-from frozencal.data.rows import RowSelection
+from frozencal.data import survey as surveying
+from frozencal.data.manifest import RowSelection, read_manifest
+from frozencal.data.reading import read_source
 from frozencal.data.source import Source
 from frozencal.errors import InputError
 from frozencal.features import read_features

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from frozencal.config.schema import Dataset
+from frozencal.data.catalogue.entries import locate
 from frozencal.data.catalogue.layouts import READERS
-from frozencal.data.catalogue.sources import locate
 from frozencal.data.images import open_image
 from frozencal.data.manifest import SPLITS, read_manifest
 from frozencal.errors import InputError

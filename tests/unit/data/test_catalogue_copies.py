@@ -6,12 +6,11 @@ import shutil
 
 import pytest
 
-from frozencal.data.catalogue import sources
-from frozencal.data.catalogue.layouts import read_catalogued
-from frozencal.data.catalogue.layouts.items import shipped_names
+from frozencal.data.catalogue import entries
+from frozencal.data.catalogue.layouts import read_catalogued, shipped_names
 from frozencal.errors import InputError
 from frozencal.files import file_digest
-from tests.unit.data.examples import built, entry_of
+from tests.unit.data.examples import built, entry_of, write_folders
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, WNIDS, write_copy, write_files
 
 # Library, dataset, and what the start of each published path becomes under its data folder.
@@ -53,7 +52,7 @@ def read(tmp_path):
 
 
 def locate(name, keys, *places, **named):
-    return sources.locate(name, entry_of(keys), *places, **named)
+    return entries.locate(name, entry_of(keys), *places, **named)
 
 
 def state(folder):
@@ -79,6 +78,22 @@ def test_another_librarys_copy_is_found_and_only_read(tmp_path, read, library, n
     assert manifest.class_names == miniature.class_names
     assert bool(manifest.made_splits) == (library != "CoOp" and bool(miniature.split_file))
     assert state(data) == before
+
+
+@pytest.mark.parametrize("splits", [["train", "test"], ["train", "val", "test"]])
+@pytest.mark.parametrize("name", ["cifar10", "cifar100"])
+def test_cifar_may_be_a_copy_in_class_folders(tmp_path, name, splits):
+    keys, root = CATALOGUE[name] | {"classes": 3}, tmp_path / "data" / name
+    write_folders({f"{split}/{label}": 10 for split in splits for label in "abc"}, root)
+    assert locate(name, keys, tmp_path / "data") == ("copy", root, "")
+    assert locate(name, keys, tmp_path / "elsewhere", path=root) == ("copy", root, "")
+    with pytest.raises(InputError, match="each with 4 class folders"):
+        locate(name, keys | {"classes": 4}, tmp_path / "elsewhere", path=root)
+    manifest = built(catalogued=entry_of(keys), root=str(root))
+    assert manifest.classes == ["a", "b", "c"]
+    assert manifest.made_splits == ([] if "val" in splits else ["val"])
+    sizes = manifest.rows["split"].value_counts()[["train", "val", "test"]].tolist()
+    assert sizes == ([30, 30, 30] if "val" in splits else [27, 3, 30])
 
 
 def test_each_copy_in_a_shared_folder_is_told_from_the_others(tmp_path):

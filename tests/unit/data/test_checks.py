@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from frozencal.data.build import build_manifest
-from frozencal.data.catalogue.embedded import DIGIT_NAMES
+from frozencal.data.catalogue.digits import DIGIT_NAMES
 from frozencal.data.images import open_image
 from frozencal.data.source import Source
 from tests.unit.data.examples import built, refusal, survey, write_folders, write_image
@@ -137,7 +137,7 @@ def test_the_digits_and_their_halves():
 
 
 def test_a_style_changes_the_digits_and_not_their_splits():
-    from frozencal.data.catalogue.digit_styles import STYLES
+    from frozencal.data.catalogue.digits import STYLES
 
     plain = built(embedded="digits", limit=50).rows
     styled = built(embedded="digits", limit=50, style=next(iter(STYLES))).rows

@@ -7,9 +7,8 @@ import pytest
 import tifffile
 from PIL import Image
 
-from frozencal.data import tiffs
-from frozencal.data.images import open_image, upright_rgb
-from frozencal.data.rendering import Rendering
+from frozencal.data import images
+from frozencal.data.images import Rendering, open_image, upright_rgb
 from tests.unit.data.examples import built, refusal, write_image
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -71,7 +70,7 @@ def test_many_bands_must_be_chosen_from_and_count_towards_the_size_limit(monkeyp
     assert "it has 13 bands: choose one" in refusal(pixel, "a.tif")
     assert "it has 13 bands" in refusal(pixel, "a.tif", bands=(14,))
     assert pixel("a.tif", bands=(4, 3, 2)) == (3, 2, 1)
-    monkeypatch.setattr(tiffs, "MAX_PIXELS", 1000)
+    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
     assert "over the limit" in refusal(pixel, "a.tif", bands=(1,))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from frozencal.data.catalogue.download import direct_link
 from frozencal.errors import InputError
 from tests.unit.data.examples import download
 from tests.unit.data.miniatures import write_files
@@ -115,15 +116,10 @@ def test_a_bad_answer_is_explained_and_the_mirror_used(
     assert arrived(fetch(bad, host.add("mirror", sends(ARCHIVE)), checksum=checksum))
 
 
-def test_google_drives_confirmation_page_is_answered_and_the_file_resumed(host, fetch):
-    form = (
-        b'<html><form id="download-form" action="/download" method="get">'
-        b'<input type="submit" value="Download anyway"/><input type="hidden" name="id" value="7">'
-        b'<input type="hidden" name="confirm" value="t"></form></html>'
-    )
-    host.add("download?id=7&confirm=t", sends(ARCHIVE, cut_after=BLOCK), sends(ARCHIVE))
-    assert arrived(fetch(host.add("uc?id=7", sends(form, kind="text/html", ranges=False))))
-    assert host.asked[-1] == ("download?id=7&confirm=t", f"bytes={BLOCK}-")
+def test_a_google_drive_link_goes_past_the_page_that_asks():
+    direct = "https://drive.usercontent.google.com/download?export=download&confirm=t&id=7"
+    assert direct_link("https://drive.google.com/uc?id=7") == direct
+    assert direct_link("https://example.org/uc?id=7") == "https://example.org/uc?id=7"
 
 
 def test_an_archive_put_by_hand_is_used_and_a_rerun_replaces_the_output(host, fetch, tmp_path):
@@ -190,9 +186,7 @@ def test_hosts_are_told_who_asks(host, fetch):
     assert arrived(fetch(host.add("a", refuses_the_default_agent)))
 
 
-def test_a_tar_is_unpacked_without_the_filters_of_newer_pythons(host, fetch, monkeypatch):
-    for name in ("FilterError", "data_filter", "TarFile.extract", "TarFile.extractall"):
-        monkeypatch.delattr(f"tarfile.{name}", raising=False)
+def test_a_link_within_a_tar_is_kept(host, fetch):
     archive = tar({"set/real.bin": PAYLOAD, "set/payload.bin": Path("real.bin")})
     assert arrived(fetch(host.add("a", sends(archive)), checksum=None))
 

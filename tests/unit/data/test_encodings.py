@@ -1,21 +1,9 @@
-"""Text in Windows-1252 and in every form of Unicode reads as it was written."""
-
-import random
+"""Text in every form of Unicode reads as it was written."""
 
 import pytest
 
 from frozencal.files import read_text
 
-WESTERN_LABELS = {
-    "French": "élève lièvre poète zèbre forêt mûre île maïs œuf cœur garçon lésion chien",
-    "German": "Bär Löwe Käse Tür Straße Äpfel Öl Übergröße bösartig weiß Hund",
-    "Spanish": "niño araña árbol pájaro señales revés pingüino maíz sí perro",
-    "Portuguese": "maçã pão leão pássaro coração pêssego ônibus três ecrã gato",
-    "Italian": "caffè città tè virtù papà perché più però così cane",
-    "Nordic": "bjørn får ræv høne æble blåbær sjö häst kärpänen þorskur fjörður",
-    "capitals": "ATUALIZAÇÕES CORAÇÃO LISÄÄ BINÄÄRISET VÓÓR ÉLÈVE OTHER",
-    "signs": "µm 20°C €5 £10 m² ½ men’s “good” A–B Škoda één",  # noqa: RUF001
-}
 UNICODE_FORMS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 
 
@@ -28,19 +16,10 @@ def reread(tmp_path):
     return reread
 
 
-@pytest.mark.parametrize("language", WESTERN_LABELS)
-def test_western_labels_are_never_taken_for_others(reread, language):
-    chance, words = random.Random(0), WESTERN_LABELS[language].split()
-    for _ in range(30):
-        labels, rows = chance.sample(words, 2), chance.choice([2, 12, 60])
-        table = "path,label\n" + "".join(f"im/{n}.jpg,{labels[n % 2]}\n" for n in range(rows))
-        assert reread(table, "cp1252") == table
-
-
 @pytest.mark.parametrize("start", ["BMI", "ID3", "MZ"])
 def test_a_table_may_start_like_a_binary_file(reread, start):
     table = f"{start},path,label\n21,a.jpg,bénin\n"
-    assert reread(table, "cp1252") == reread(table, "utf-8") == table
+    assert reread(table, "utf-8") == table
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from frozencal.data.own import stored_arrays
+from frozencal.data import array_files
 from frozencal.findings import Finding
 from tests.unit.data.examples import built, features_of, refusal, survey
 from tests.warned import fields_of
@@ -19,7 +19,7 @@ ARRAYS = {"train_x": X[:40], "train_y": Y[:40], "test_x": X[40:], "test_y": Y[40
 
 @pytest.fixture(autouse=True)
 def _small_pieces(monkeypatch):
-    monkeypatch.setattr(stored_arrays, "PIECE_ROWS", 16)
+    monkeypatch.setattr(array_files, "PIECE_ROWS", 16)
 
 
 def manifest_of(arrays, **keys):

@@ -9,8 +9,8 @@ import pytest
 from safetensors.numpy import save_file
 from scipy.special import softmax
 
-from frozencal.data.own import table_limits
-from frozencal.data.own.kinds import kind_of
+from frozencal.data import tables
+from frozencal.data.survey import kind_of
 from tests.unit.data.examples import built, features_of, listed, refusal
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -152,7 +152,7 @@ def test_a_file_that_is_cut_short(form):
 @pytest.mark.parametrize("form", ["csv", "parquet"])
 def test_tables_of_features_have_the_limit_of_label_tables(monkeypatch, form):
     WITH_LABELS[form]()
-    monkeypatch.setattr(table_limits, "MAX_ROWS", 10)
+    monkeypatch.setattr(tables, "MAX_ROWS", 10)
     assert "over the limit" in refusal(built, features="f")
 
 

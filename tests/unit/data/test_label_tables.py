@@ -4,7 +4,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from frozencal.data.own import table_limits
+from frozencal.data import tables
 from frozencal.files import read_text
 from tests.unit.data.examples import listed, refusal, write_image
 
@@ -73,7 +73,7 @@ SAVED = {
     "cr": CLEAN.replace("\n", "\r"),
 } | {
     encoding: CLEAN.encode(encoding)
-    for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+    for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 }
 
 
@@ -185,7 +185,7 @@ def test_missing_files_are_skipped_only_on_request_and_never_silently():
 @pytest.mark.parametrize(("limit", "value"), [("MAX_BYTES", 50), ("MAX_ROWS", 3)])
 def test_the_size_limits(monkeypatch, limit, value):
     workbook(labels=ROWS).save("labels.xlsx")
-    monkeypatch.setattr(table_limits, limit, value)
+    monkeypatch.setattr(tables, limit, value)
     assert "over the limit" in refusal(read, CLEAN)
     assert "over the limit" in refusal(read, table="labels.xlsx")
 

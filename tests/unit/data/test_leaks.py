@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from frozencal.data.own.labelled import list_labelled
+from frozencal.data.reading import list_labelled
 from tests.unit.data.examples import built, listed, refusal, write_folders, write_image
 from tests.warned import codes, fields_of
 

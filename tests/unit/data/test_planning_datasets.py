@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from frozencal.config.loading import load_config
+from frozencal.data import survey as surveying
 from frozencal.data.manifest import read_manifest
-from frozencal.data.own import survey_memory
 from frozencal.files import Fingerprints
 from frozencal.plan.datasets import plan_dataset, retry_downloads
 from frozencal.plan.jobs import Jobs
@@ -111,15 +111,13 @@ CHANGES = {
     "source", [{"folder": "photos"}, {"table": "t.csv"}], ids=["folder", "table"]
 )
 def test_an_unchanged_source_is_not_read_again_and_a_changed_one_is(monkeypatch, source, change):
-    monkeypatch.setattr(survey_memory, "CLOCK_TICK_NS", 0)
+    monkeypatch.setattr(surveying, "CLOCK_TICK_NS", 0)
     write_folders({"a": 3, "b": 3})
     rows = [f"{label}/00{n}.png,{label}\n" for label in "ab" for n in range(3)]
     Path("t.csv").write_text("".join(["path,label\n", *rows, "late.png,b\n"]))
     Path("results/cache/fingerprints").mkdir(parents=True)
-    keys, readings, survey = source | {"unreadable": "skip"}, [], survey_memory.survey
-    monkeypatch.setattr(
-        survey_memory, "survey", lambda *given: readings.append(1) or survey(*given)
-    )
+    keys, readings, survey = source | {"unreadable": "skip"}, [], surveying.survey
+    monkeypatch.setattr(surveying, "survey", lambda *given: readings.append(1) or survey(*given))
 
     first = planned(keys)
     assert (planned(keys), len(readings)) == (first, 1)

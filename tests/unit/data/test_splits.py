@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from frozencal.data.manifest import Manifest
-from frozencal.data.rows import select_rows
+from frozencal.data.manifest import Manifest, select_rows
 from frozencal.data.splits import make_folds, make_splits, take_subset
 from tests.unit.data.examples import refusal
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from frozencal.data.own import table_limits
-from frozencal.data.own.kinds import kind_of
+from frozencal.data import tables
+from frozencal.data.survey import kind_of
 from tests.unit.data.examples import built, labelled_ids, listed, refusal, write_image
 from tests.warned import codes
 
@@ -54,7 +54,7 @@ def test_every_shape_gives_the_same_labels_within_the_same_limits(monkeypatch, s
     assert kind_of("t") == "table"
     for limit, value in {"MAX_BYTES": 20, "MAX_ROWS": 1}.items():
         with monkeypatch.context() as patch:
-            patch.setattr(table_limits, limit, value)
+            patch.setattr(tables, limit, value)
             assert "over the limit" in refusal(read, SHAPES[shape])
 
 
@@ -140,32 +140,19 @@ def test_an_id_that_fits_two_equal_files_is_one_image():
         ("cp1252", ["élève", "lièvre"]),
     ],
 )
-def test_a_legacy_encoding_is_detected_and_its_labels_are_shown(encoding, labels):
+def test_a_legacy_encoding_stops_until_it_is_named(encoding, labels):
     table = "path,label\n" + "".join(f"{path},{labels[n % 2]}\n" for n, path in enumerate(LABELS))
-    assert set(read(table.encode(encoding)).values()) == set(labels)
-    [warning] = map(str, listed({"table": "t"}).problems.warnings)
-    assert all(fact in warning for fact in [*labels, "was read as", "`encoding`"])
-
-
-def test_central_european_labels_that_could_be_western_are_shown_with_the_key_that_mends_them():
-    content = "path,label\np0,kočka\np2,pes\n".encode("cp1250")
-    assert read(content)["im/p0.jpg"] == "koèka"
-    [warning] = map(str, listed({"table": "t"}).problems.warnings)
-    assert "koèka, pes" in warning
-    assert "`encoding`, such as cp1250" in warning
-    assert read(content, encoding="cp1250")["im/p0.jpg"] == "kočka"
-
-
-def test_the_encoding_key_overrules_the_guess():
-    content = "path,label\np0,猫\np2,犬\n".encode("cp932")
-    assert read(content, encoding="cp932") == {"im/p0.jpg": "猫", "im/p2.jpg": "犬"}
-    assert listed({"table": "t", "encoding": "cp932"}).problems.warnings == []
+    content = table.encode(encoding)
+    assert all(fact in refusal(read, content) for fact in ["`encoding`", "cp1252", "cp1250"])
     assert "is not text in utf-8" in refusal(read, content, encoding="utf-8")
+    assert set(read(content, encoding=encoding).values()) == set(labels)
 
 
 def test_one_accent_far_down_a_long_table_is_read():
     notes = "".join(f"# note {number:060}\n" for number in range(5000))
-    assert read(f"path,label\np0,a\n{notes}p2,é\n")["im/p2.jpg"] == "é"
+    table = f"path,label\np0,a\n{notes}p2,é\n"
+    assert read(table.encode())["im/p2.jpg"] == "é"
+    assert "`encoding`" in refusal(read, table.encode("cp1252"))
 
 
 def test_a_long_table_is_told_by_its_start_and_a_box_is_no_feature():

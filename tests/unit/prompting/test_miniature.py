@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.weights import read_weights
 from frozencal.config.schema import Miniature
-from frozencal.data.catalogue.digit_styles import restyle
+from frozencal.data.catalogue.digits import restyle
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.errors import InputError

@@ -249,7 +249,7 @@ def changed_by(tmp_path_factory):
 @pytest.mark.parametrize(
     ("module", "changed", "kept"),
     [
-        ("data/own/label_tables.py", {"build_manifest"}, COSTLY | {"extract_features"}),
+        ("data/label_tables.py", {"build_manifest"}, COSTLY | {"extract_features"}),
         ("arrays.py", {"extract_features", "probe_cell"}, COSTLY),
         ("files.py", {"extract_features", "probe_cell"}, COSTLY),
         ("data/catalogue/download.py", set(), COSTLY),

@@ -4,14 +4,12 @@ import hashlib
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import urljoin
 
 import requests
 from tqdm import tqdm
 
-from frozencal.data.catalogue.files import Offer, RemoteFile, lacking
+from frozencal.data.catalogue.entries import Offer, RemoteFile, lacking
 from frozencal.data.catalogue.unpack import ARCHIVE_SUFFIXES, archive_format
 from frozencal.errors import InputError
 
@@ -138,10 +136,12 @@ def _transfer(url: str, partial: Path, label: str) -> None:
         session.headers["Accept-Encoding"] = "identity"  # ranges must count the file's own bytes
         if start := _size(partial):
             session.headers["Range"] = f"bytes={start}-"
-        response = _past_web_page(session, url)
+        response = session.get(direct_link(url), stream=True, timeout=_TIMEOUT)
         if response.status_code == 416 and start:
             return  # nothing is left to send
         response.raise_for_status()
+        if response.headers.get("Content-Type", "").startswith("text/html"):  # keep what has come
+            raise _LinkError("it sent a web page (a quota or a login?) in place of the file")
         start = start if response.status_code == 206 else 0
         length = response.headers.get("Content-Length", "")
         total = start + int(length) if length.isdigit() else None
@@ -153,36 +153,10 @@ def _transfer(url: str, partial: Path, label: str) -> None:
                 progress.update(file.write(chunk))
 
 
-def _past_web_page(session: requests.Session, url: str) -> requests.Response:
-    """Request `url`, confirming on the page that Google Drive shows before a large file."""
-    response = session.get(url, stream=True, timeout=_TIMEOUT)
-    if _is_web_page(response):
-        form = _ConfirmationForm()
-        form.feed(response.text)
-        if form.action:
-            action = urljoin(response.url, form.action)
-            response = session.get(action, params=form.fields, stream=True, timeout=_TIMEOUT)
-    if _is_web_page(response):  # caught before it can overwrite a part already fetched
-        raise _LinkError("it sent a web page (a quota or a login?) in place of the file")
-    return response
-
-
-def _is_web_page(response: requests.Response) -> bool:
-    return response.ok and response.headers.get("Content-Type", "").startswith("text/html")
-
-
-class _ConfirmationForm(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.action = ""
-        self.fields: dict[str, str] = {}
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = {key: value or "" for key, value in attrs}
-        if tag == "form" and values.get("id") == "download-form":
-            self.action = values.get("action", "")
-        elif tag == "input" and self.action and "name" in values:
-            self.fields[values["name"]] = values.get("value", "")
+def direct_link(url: str) -> str:
+    """Google Drive's usual link leads to a page that asks before it sends a large file."""
+    direct = "https://drive.usercontent.google.com/download?export=download&confirm=t&"
+    return url.replace("https://drive.google.com/uc?", direct)
 
 
 def _flaw(path: Path, file: RemoteFile) -> str:

@@ -3,7 +3,6 @@
 import gzip
 import itertools
 import json
-import os
 import shutil
 import tarfile
 import zipfile
@@ -13,7 +12,7 @@ from pathlib import Path, PureWindowsPath
 
 from tqdm import tqdm
 
-from frozencal.data.catalogue.files import UNPACKED_MARK, is_visible
+from frozencal.data.catalogue.entries import UNPACKED_MARK, is_visible
 from frozencal.errors import InputError
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz")
@@ -70,38 +69,29 @@ def _unpack(file: Path, folder: Path, numbers: Iterator[int]) -> Iterator[Path]:
     try:
         match archive_format(file):
             case "tar":
-                yield from _unpack_tar(file, folder)
+                with tarfile.open(file) as tar:
+                    for member in tar:
+                        path = _inside(folder, member.name)
+                        _inside(folder, member.linkname)
+                        tar.extract(member, folder, filter="data")
+                        yield path
             case "zip":
                 with zipfile.ZipFile(file) as archive:
                     for name in archive.namelist():
-                        path = _inside(folder, name, file)
+                        path = _inside(folder, name)
                         archive.extract(name, folder)
                         yield path
             case "parquet":
                 yield from _unpack_parquet(file, folder, numbers)
             case _:
                 yield Path(shutil.copyfile(file, folder / file.name))
+    except tarfile.FilterError as error:
+        raise InputError(
+            f"{file.name} has a member that points outside its folder or is no plain file "
+            f"({error}). Nothing was unpacked. Delete the archive and get it from another source."
+        ) from error
     except _DAMAGE as error:
         raise InputError(f"{file} is damaged ({error}). Delete it and run again.") from error
-
-
-def _unpack_tar(file: Path, folder: Path) -> Iterator[Path]:
-    """Write each member by hand: `tarfile` has no safe extraction before Python 3.11.4."""
-    with tarfile.open(file) as tar:
-        for member in tar:
-            path = _inside(folder, member.name, file)
-            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
-            if member.issym():
-                _inside(path.parent, member.linkname, file)
-                path.symlink_to(member.linkname)
-            elif member.islnk():
-                shutil.copyfile(_inside(folder, member.linkname, file), path)
-            elif member.isfile() and (content := tar.extractfile(member)):
-                with content, path.open("wb") as copy:
-                    shutil.copyfileobj(content, copy)
-            elif not member.isdir():
-                raise _unsafe(file, member.name)
-            yield path
 
 
 def _unpack_parquet(file: Path, folder: Path, numbers: Iterator[int]) -> Iterator[Path]:
@@ -115,23 +105,15 @@ def _unpack_parquet(file: Path, folder: Path, numbers: Iterator[int]) -> Iterato
         row |= {column: names[column][row[column]] for column in names}
         image, label = row.get("image") or row["img"], row.get("label") or row["fine_label"]
         name = f"{next(numbers):06}{Path(image['path'] or '').suffix or '.jpg'}"
-        path = _inside(folder, "/".join(filter(None, [row.get("domain"), label, name])), file)
+        path = _inside(folder, "/".join(filter(None, [row.get("domain"), label, name])))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(image["bytes"])
         yield path
 
 
-def _inside(folder: Path, member: str, archive: Path) -> Path:
-    """Where `member` goes, with links that were unpacked before it followed."""
-    path = Path(os.path.realpath(folder / member))
+def _inside(folder: Path, member: str) -> Path:
+    """Left to themselves, zipfile and tarfile would quietly rename a member that points outside."""
     as_written = PureWindowsPath(member)  # splits at both kinds of slash
-    if as_written.anchor or ".." in as_written.parts or not path.is_relative_to(folder.resolve()):
-        raise _unsafe(archive, member)
-    return path
-
-
-def _unsafe(archive: Path, member: str) -> InputError:
-    return InputError(
-        f"{archive.name} holds {member!r}, which points outside its folder or is no plain file. "
-        "Nothing was unpacked. Delete the archive and get it from another source."
-    )
+    if as_written.anchor or ".." in as_written.parts:
+        raise tarfile.FilterError(repr(member))
+    return folder / member

@@ -1,13 +1,13 @@
 """The dataset that needs no download: scikit-learn's handwritten digits."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from frozencal.data.listing import Entry, Listing
-from frozencal.data.problems import Problems
-from frozencal.data.source import Source
-from frozencal.errors import InputError
+from frozencal.arrays import Array
+from frozencal.data.source import Entry, Listing, Problems, Source
+from frozencal.errors import InputError, did_you_mean
 from frozencal.files import atomic
 
 DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -32,8 +32,6 @@ def read_digits(source: Source, store_dir: Path) -> Listing:
     digits = load_digits()
     images = np.rint(digits.images * (255 / 16)).astype(np.uint8)
     if source.style:
-        from frozencal.data.catalogue.digit_styles import restyle
-
         images = restyle(images, source.style)
     store = store_dir / "digits.npy"
     with atomic(store) as partial, partial.open("wb") as file:
@@ -48,3 +46,18 @@ def read_digits(source: Source, store_dir: Path) -> Listing:
     ]
     names = {str(digit): name for digit, name in enumerate(DIGIT_NAMES)}
     return Listing(entries, Problems("digits"), [*names], names)
+
+
+STYLES: dict[str, Callable[[Array], Array]] = {
+    "sideways": lambda images: np.rot90(images, axes=(1, 2)).copy(),
+}
+
+
+def restyle(images: Array, style: str) -> Array:
+    """Redraw uint8 [N, 8, 8] digits."""
+    if style not in STYLES:
+        raise InputError(
+            f'The digits have no style "{style}"{did_you_mean(style, STYLES)}. '
+            f"Set `style` to one of: {', '.join(STYLES)}."
+        )
+    return STYLES[style](images)

@@ -1,35 +1,32 @@
 """From a user's source to its listing: the right reader, then what all readers share."""
 
+import os
+import re
 import unicodedata
 from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from frozencal.data.listing import Entry, Listing
+from frozencal.data.groups import group_copies, grouped_by_pattern
+from frozencal.data.image_folders import read_image_folder
+from frozencal.data.label_tables import read_label_tables
 from frozencal.data.names import folded, natural_order, readable_name, split_named
-from frozencal.data.own.groups import group_copies, grouped_by_pattern
-from frozencal.data.own.image_folders import read_image_folder
-from frozencal.data.own.label_tables import read_label_tables
-from frozencal.data.own.suspicions import (
-    note_masks,
-    note_odd_labels,
-    note_splits_in_names,
-    note_ungrouped_people,
-)
-from frozencal.data.problems import Problems
-from frozencal.data.source import Source
+from frozencal.data.source import Entry, Listing, Problems, Source
 from frozencal.errors import did_you_mean, some
+from frozencal.files import PathLike
 from frozencal.findings import Finding
 
 
 def read_source(source: Source, store_dir: Path = Path()) -> Listing:
     """List a source. Only an embedded one writes anything, to `store_dir`."""
     if source.embedded:
-        from frozencal.data.catalogue.embedded import read_digits
+        from frozencal.data.catalogue.digits import read_digits
 
         listing = read_digits(source, store_dir)
     elif source.feature_source:
-        from frozencal.data.own.feature_rows import read_feature_rows
+        from frozencal.data.feature_files import read_feature_rows
 
         listing = read_feature_rows(source)
     else:
@@ -142,3 +139,95 @@ def _check_domains(listing: Listing, source: Source) -> None:
                 f'"{name}"{did_you_mean(name, domains)}',
                 f"The domains are {some(domains)}." if domains else fix,
             )
+
+
+# Warnings of what was read as written, but is seldom meant that way.
+
+_NO_LABEL = {"-1", "-100", "-999", "?", "nan", "null", "n/a", "unlabeled", "unlabelled"}
+_JOINERS = re.compile(r"\s*[|;,+&/]\s*")
+_MASK_WORDS = (
+    "masks?|seg|segmentations?|segmented|gt|ground_?truth|labels?|anno(?:tations?)?|superpixels"
+)
+# The last or first word of a file's name, or a folder whose name ends in such a word.
+_MASK = re.compile(
+    rf"[_. -](?:{_MASK_WORDS})(?:[_-]?\d+)?$|(?<![^/])(?:{_MASK_WORDS})[_-](?=[^/]*$)"
+    rf"|(?<![^/])(?:[^/]*[_ -])?(?:{_MASK_WORDS})/",
+    re.I,
+)
+_IMAGE_WORD = re.compile(r"[_. -](?:image|img|raw|rgb|sat)$|^(?:image|img)[_-]", re.I)
+_LETTERS = re.compile("[A-Za-z]*")
+_PERSON = re.compile(r"(?<![a-z])(patient|subject|participant|sub)([_ -]?)\d+", re.I)
+
+
+def note_odd_labels(labels: Collection[str], problems: Problems) -> None:
+    known, spellings = set(labels), Counter(map(folded, labels))
+    for label in labels:
+        if len(label) > 1 and spellings[folded(label)] > 1:
+            problems.warn(Finding("labels_differ_in_case"), label)
+        if folded(label) in _NO_LABEL and known != {"-1", "1"}:
+            problems.warn(Finding("labels_mean_no_label"), label)
+        elif _joins_labels(label, known):
+            problems.warn(Finding("labels_joined"), label)
+
+
+def _joins_labels(label: str, known: set[str]) -> bool:
+    parts = [part.strip("[]()'\" ") for part in _JOINERS.split(label) if part]
+    parts = parts if len(parts) > 1 else label.split()
+    return len(parts) > 1 and ("|" in label or known.issuperset(parts))
+
+
+def note_masks(entries: Sequence[Entry], problems: Problems) -> None:
+    """Point out images that are named as another image is, but for a word such as `mask`."""
+    # A class may be called `mask`, unless another is called `images`.
+    labels = {folded(entry.label) for entry in entries}
+    classes = set() if labels & {"image", "images", "img", "imgs"} else labels
+    stems = [entry.id.rpartition(".")[0] or entry.id for entry in entries]
+    marks = ((stem, _MASK.search(stem)) for stem in stems)
+    marked = {stem: m for stem, m in marks if m and folded(m[0]).rstrip("/") not in classes}
+    others = {stem.rpartition("/")[2] for stem in stems if stem not in marked} if marked else set()
+    others |= {_IMAGE_WORD.sub("", name) for name in others}
+    masks = [stem for stem in marked if _MASK.sub("", stem).rpartition("/")[2] in others]
+    if masks:
+        word = re.sub(r"[_-]?\d+$", "", marked[masks[0]][0])
+        problems.warn(Finding("masks", word=word), *masks)
+
+
+def note_ungrouped_people(entries: Sequence[Entry], problems: Problems) -> None:
+    found = [match for entry in entries if (match := _PERSON.search(entry.id))]
+    if len(found) > len(entries) / 2 and 1 < len({match[0] for match in found}) < len(found):
+        pattern = rf"({found[0][1]}{found[0][2]}\d+)"
+        problems.warn(Finding("ungrouped_people", path=found[0].string, pattern=pattern))
+
+
+def note_splits_in_names(entries: Sequence[Entry], problems: Problems) -> None:
+    """Point out `train_1.jpg` beside `test_1.jpg`, unless they are named after their classes."""
+    examples = {}
+    for entry in entries:
+        name = entry.id.rpartition("/")[2]
+        word = next(_LETTERS.finditer(name))[0]
+        if split_named(word) and folded(word) != folded(entry.label):
+            examples[split_named(word)] = name
+    if len(examples) > 1:
+        problems.warn(Finding("names_like_splits", names=sorted(examples.values())))
+
+
+@dataclass(frozen=True)
+class Labelled:
+    paths: list[str]
+    labels: list[str]
+    groups: list[str]  # "" where there is none
+    warnings: list[Finding]
+
+
+def list_labelled(path: PathLike, **keys: Any) -> Labelled:
+    """Every image of a folder or table, whatever its split. `keys` are those of a dataset."""
+    place: dict[str, Any] = {"table" if os.path.isfile(path) else "folder": str(path)}
+    given = {key: value for key, value in keys.items() if value is not None}
+    listing = read_source(Source(test_only=True, **place, **given))
+    listing.problems.stop_if_any()
+    return Labelled(
+        paths=[entry.image for entry in listing.entries],
+        labels=[entry.label for entry in listing.entries],
+        groups=[entry.group for entry in listing.entries],
+        warnings=listing.problems.warnings,
+    )

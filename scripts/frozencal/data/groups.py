@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 
-from frozencal.data.listing import Entry, Listing
-from frozencal.data.problems import Problems
+from frozencal.data.source import Entry, Listing, Problems
 from frozencal.errors import InputError
 from frozencal.findings import Finding
 

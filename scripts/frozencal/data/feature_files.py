@@ -1,0 +1,439 @@
+"""A file of features or predictions: which of its arrays are what, and its examples and classes."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from frozencal.arrays import Array, Streamed
+from frozencal.data import array_files as roles
+from frozencal.data.array_files import StoredArray, held, list_arrays
+from frozencal.data.label_tables import split_by_folders
+from frozencal.data.names import bare, natural_order, split_named
+from frozencal.data.source import Entry, FeatureSource, Listing, Outputs, Problems, Source
+from frozencal.errors import InputError, did_you_mean, some
+from frozencal.features import unit_parts
+from frozencal.findings import Finding
+
+# A file of features or predictions: which of its arrays are what, and whether they fit.
+
+MEND = "Save the file again with this mended."
+
+_NO_LABELS = "; name a file of labels under `labels`, or a column with `columns: {label: HEADER}`"
+_PART_ORDER = ("train", "", "val", "test")  # plain `x` and `y` have no split
+
+Part = dict[str, StoredArray]  # by role
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    """A file of sound shapes. Its rows are numbered on through its parts."""
+
+    parts: dict[str, Part]  # by split
+    shared: Part
+    outputs: Outputs | None  # what a file of predictions holds
+
+    @property
+    def has_ids(self) -> bool:
+        return any("id" in part for part in self.parts.values())
+
+    def width(self, role: str) -> int:
+        part = next(iter(self.parts.values()))
+        stored = part[role].shape[1] if role in part else 0
+        return 2 if self.outputs and stored == 1 else stored
+
+    def pieces(self) -> Iterator[Array]:
+        """All rows in order, as float32 [some rows, final + middle]. Predictions come as logits."""
+        for part in self.parts.values():
+            streams = [part[role].pieces() for role in ("x", "mid") if role in part]
+            for sides in zip(*streams, strict=True):
+                columns = [to_logits(sides[0], self.outputs)] if self.outputs else sides
+                with np.errstate(over="ignore"):  # the data check reports the infinities
+                    piece = np.concatenate(columns, axis=1, dtype=np.float32)
+                yield piece
+
+    def head(self) -> tuple[Array, Array] | None:
+        if "head_weight" not in self.shared:
+            return None
+        weight = self.shared["head_weight"].read().astype(np.float32)
+        bias = self.shared["head_bias"].read() if "head_bias" in self.shared else 0 * weight[:, 0]
+        return weight, bias.astype(np.float32)
+
+
+def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
+    arrays = arrays_of(source, problems)
+    parts, shared = _by_split_and_role(arrays, source, problems), _shared(arrays)
+    used = {array.name for part in (*parts.values(), shared) for array in part.values()}
+    unused = [array.name for array in arrays if array.name not in used]
+    parts = {s: p for s, p in parts.items() if any(a.shape[:1] != (0,) for a in p.values())}
+    if not any("x" in part for part in parts.values()):
+        wanted = (source.outputs or "logits or probabilities") if source.holds_predictions else "x"
+        found = some([array.name for array in arrays]) or "nothing"
+        raise InputError(
+            f"{source.path} has no {wanted} rows. It holds {found}. "
+            f"Write it with np.savez(path, {wanted.split()[0]}=values, y=labels)."
+        )
+    for part in parts.values():
+        part |= _in_plain_shapes(part, source, problems)
+    for fault in _shape_faults(parts, shared, unused):
+        problems.error("Arrays that do not fit", fault, MEND)
+    problems.stop_if_any()
+    for name in unused:
+        problems.warn(Finding("arrays_unused"), name)
+    return FeatureFile(parts, shared, _outputs(source, parts, problems))
+
+
+def _by_split_and_role(
+    arrays: list[StoredArray], source: FeatureSource, problems: Problems
+) -> dict[str, Part]:
+    parts: dict[str, Part] = {split: {} for split in _PART_ORDER}
+    for role, ranks in {"x": _value_names(source), **roles.SURE}.items():
+        for split, array in roles.best_named(arrays, ranks):
+            if (first := parts[split].setdefault(role, array)) is not array:
+                case = f"{first.name} and {array.name}"
+                problems.error("Arrays of one meaning", case, "Keep one.")
+    # Names such as `patient` and `split` count only where they give a plain value for each row.
+    for role in ("group", "split"):
+        for split, array in roles.best_named(arrays, roles.PER_ROW[role][-1:]):
+            values = parts[split].get("x")
+            fits = values and array.shape == values.shape[:1] and not array.dtype.hasobject
+            if fits and not (role == "split" and split):
+                parts[split].setdefault(role, array)
+    return parts
+
+
+def _shared(arrays: list[StoredArray]) -> Part:
+    names = {name: role for role, words in roles.SHARED.items() for name in words.split()}
+    return {names[bare(array.name)]: array for array in arrays if bare(array.name) in names}
+
+
+def _value_names(source: FeatureSource) -> Sequence[str]:
+    if not source.holds_predictions:
+        return roles.VALUES
+    kinds = {"logits": roles.LOGITS, "probabilities": roles.PROBABILITIES}
+    return [*([kinds[source.outputs]] if source.outputs else kinds.values()), roles.UNNAMED_OUTPUTS]
+
+
+def _in_plain_shapes(part: Part, source: FeatureSource, problems: Problems) -> Part:
+    """One-hot labels as positions, and predictions for two classes as one column."""
+    changed, x, y = {}, part.get("x"), part.get("y")
+    if y and len(y.shape) == 2 and y.shape[1] > 1:
+        values = y.read()
+        if not (np.isin(values, [0, 1]).all() and (values.astype(int).sum(axis=1) == 1).all()):
+            fix = "frozencal takes one class a row, not multi-label data or soft labels."
+            problems.error("Labels with several columns that are not one-hot", y.name, fix)
+        changed["y"] = held(y.name, values.argmax(axis=1))
+    if x and source.holds_predictions and len(x.shape) == 1:
+        changed["x"] = held(x.name, x.read()[:, None])
+    return changed
+
+
+def _outputs(source: FeatureSource, parts: dict[str, Part], problems: Problems) -> Outputs | None:
+    """As the key, the array or the file is named. The values never decide."""
+    if source.outputs or not source.holds_predictions:
+        return source.outputs
+    for name in (next(iter(parts.values()))["x"].name, Path(source.path).stem):
+        if re.search("logit|log.?prob", name, re.I):
+            return "logits"
+        if re.search("prob(?!e|l|ing)|softmax", name, re.I):
+            return "probabilities"
+    problems.warn(Finding("read_as_probabilities"))
+    return "probabilities"
+
+
+def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> Iterator[str]:
+    if {"train", ""} <= parts.keys():
+        yield f"{some([a.name for a in parts[''].values()])}: no split in the name, as train_x has"
+        return
+    models = {role: array for part in reversed(parts.values()) for role, array in part.items()}
+    for split, part in parts.items():
+        for role in ("x", "y", *models.keys() & {"mid"}):
+            if role not in part:
+                name = f"{split}_{role}".lstrip("_")
+                where = _NO_LABELS if role == "y" else ""
+                yield f"{name} is missing{did_you_mean(name, unused) or where}"
+        for role, array in part.items():
+            described = f"{array.name} has shape {array.shape}"
+            if role not in ("x", "mid"):
+                if not array.shape or array.shape[1:] not in ((), (1,)):
+                    yield f"{described}, not one value a row"
+            elif array.dtype.kind not in "fiub":
+                yield f"{array.name} holds {array.dtype}, not numbers"
+            elif len(array.shape) != 2 or not array.shape[1]:
+                yield f"{described}, not (rows, features)"
+            elif array.shape[1:] != models[role].shape[1:]:
+                yield f"{described}, but {models[role].name} has {models[role].shape}"
+            if "x" in part and array.shape[:1] != part["x"].shape[:1]:
+                yield f"{described}, but {part['x'].name} has {part['x'].shape}"
+    weight, bias = shared.get("head_weight"), shared.get("head_bias")
+    if weight and "x" in models and weight.shape[1:] != models["x"].shape[1:]:
+        yield f"{weight.name} has shape {weight.shape}, not (classes, width of {models['x'].name})"
+    if bias and not (weight and bias.shape == weight.shape[:1]):
+        yield f"{bias.name} has shape {bias.shape}, and needs a head_weight with as many rows"
+    yield from (
+        f"{a.name} holds no numbers" for a in (weight, bias) if a and a.dtype.kind not in "fiu"
+    )
+
+
+# The arrays of a feature file, together with those of its separate file of labels.
+
+
+def arrays_of(source: FeatureSource, problems: Problems) -> list[StoredArray]:
+    """Labels follow the order of the rows, or are matched by id if both files have ids."""
+    arrays = _all_named(list_arrays(source.path, source, problems), "x")
+    if not source.labels:
+        return arrays
+    labels = _all_named(list_arrays(source.labels, source, problems), "y")
+    ours, theirs = (roles.best_named(side, roles.PER_ROW["id"]) for side in (arrays, labels))
+    if len(ours) == len(theirs) == 1:
+        ids = theirs[0][1]
+        order = _order(_ids(ours[0][1]), _ids(ids), source)
+        labels = [
+            held(array.name, array.read()[order]) if array.shape[:1] == ids.shape[:1] else array
+            for array in labels
+            if array is not ids
+        ]
+    replaced = {array.name for array in labels}
+    return [array for array in arrays if array.name not in replaced] + labels
+
+
+def _ids(ids: StoredArray) -> list[str]:
+    texts: list[str] = ids.read().reshape(-1).astype(str).tolist()
+    return texts
+
+
+def _order(wanted: list[str], ids: list[str], source: FeatureSource) -> list[int]:
+    if wanted == ids:
+        return list(range(len(ids)))
+    position = {name: row for row, name in enumerate(ids)}
+    absent = sorted(set(wanted) - position.keys())
+    if absent or len(position) < len(ids):
+        cause = f"lacks the ids {some(absent)}" if absent else "repeats an id"
+        raise InputError(f"{source.labels} {cause}. It needs each id of {source.path} once.")
+    return [position[name] for name in wanted]
+
+
+def _all_named(arrays: list[StoredArray], name: str) -> list[StoredArray]:
+    """A file's only array is what the file was given as, whatever it is called."""
+    known = " ".join([*roles.VALUES, roles.LOGITS, roles.PROBABILITIES, *roles.PER_ROW["y"]])
+    if len(arrays) == 1 and roles.split_of(arrays[0].name, known) is None:
+        return [replace(arrays[0], name=name)]
+    return [array if array.name else replace(array, name=name) for array in arrays]
+
+
+# The examples and classes of a file of features or predictions.
+
+
+def read_feature_rows(source: Source) -> Listing:
+    stored = source.feature_source
+    assert stored
+    problems = Problems(stored.path)
+    file = open_feature_file(stored, problems)
+    if source.needs_training_rows and not (source.resplit or file.parts.keys() & {"train", ""}):
+        raise InputError(
+            f"{stored.path} has no train_x rows. Add them, or name it under shift.test_on alone."
+        )
+    labels = {split: _texts(part["y"]) for split, part in file.parts.items()}
+    files = {"values": stored.path} | ({"labels": stored.labels} if stored.labels else {})
+    listing = Listing([], problems, files=files, feature_file=file)
+    class_of = _name_classes(file, set().union(*labels.values()) - {""}, listing)
+
+    start = 0
+    for split, part in file.parts.items():
+        if file.outputs:
+            check_outputs(part["x"].name, part["x"].pieces(), file.outputs, problems)
+        for row in (row for row, label in enumerate(labels[split]) if not label):
+            problems.error("Rows without a label", f"{part['y'].name}[{row}]", MEND)
+        classes = [class_of.get(label, "") for label in labels[split]]
+        entries = _entries(stored.path, split, part, classes, start, problems)
+        listing.entries += [entry for entry in entries if entry.label]
+        start += len(classes)
+    if source.exclude:
+        listing.entries = [entry for entry in listing.entries if not source.excludes(entry.id)]
+        listing.excluded = start - len(listing.entries)
+    if file.has_ids:
+        listing.entries = split_by_folders(listing.entries, problems)
+    if file.outputs:
+        _keep_scored_rows(listing, source)
+    return listing
+
+
+def _entries(
+    path: str, split: str, part: Part, classes: list[str], start: int, problems: Problems
+) -> Iterator[Entry]:
+    rows = len(classes)
+    ids = _texts(part["id"]) if "id" in part else map(str, range(rows))
+    groups, domains = (_texts(part[r]) if r in part else [""] * rows for r in ("group", "domain"))
+    splits = [split] * rows
+    if "split" in part:
+        written = _texts(part["split"])
+        splits = list(map(split_named, written))
+        for text in sorted({text for text in written if text and not split_named(text)}):
+            problems.error("Unknown splits", f'"{text}"', "Write train, val or test.")
+    names = [f"{split}/{name}".lstrip("/") for name in ids]
+    columns = names, [path] * rows, classes, splits, groups, domains, itertools.count(start)
+    return map(Entry._make, zip(*columns, itertools.repeat(0), strict=False))
+
+
+def _keep_scored_rows(listing: Listing, source: Source) -> None:
+    """Predictions on training rows say nothing of calibration. A lone split is divided anew."""
+    scored = [entry for entry in listing.entries if entry.split != "train"]
+    if len(scored) < len(listing.entries):
+        left_out = len(listing.entries) - len(scored)
+        listing.problems.warn(Finding("training_predictions_unused", rows=left_out))
+    if len({entry.split for entry in scored}) == 1 and not source.is_only_scored:
+        scored = [entry._replace(split="") for entry in scored] if scored[0].split else scored
+    listing.entries = scored
+
+
+def _texts(array: StoredArray) -> list[str]:
+    """Whole numbers lose their `.0`, and NaN is blank."""
+    values = array.read().reshape(-1)
+    if values.dtype.kind == "f":
+        return [str(v).removesuffix(".0") if np.isfinite(v) else "" for v in values.tolist()]
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, "utf-8", "replace")
+    return [str(value).strip() for value in values.tolist()]
+
+
+def _name_classes(file: FeatureFile, found: set[str], listing: Listing) -> dict[str, str]:
+    """Settle the classes, in the order of the head's rows or the outputs' columns.
+
+    Returns the class that each label means.
+    """
+    problems, head, labels = listing.problems, file.head(), sorted(found, key=natural_order)
+    names = _texts(file.shared["classes"]) if "classes" in file.shared else []
+    if file.outputs:
+        names = _classes_of_columns(names, labels, file.width("x"), problems)
+    elif head and not names:
+        names = [str(index) for index in range(len(head[0]))]
+    elif not names:
+        names = labels
+        if fractions := [n for n in labels if n.replace(".", "", 1).isdigit() and "." in n]:
+            problems.warn(Finding("labels_are_fractions"), some(fractions))
+    repeats = Counter(names)
+    listing.classes = [f"{n} ({i})" if repeats[n] > 1 else n for i, n in enumerate(names)]
+    listing.names = {c: n for c, n in zip(listing.classes, names, strict=True) if c != n}
+
+    # Labels are the classes themselves or positions in them. Where both fit, as with classes
+    # "0", "1", "10", "2"..., numbers beside text are positions.
+    by_name = {name: name for name in listing.classes}
+    by_position = {str(index): name for index, name in enumerate(listing.classes)}
+    arrays = next(iter(file.parts.values()))["y"], file.shared.get("classes")
+    is_text = [array is not None and array.dtype.kind in "US" for array in arrays]
+    readings = [by_position, by_name] if is_text == [False, True] else [by_name, by_position]
+    class_of = max(readings, key=lambda known: len(known.keys() & found))
+    for label in labels:
+        if label not in class_of:
+            fix = f"Number them 0 to {len(names) - 1}, or list them all in `classes`, in order."
+            problems.error("Labels that are no class", label, fix)
+    if head and len(head[0]) != len(names):
+        case = f"head_weight has {len(head[0])} rows for {len(names)} classes"
+        problems.error("Arrays that do not fit", case, MEND)
+    if head and not all(np.isfinite(array).all() for array in head):
+        problems.error("Values that are not finite", "head_weight or head_bias", MEND)
+    return class_of
+
+
+def _classes_of_columns(
+    given: list[str], labels: list[str], width: int, problems: Problems
+) -> list[str]:
+    positions = [str(index) for index in range(width)]
+    if len(given) == 1 and width == 2:  # a single column is about the second class
+        both = positions if set(labels) <= set(positions) else labels
+        given = sorted(both, key=given.__contains__) if given[0] in both else []
+    if given and len(given) != width:
+        problems.error("Arrays that do not fit", f"{len(given)} classes for {width} columns", MEND)
+    is_numbered = not given or (given == positions and not set(labels) & set(positions))
+    if not is_numbered or set(labels) <= set(positions) or len(labels) != width:
+        return given or positions
+    names = labels if all(label.lstrip("-").isdigit() for label in labels) else sorted(labels)
+    problems.warn(Finding("column_order_guessed", classes=names))
+    return names
+
+
+# A model's outputs that the user already has: checked, and turned into logits.
+
+_FOR_ZERO = 1e-12  # or the row's least other probability if that is lower, so logits are finite
+_MASKED = 1e4  # a logit further below its row's best, such as -inf, is raised to that distance
+_ROUNDING = 0.05  # by which the sum of a row of rounded probabilities may miss 1
+
+
+def to_logits(values: Array, outputs: Outputs) -> Array:
+    """A column for each class. A single column is about the second of two classes."""
+    values = values.astype(np.float64)
+    if outputs == "probabilities":
+        values = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
+        least = values.min(axis=1, keepdims=True, where=values > 0, initial=_FOR_ZERO)
+        return np.log(np.maximum(values, least))
+    if values.shape[1] == 1:
+        return np.hstack([np.zeros_like(values), values.clip(-_MASKED, _MASKED)])
+    return np.maximum(values, values.max(axis=1, keepdims=True) - _MASKED)
+
+
+def check_outputs(name: str, pieces: Iterable[Array], outputs: Outputs, problems: Problems) -> None:
+    """Values that contradict what they are called are reported, never reinterpreted."""
+    fits, is_whole = [], True
+    for piece in pieces:
+        values = piece.astype(np.float64)
+        fit = ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)
+        if values.shape[1] > 1:
+            fit &= abs(values.sum(axis=1) - 1) <= _ROUNDING
+        fits.append(fit | np.isnan(values).any(axis=1))  # the data check reports those
+        is_whole &= values.shape[1] == 1 and bool((values == values.round()).all())
+    misfits = np.flatnonzero(~np.concatenate(fits))
+    if is_whole:
+        fix = "Save a logit or a probability for each class."
+        problems.error("Predicted labels in place of scores", name, fix)
+    elif outputs == "probabilities":
+        for row in misfits.tolist():
+            fix = "Each row must lie in 0 to 1 and sum to 1. For logits, set `outputs: logits`."
+            problems.error("Rows that are not probabilities", f"{name}[{row}]", fix)
+    elif not len(misfits):
+        problems.warn(Finding("file_logits_like_probabilities"), name)
+
+
+# One set of a user's feature file, as the encoders would give it.
+
+if TYPE_CHECKING:
+    from frozencal.data.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Precomputed:
+    values: Streamed
+    final_width: int
+    head: tuple[Array, Array] | None
+    warnings: list[Finding]
+
+
+def read_precomputed(selected: "Manifest", *, normalize: bool = False) -> Precomputed:
+    """The manifest's rows. `normalize` scales the final and middle parts to unit length."""
+    source = selected.feature_source
+    assert source
+    file = open_feature_file(source, Problems(source.path))
+    rows = selected.rows["row"].to_numpy()
+    shape = len(rows), file.width("x") + file.width("mid")
+    head, warnings = file.head(), selected.warnings
+    if head and normalize:
+        head = None
+        warnings = [*warnings, Finding("head_unused")]
+    values = Streamed(shape, np.float32, _selected_pieces(file, rows, normalize))
+    return Precomputed(values, file.width("x"), head, warnings)
+
+
+def _selected_pieces(file: FeatureFile, rows: Array, normalize: bool) -> Iterator[Array]:
+    """`rows` ascend, since a feature file's manifest keeps the file's order."""
+    start = 0
+    for piece in file.pieces():
+        first, last = np.searchsorted(rows, [start, start + len(piece)])
+        values = piece[rows[first:last] - start]
+        yield unit_parts(values, file.width("x")) if normalize else values
+        if last == len(rows):
+            return
+        start += len(piece)

@@ -1,1 +1,0 @@
-"""Readers of a user's own folders, label tables and feature files."""
