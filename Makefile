@@ -36,7 +36,7 @@ check-conda check-slurm check-package: check-%: $(INSTALLED)
 	bash tests/deployment/$*.sh
 
 $(INSTALLED): pyproject.toml .ci/constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "frozencal needs Python 3.11 or later: make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11, 4) and "frozencal needs Python 3.11.4 or later: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --constraint .ci/constraints.txt --editable '.[dev,slurm]'
 	touch $@

@@ -30,7 +30,7 @@ Sheet = Callable[[], Iterator[Line]]  # reads the rows that are not blank, from 
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or set `encoding`: cp1252 for Western languages, cp1250 for Central "
     "European, cp1251 for Cyrillic, cp932 for Japanese, gb18030 for Chinese, cp949 for Korean, "
-    "mac-roman for an old Mac's."
+    "mac-roman for an old Mac's, utf-16-le for UTF-16 without a byte-order mark."
 )
 _SEPARATORS = ",;\t| "
 _END = "\0"  # never in decoded text

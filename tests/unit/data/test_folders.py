@@ -167,7 +167,7 @@ def test_survey_imports_nothing_heavy():
     program = f"""
 import sys
 sys.path.insert(0, {str(Path(frozencal.__file__).parents[1])!r})
-from frozencal.data.own.survey import survey
+from frozencal.data.survey import survey
 from frozencal.data.source import Source
 from frozencal.files import Fingerprints
 assert survey(Source(folder="photos"), Fingerprints())[0].classes == 2
