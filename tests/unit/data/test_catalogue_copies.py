@@ -82,7 +82,8 @@ def test_another_librarys_copy_is_found_and_only_read(tmp_path, read, library, n
 
 @pytest.mark.parametrize("splits", [["train", "test"], ["train", "val", "test"]])
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
-def test_cifar_may_be_a_copy_in_class_folders(tmp_path, name, splits):
+def test_cifar_may_be_a_copy_in_class_folders(tmp_path, monkeypatch, name, splits):
+    monkeypatch.chdir(tmp_path)
     keys, root = CATALOGUE[name] | {"classes": 3}, tmp_path / "data" / name
     write_folders({f"{split}/{label}": 10 for split in splits for label in "abc"}, root)
     assert locate(name, keys, tmp_path / "data") == ("copy", root, "")

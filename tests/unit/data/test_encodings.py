@@ -41,6 +41,6 @@ def test_unicode_is_read_with_or_without_a_mark(reread, text, form, mark):
 
 @pytest.mark.parametrize("form", UNICODE_FORMS[1:4])
 def test_a_form_that_the_first_bytes_do_not_show_is_not_misread(reread, form):
-    assert reread("\ufeffфайл,метка\n", form) == "файл,метка\n"
+    assert reread("\ufeff" + "файл,метка\n", form) == "файл,метка\n"
     with pytest.raises(InputError, match="is not text"):
         reread("файл,метка\n", form)
