@@ -1,25 +1,20 @@
-import tarfile
+import shutil
 from pathlib import Path
 
 import pytest
-import yaml
 
-from tests.workflow.harness import Project
+RELEASES = ["980fcc0", "51b046b"]  # the first is 0.1.0
+EXPERIMENTS = {"980fcc0": "old", "51b046b": "newer"}
 
 
-def unpack(folder):
-    with tarfile.open(Path(__file__).with_name("folder.tar.xz")) as packed:
-        packed.extractall(folder, filter="data")
+def unpack(folder, release=RELEASES[-1]):
+    """A working folder as `release` left it, after the releases before it ran there (make.py)."""
+    for each in RELEASES[: RELEASES.index(release) + 1]:
+        shutil.unpack_archive(Path(__file__).with_name(f"{each}.tar.xz"), folder, filter="data")
     return folder
 
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    """A working folder as release 0.1.0 left it (see make.py). Only to be read."""
+    """It holds both releases' files. Only to be read."""
     return unpack(tmp_path_factory.mktemp("released"))
-
-
-@pytest.fixture
-def project(tmp_path):
-    folder = unpack(tmp_path / "project")
-    return Project(folder, yaml.safe_load((folder / "old.yaml").read_text()))

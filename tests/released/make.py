@@ -1,19 +1,23 @@
-"""Make folder.tar.xz: a working folder left by release 0.1.0, with what its models predicted.
+"""Make RELEASE.tar.xz: a working folder left by that release, with what its files gave then.
 
-    git worktree add /tmp/release 980fcc0
-    PYTHONPATH=/tmp/release/scripts python tests/released/make.py /tmp/release
+    git worktree add /tmp/release 51b046b
+    PYTHONPATH=/tmp/release/scripts python tests/released/make.py 51b046b /tmp/release
 
-All data is synthetic. Run this only to add a case: the point of the file is that it stays old.
+980fcc0 is 0.1.0. 51b046b goes on in the folder that 0.1.0 left, so it holds adopted work beside its
+own, and only what it added is packed. All data is synthetic. Run this only to add a case: the point
+of the files is that they stay old.
 """
 
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
 import tempfile
 import zipfile
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +29,12 @@ from safetensors.torch import save_file
 
 import frozencal
 
-PACKED = Path(__file__).resolve().with_name("folder.tar.xz")
+HERE = Path(__file__).resolve().parent
+# What names this machine, and bulky files that are remade anyway.
+LEFT_OUT = {
+    "logs", "benchmarks", "fingerprints", "__pycache__", "figures", "report.html",
+    "cells", "finalists", "manifests", "scores", "significance", "thumbnails",
+}  # fmt: skip
 CLASSES = ("cat", "dog", "eel")
 
 CLIP = {
@@ -57,37 +66,37 @@ def write_images(folder, count, seed):
             Image.fromarray(pixels).save(folder / name / f"{index:02d}.png")
 
 
-def write_clip(folder):
-    torch.manual_seed(0)
+def write_clip(folder, seed=0):
+    torch.manual_seed(seed)
     state = open_clip.CLIP(**CLIP).state_dict()
     words = state["token_embedding.weight"]
     words.copy_(words[torch.arange(len(words)) % 101])  # repeated, so that it packs to nothing
-    folder.mkdir()
+    folder.mkdir(parents=True)
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": CLIP}))
     save_file(state, folder / "open_clip_model.safetensors")
 
 
-def write_download(scratch):
+def write_download(scratch, name="shapes", count=30, seed=1):
     """A catalogue entry whose archive is at hand. It is not packed, as if the user deleted it."""
-    write_images(scratch / "shapes", 30, seed=1)
-    archive = Path("data/shapes/shapes.zip")
+    write_images(scratch / name, count, seed)
+    archive = Path("data", name, f"{name}.zip")
     archive.parent.mkdir(parents=True)
     with zipfile.ZipFile(archive, "w") as packed:
-        for file in sorted(scratch.glob("shapes/*/*")):
+        for file in sorted(scratch.glob(f"{name}/*/*")):
             packed.write(file, file.relative_to(scratch))
     checksum = f"md5:{hashlib.md5(archive.read_bytes()).hexdigest()}"
     return {
-        "title": "Shapes",
+        "title": name.title(),
         "classes": 3,
         "template": "a photo of a {}.",
         "val_fraction": 0.25,
         "test_fraction": 0.25,
         "layout": {"reader": "folders", "images": ["cat"]},
-        "files": [{"name": "shapes.zip", "urls": ["http://localhost:9/"], "checksum": checksum}],
+        "files": [{"name": archive.name, "urls": ["http://localhost:9/"], "checksum": checksum}],
     }
 
 
-def write_inputs(scratch):
+def write_first_inputs(scratch):
     for seed, (split, count) in enumerate({"train": 8, "val": 6, "test": 6}.items()):
         write_images(Path("pets", split), count, seed=10 + seed)
     write_images(Path("new"), 2, seed=20)
@@ -139,50 +148,133 @@ def write_inputs(scratch):
     Path("earlier.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
 
 
-def predictions():
+def write_later_inputs(scratch):
+    """With a second download, and published weights from a hub cache that is not packed either."""
+    repository = scratch / "hub/models--nobody--tiny"
+    write_clip(repository / "snapshots" / ("0" * 40), seed=1)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("0" * 40)
+    os.environ.update(HF_HUB_CACHE=str(scratch / "hub"), HF_HUB_OFFLINE="1")
+
+    config = yaml.safe_load(Path("old.yaml").read_text()) | {"name": "newer"}
+    config["datasets"]["tiles"] = write_download(scratch, "tiles", 12, seed=2)
+    config["backbones"]["published"] = {"library": "open_clip", "model": "hf-hub:nobody/tiny"}
+    Path("newer.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+    config["probing"]["settings"] = ["tiles/published"]
+    config["prompting"] = {}
+    Path("before_newer.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+
+
+def save_models_from_python():
+    table, classes = np.load("table.npz"), np.array(CLASSES)
+    probe = frozencal.CalibratedProbe(target_error=0.2)
+    probe.fit(table["val_x"], classes[table["val_y"]]).save("saved/probe")
+    model = frozencal.load_model("results/newer/models/table")
+    model.recalibrate(class_shares={"0": 3, "1": 2, "2": 1}).save("saved/shares")
+    labelled = {"features": table["test_x"], "labels": table["test_y"]}
+    model.recalibrate(**labelled, calibrator="vector", sets_per_class=True).save("saved/vector")
+    model.threshold = 0.8
+    model.save("saved/by_hand")
+    first = frozencal.load_model("results/old/models/table")
+    first.save("saved/first_saved_again")
+    first.recalibrate(**labelled, calibrator="keep").save("saved/first_kept")
+    prompt = frozencal.load_model("results/old/models/pets.prompt", device="cpu")
+    prompt.recalibrate("pets/test").save("saved/prompt")
+
+
+def predictions(folders):
     images = sorted(map(str, Path("new").glob("*/*.png")))
     found = {"images": images, "models": {}}
-    for folder in sorted(Path("results/old/models").glob("[!.]*")):
+    for name, folder in folders.items():
         model = frozencal.load_model(folder, device="cpu")
         has_backbone = model.card["preprocessing"] is not None
         features = model.encode(images) if has_backbone else np.load("table.npz")["test_x"][:20]
-        found["models"][folder.name] = {
+        if name == str(folder):  # of 51b046b, whose flag needs something to fall on
+            features = np.vstack([features, -9 * features[:2]])
+        found["models"][name] = {
             "classes": model.classes,
             "threshold": model.threshold,
             "features": features.tolist(),
             "probabilities": model.predict_proba(features=features).tolist(),
             "table": model.predict(features=features).to_dict("list"),
-            "fitted": model.fit(images[0]).tolist() if has_backbone else None,
         }
     return found
 
 
-def pack():
+def published_arrays():
+    def examples(of):
+        return {"ids": list(of.ids), "labels": of.labels.tolist(), "classes": list(of.classes)}
+
+    found = {}
+    for file in sorted(Path("results/newer/features").rglob("test.safetensors")):
+        features = frozencal.read_features(file)
+        found[str(file)] = examples(features.examples) | {
+            "final_width": features.final_width,
+            "first": features.values[0].tolist(),
+        }
+    for file in sorted(Path("results/newer/logits").rglob("*.safetensors")):
+        found[str(file)] = [
+            examples(block.examples)
+            | {"eval_set": block.eval_set, "first": block.logits[:, 0].tolist()}
+            for block in frozencal.read_logits(file)
+        ]
+    return found
+
+
+def files_here():
+    return {str(f): f.read_bytes() for f in Path().rglob("*") if f.is_file() and not f.is_symlink()}
+
+
+def pack(release, before):
+    """A file that the release only copied from `before` is packed as a link to the original."""
+    now, originals = files_here(), {v: k for k, v in before.items() if len(v) > 50_000}
+
     def anonymous(entry):
-        is_local = {"logs", "fingerprints", "figures", "__pycache__"} & {*Path(entry.name).parts}
-        if is_local or entry.name.endswith("report.html"):
+        if LEFT_OUT & {*Path(entry.name).parts} or fnmatch(entry.name, "*/tables/*.parquet"):
             return None
+        if entry.isfile() and before.get(entry.name) == now[entry.name]:
+            return None
+        if entry.isfile() and now[entry.name] in originals:
+            entry.type, entry.size, entry.linkname = tarfile.LNKTYPE, 0, originals[now[entry.name]]
         return entry.replace(uid=0, gid=0, uname="", gname="", mtime=int(entry.mtime), deep=False)
 
-    with tarfile.open(PACKED, "w:xz", preset=9) as packed:
+    with tarfile.open(HERE / f"{release}.tar.xz", "w:xz", preset=9) as packed:
         for name in sorted({*os.listdir()} - {".snakemake", "data"}):
             packed.add(name, filter=anonymous)
 
 
-def main(release):
-    assert Path(frozencal.__file__).is_relative_to(release), "set PYTHONPATH to the release"
-    snakemake = [sys.executable, "-m", "snakemake", "-s", release / "Snakefile", "--cores", "1"]
+def run(checkout, earlier, config):
+    snakemake = [sys.executable, "-m", "snakemake", "-s", checkout / "Snakefile", "--cores", "1"]
+    subprocess.run([*snakemake, "--until", "extract_features", "--configfile", earlier], check=True)
+    subprocess.run([*snakemake, "artifact", "--configfile", config], check=True)
+
+
+def make_first(checkout, scratch):
+    write_first_inputs(scratch)
+    run(checkout, "earlier.yaml", "old.yaml")
+    models = {folder.name: folder for folder in sorted(Path("results/old/models").glob("[!.]*"))}
+    Path("predicted.json").write_text(json.dumps(predictions(models)))
+    pack("980fcc0", {})
+
+
+def make_later(checkout, scratch):
+    shutil.unpack_archive(HERE / "980fcc0.tar.xz", filter="data")
+    before = files_here()
+    write_later_inputs(scratch)
+    run(checkout, "before_newer.yaml", "newer.yaml")
+    save_models_from_python()
+    folders = sorted([*Path("results/newer/models").glob("[!.]*"), *Path("saved").iterdir()])
+    recorded = predictions({str(folder): folder for folder in folders})
+    Path("newer.json").write_text(json.dumps(recorded | {"arrays": published_arrays()}))
+    pack("51b046b", before)
+
+
+def main(release, checkout):
+    assert Path(frozencal.__file__).is_relative_to(checkout), "set PYTHONPATH to the release"
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as scratch:
         os.chdir(folder)
-        write_inputs(Path(scratch))
-        for arguments in (
-            ["--until", "extract_features", "--configfile", "earlier.yaml"],
-            ["artifact", "--configfile", "old.yaml"],
-        ):
-            subprocess.run([*snakemake, *arguments], check=True)
-        Path("predicted.json").write_text(json.dumps(predictions()))
-        pack()
+        {"980fcc0": make_first, "51b046b": make_later}[release](checkout, Path(scratch))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).resolve())
+    main(sys.argv[1], Path(sys.argv[2]).resolve())

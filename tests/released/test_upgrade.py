@@ -16,7 +16,20 @@ from frozencal.backbones.views import View
 from frozencal.features import read_features
 from frozencal.plan import upgrade
 from frozencal.plan.cleaning import clean_cache
+from tests.released.conftest import unpack
+from tests.workflow.harness import Project
 from tests.workflow.test_reruns import add_code
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    return unpack(tmp_path_factory.mktemp("first"), "980fcc0")
+
+
+@pytest.fixture
+def project(tmp_path):
+    folder = unpack(tmp_path / "project", "980fcc0")
+    return Project(folder, yaml.safe_load((folder / "old.yaml").read_text()))
 
 
 def encoded_and_trained(project):
