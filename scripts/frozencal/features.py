@@ -35,6 +35,7 @@ class FeatureSet:
     class_names: Sequence[str] = ()  # readable, for prompts
     head: tuple[Array, Array] | None = None  # the backbone's own weight and bias on final features
     warnings: Sequence[Finding] = ()
+    columns: Sequence[str] = ()  # the features' names, if they came in a table with a header
 
     def variant(self, name: str) -> Array:
         """The columns that LP-1L or LP-2L sees, as a view."""
@@ -85,6 +86,7 @@ def write_features(
     class_names: Sequence[str] | None = None,
     head: tuple[Array, Array] | None = None,
     warnings: Sequence[Finding] = (),
+    columns: Sequence[str] = (),
     shards: str = "",
 ) -> None:
     """`shards` is the folder that the values were gathered from."""
@@ -95,6 +97,7 @@ def write_features(
         "final_width": int(final_width),
         "class_names": list(class_names or examples.classes),
         "warnings": pack_findings(warnings),
+        "columns": list(columns),
         "shards": shards,
     }
     write_arrays(path, "features", arrays, metadata)

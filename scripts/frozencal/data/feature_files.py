@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from frozencal.arrays import Array, Streamed
-from frozencal.data import array_files as roles
 from frozencal.data.array_files import StoredArray, held, list_arrays
+from frozencal.data.columns import FEATURE_SPELLINGS, FEATURES, OUTPUTS, split_in
+from frozencal.data.feature_tables import table_arrays
 from frozencal.data.label_tables import split_by_folders
 from frozencal.data.names import bare, natural_order, split_named
 from frozencal.data.source import Entry, FeatureSource, Listing, Outputs, Problems, Source
@@ -20,12 +21,18 @@ from frozencal.errors import InputError, did_you_mean, some
 from frozencal.features import unit_parts
 from frozencal.findings import Finding
 
-# A file of features or predictions: which of its arrays are what, and whether they fit.
-
 MEND = "Save the file again with this mended."
 
 _NO_LABELS = "; name a file of labels under `labels`, or a column with `columns: {label: HEADER}`"
 _PART_ORDER = ("train", "", "val", "test")  # plain `x` and `y` have no split
+# The names that give an array its role whatever it holds. An array of `paths` is no id.
+_SURE = {
+    "y": FEATURE_SPELLINGS["label"],
+    "mid": ["mid"],
+    "id": FEATURE_SPELLINGS["path"][:1],
+    **{role: FEATURE_SPELLINGS[role][:1] for role in ("group", "domain")},
+}
+_SHARED = {"classes": "classes classnames", "head_weight": "headweight", "head_bias": "headbias"}
 
 Part = dict[str, StoredArray]  # by role
 
@@ -46,6 +53,11 @@ class FeatureFile:
         part = next(iter(self.parts.values()))
         stored = part[role].shape[1] if role in part else 0
         return 2 if self.outputs and stored == 1 else stored
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the features, if a table gives them."""
+        return () if self.outputs else next(iter(self.parts.values()))["x"].columns
 
     def pieces(self) -> Iterator[Array]:
         """All rows in order, as float32 [some rows, final + middle]. Predictions come as logits."""
@@ -92,14 +104,14 @@ def _by_split_and_role(
     arrays: list[StoredArray], source: FeatureSource, problems: Problems
 ) -> dict[str, Part]:
     parts: dict[str, Part] = {split: {} for split in _PART_ORDER}
-    for role, ranks in {"x": _value_names(source), **roles.SURE}.items():
-        for split, array in roles.best_named(arrays, ranks):
+    for role, ranks in {"x": _value_names(source), **_SURE}.items():
+        for split, array in _best_named(arrays, ranks):
             if (first := parts[split].setdefault(role, array)) is not array:
                 case = f"{first.name} and {array.name}"
                 problems.error("Arrays of one meaning", case, "Keep one.")
     # Names such as `patient` and `split` count only where they give a plain value for each row.
     for role in ("group", "split"):
-        for split, array in roles.best_named(arrays, roles.PER_ROW[role][-1:]):
+        for split, array in _best_named(arrays, FEATURE_SPELLINGS[role]):
             values = parts[split].get("x")
             fits = values and array.shape == values.shape[:1] and not array.dtype.hasobject
             if fits and not (role == "split" and split):
@@ -107,16 +119,24 @@ def _by_split_and_role(
     return parts
 
 
+def _best_named(arrays: list[StoredArray], ranks: Sequence[str]) -> list[tuple[str, StoredArray]]:
+    """The arrays of the best rank that any has, each with its split."""
+    for words in ranks:
+        named = [(split_in(array.name, words), array) for array in arrays]
+        if found := [(split, array) for split, array in named if split is not None]:
+            return found
+    return []
+
+
 def _shared(arrays: list[StoredArray]) -> Part:
-    names = {name: role for role, words in roles.SHARED.items() for name in words.split()}
+    names = {name: role for role, words in _SHARED.items() for name in words.split()}
     return {names[bare(array.name)]: array for array in arrays if bare(array.name) in names}
 
 
 def _value_names(source: FeatureSource) -> Sequence[str]:
     if not source.holds_predictions:
-        return roles.VALUES
-    kinds = {"logits": roles.LOGITS, "probabilities": roles.PROBABILITIES}
-    return [*([kinds[source.outputs]] if source.outputs else kinds.values()), roles.UNNAMED_OUTPUTS]
+        return FEATURES
+    return [OUTPUTS[source.outputs], OUTPUTS[""]] if source.outputs else [*OUTPUTS.values()]
 
 
 def _in_plain_shapes(part: Part, source: FeatureSource, problems: Problems) -> Part:
@@ -185,14 +205,14 @@ def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> It
 
 def arrays_of(source: FeatureSource, problems: Problems) -> list[StoredArray]:
     """Labels follow the order of the rows, or are matched by id if both files have ids."""
-    arrays = _all_named(list_arrays(source.path, source, problems), "x")
+    arrays = _file_arrays(source.path, "x", source, problems)
     if not source.labels:
         return arrays
-    labels = _all_named(list_arrays(source.labels, source, problems), "y")
-    ours, theirs = (roles.best_named(side, roles.PER_ROW["id"]) for side in (arrays, labels))
+    labels = _file_arrays(source.labels, "y", source, problems)
+    ours, theirs = (_best_named(side, FEATURE_SPELLINGS["path"]) for side in (arrays, labels))
     if len(ours) == len(theirs) == 1:
         ids = theirs[0][1]
-        order = _order(_ids(ours[0][1]), _ids(ids), source)
+        order = _order(_texts(ours[0][1]), _texts(ids), source)
         labels = [
             held(array.name, array.read()[order]) if array.shape[:1] == ids.shape[:1] else array
             for array in labels
@@ -200,11 +220,6 @@ def arrays_of(source: FeatureSource, problems: Problems) -> list[StoredArray]:
         ]
     replaced = {array.name for array in labels}
     return [array for array in arrays if array.name not in replaced] + labels
-
-
-def _ids(ids: StoredArray) -> list[str]:
-    texts: list[str] = ids.read().reshape(-1).astype(str).tolist()
-    return texts
 
 
 def _order(wanted: list[str], ids: list[str], source: FeatureSource) -> list[int]:
@@ -218,10 +233,14 @@ def _order(wanted: list[str], ids: list[str], source: FeatureSource) -> list[int
     return [position[name] for name in wanted]
 
 
-def _all_named(arrays: list[StoredArray], name: str) -> list[StoredArray]:
-    """A file's only array is what the file was given as, whatever it is called."""
-    known = " ".join([*roles.VALUES, roles.LOGITS, roles.PROBABILITIES, *roles.PER_ROW["y"]])
-    if len(arrays) == 1 and roles.split_of(arrays[0].name, known) is None:
+def _file_arrays(
+    path: str, name: str, source: FeatureSource, problems: Problems
+) -> list[StoredArray]:
+    """A file's only array is what the file was given as, its `name`, whatever it is called."""
+    arrays = list_arrays(path)
+    arrays = table_arrays(path, source, problems) if arrays is None else arrays
+    known = " ".join([*FEATURES, OUTPUTS["logits"], OUTPUTS["probabilities"], *_SURE["y"]])
+    if len(arrays) == 1 and split_in(arrays[0].name, known) is None:
         return [replace(arrays[0], name=name)]
     return [array if array.name else replace(array, name=name) for array in arrays]
 
@@ -410,6 +429,7 @@ class Precomputed:
     final_width: int
     head: tuple[Array, Array] | None
     warnings: list[Finding]
+    columns: Sequence[str]
 
 
 def read_precomputed(selected: "Manifest", *, normalize: bool = False) -> Precomputed:
@@ -424,7 +444,7 @@ def read_precomputed(selected: "Manifest", *, normalize: bool = False) -> Precom
         head = None
         warnings = [*warnings, Finding("head_unused")]
     values = Streamed(shape, np.float32, _selected_pieces(file, rows, normalize))
-    return Precomputed(values, file.width("x"), head, warnings)
+    return Precomputed(values, file.width("x"), head, warnings, file.columns)
 
 
 def _selected_pieces(file: FeatureFile, rows: Array, normalize: bool) -> Iterator[Array]:

@@ -6,32 +6,26 @@ import itertools
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 
-from frozencal.data.folders import Parts, is_image, is_named_as_image, obstacle, require_file, walk
+from frozencal.data.columns import (
+    UNKNOWN_GROUPS,
+    Column,
+    Named,
+    choose,
+    find_roles,
+    mostly,
+    split_flagged_by,
+    yes_or_no,
+)
+from frozencal.data.folders import Parts, is_image, is_named_as_image, obstacle, walk
 from frozencal.data.names import bare, folded, looks_like_a_split, plain_number, split_named
 from frozencal.data.source import Entry, Listing, Problems, Source
-from frozencal.data.tables import (
-    REQUIRED,
-    UNKNOWN_GROUPS,
-    Line,
-    Sheet,
-    field_at,
-    find_columns,
-    first_rows,
-    is_workbook,
-    matches_of,
-    no_header,
-    read_sheets,
-    split_by_content,
-)
+from frozencal.data.tables import Line, Table, field_at, is_comment, read_table
 from frozencal.errors import SHOWN, InputError, did_you_mean, some
-from frozencal.files import require_unchanged
 from frozencal.findings import Finding
-
-# Label tables: a row an image, with its label and perhaps its split, group and domain.
 
 
 def read_label_tables(source: Source, tables: Mapping[str, str]) -> Listing:
@@ -41,8 +35,6 @@ def read_label_tables(source: Source, tables: Mapping[str, str]) -> Listing:
     base = source.root or source.folder or os.path.commonpath(folders)
     entries: dict[Entry, Entry] = {}
     for split, path in tables.items():
-        require_file(path)
-        require_unchanged(path)
         listing.files[f"{split} table".strip()] = path
         for entry in _found_entries(path, split, base, source, listing):
             if entries.setdefault(entry._replace(line=0), entry) is not entry:
@@ -58,15 +50,14 @@ def _found_entries(
 ) -> Iterator[Entry]:
     """The rows of one table whose images exist, with ids that are paths below `base`."""
     problems, skip = listing.problems, source.skips_unreadable
-    table = find_table(path, source.columns, source.encoding, problems)
-    if not table.rows:
-        raise InputError(f"{path} has a header but no rows. Add a row for each image.")
-    headers = {role: table.header[index] for role, index in table.columns.items()}
+    table, lines = _with_lines(read_table(path, source.columns, source.encoding))
+    roles = _roles(table, lines, source.columns, problems)
+    headers = {role: column.header for role, column in roles.items()}
     is_guess = "group" not in source.columns and bare(headers.get("group", "group")) != "group"
     if is_guess and not source.group_pattern:
         problems.warn(Finding("group_column_guessed"), headers["group"])
     line = f"{path}, line" if split else "line"
-    rows = list(_written_entries(table, line, problems))
+    rows = list(_written_entries(table, lines, roles, line, problems))
 
     finder, missing = ImageFinder(source.root or os.path.dirname(path) or "."), 0
     for written in rows:
@@ -99,16 +90,85 @@ def _found_entries(
         problems.error("None of the images was found", case, fix)
 
 
-def _written_entries(table: "Table", line: str, problems: Problems) -> Iterator[Entry]:
+def _with_lines(table: Table) -> tuple[Table, list[Line]]:
+    lines = list(table.lines())
+    if not lines:
+        cause = "has a header but no rows" if table.header else "is empty"
+        raise InputError(f"{table.path} {cause}. It needs `path,label` and a row for each image.")
+    if table.separator == " " and not table.has_header:  # spaces may also have divided the paths
+        lines = [(number, _path_rejoined(fields)) for number, fields in lines]
+        table = replace(table, header=[str(index) for index in range(len(lines[0][1]))])
+    return table, lines
+
+
+def _path_rejoined(fields: list[str]) -> list[str]:
+    fields = list(filter(None, fields))
+    start = len(fields) > 2 and bool(split_named(fields[0]))
+    if len(fields) > 2 and is_named_as_image(fields[-2]):
+        return [*fields[:start], " ".join(fields[start:-1]), fields[-1]]
+    return fields
+
+
+def _roles(table: Table, lines: list[Line], named: Named, problems: Problems) -> dict[str, Column]:
+    columns = [
+        Column(name, [field_at(fields, index) for _, fields in lines])
+        for index, name in enumerate(table.header)
+        if name
+    ]
+    roles = find_roles(table.place, columns, named, problems)
+    free = [column for column in columns if not column.role and any(column.values)]
+    if not table.has_header:  # a list of images and their labels, in either order
+        paths = [column for column in free if mostly(map(is_named_as_image, column.values))]
+        if len(paths) == 1 and len(free) == 2:
+            free.remove(paths[0])
+            roles |= {"path": paths[0], "label": choose(table.place, "label", free)}
+    elif "label" not in roles and len(classes := list(filter(_is_class_column, free))) > 1:
+        roles["label"] = _from_one_hot(table.path, lines, classes)
+    if missing := [role for role in ("path", "label") if role not in roles]:
+        wanted = " or ".join(f'"{role}"' for role in missing)
+        seen = table.header if table.has_header else lines[0][1]
+        raise InputError(
+            f"{table.place}: no column {wanted} among: {', '.join(seen)[:200]}\n"
+            "Start the table with a header such as `path,label`, or name its columns with "
+            f"`columns: {{{', '.join(f'{role}: HEADER' for role in missing)}}}`."
+        )
+    return roles
+
+
+def _is_class_column(column: Column) -> bool:
+    if bare(column.header).startswith("is") and split_flagged_by(column.header):
+        return False
+    return mostly(yes_or_no(text) is not None for text in column.values if text)
+
+
+def _from_one_hot(path: str, lines: list[Line], classes: Sequence[Column]) -> Column:
+    """A column of 0 and 1 for each class."""
+    labels = []
+    for row, (number, fields) in enumerate(lines):
+        answers = {c.header: yes_or_no(c.values[row]) for c in classes if c.values[row]}
+        marked = [name for name, answer in answers.items() if answer]
+        if len(marked) > 1 and not fields[0].startswith("#"):
+            raise InputError(
+                f"{path}, line {number}: {some(marked)} are all marked. "
+                "This is a multi-label table, and frozencal takes one class an image. Choose one "
+                "column with `columns: {label: HEADER}`, or remove the columns that are no class."
+            )
+        labels.append(marked[0] if marked and None not in answers.values() else "")
+    for column in classes:
+        column.role = "label"
+    return Column("label", labels, "label")
+
+
+def _written_entries(
+    table: Table, lines: list[Line], roles: Mapping[str, Column], line: str, problems: Problems
+) -> Iterator[Entry]:
     """The rows that are whole, with `image` as the table has it. `line` begins each message."""
     last = max(index for index, name in enumerate(table.header) if name)
-    for number, fields in table.rows:
-        values = {role: field_at(fields, i) for role, i in table.columns.items()}
+    for row, (number, fields) in enumerate(lines):
+        values = {role: column.values[row] for role, column in roles.items()}
         image, label, split = values["path"], values["label"], values.get("split", "")
-        if fields[0].startswith("#") and (
-            image.startswith(("# ", "#\t")) or image == "#" or not (label and image)
-        ):
-            continue  # a comment
+        if fields[0].startswith("#") and (is_comment([image]) or not (label and image)):
+            continue
         shown = f"{line} {number}: {', '.join(fields)[:100]!r}"
         if any(fields[last + 1 :]):
             fix = "Put quotes around a value that holds the separator, or name the column."
@@ -142,188 +202,6 @@ def _check_blanks(entries: list[Entry], source: Source, problems: Problems) -> N
             problems.error("Rows without a split", entry.place, "Write train, val or test.")
         if has_domains and not entry.domain:
             problems.error("Rows without a domain", entry.place, "Fill them in or delete them.")
-
-
-# A label table in any of its shapes: with a label column, one-hot, or without a header.
-
-Named = Mapping[str, str]  # the headers that the user chose, by role
-Headed = tuple[Line, list[Line]]  # a header, and the rows under it
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    columns: dict[str, int]  # by role
-    rows: list[Line]
-
-
-def find_table(path: str, named: Named, encoding: str | None, problems: Problems) -> Table:
-    sheets = read_sheets(path, encoding)
-    (line, header), body = _find_shape(path, sheets.by_name, named)
-    place = f"{path}, line {line}"
-    columns = find_columns(place, header, body, named)
-    if "split" not in columns:
-        columns |= split_by_content(place, header, body, columns)
-    if "split" not in columns:
-        free = [index for index in range(len(header)) if index not in columns.values()]
-        if flags := find_flags(header, body, free, problems):
-            columns["split"] = rewrite_as_splits(body, flags)
-    else:
-        index = columns["split"]
-        split = split_flagged_by(header[index])
-        if split and holds_answers(body, index):
-            rewrite_as_splits(body, {index: split})
-    return Table(header, columns, body)
-
-
-def _find_shape(path: str, sheets: Mapping[str, Sheet], named: Named) -> Headed:
-    """Take the first shape that some sheet or separator gives."""
-    for shape in (_with_label_column, _one_hot, _without_header):
-        found = ((name, shape(path, sheet, named)) for name, sheet in sheets.items())
-        fitting = ((name, table) for name, table in found if table)
-        tables = dict(itertools.islice(fitting, None if is_workbook(path) else 1))
-        if len(tables) > 1:
-            raise InputError(
-                f"{path} has a label table on several sheets ({', '.join(tables)}). "
-                "Join them on one sheet, or hide those that are not meant."
-            )
-        if tables:
-            return next(iter(tables.values()))
-    seen = [row for name, sheet in sheets.items() if name != " " for row in first_rows(sheet)]
-    raise no_header(path, seen, named)
-
-
-def _under_header(sheet: Sheet, is_header: Callable[[list[str]], bool]) -> Headed | None:
-    start = next((n for n, row in enumerate(first_rows(sheet)) if is_header(row[1])), None)
-    if start is None:
-        return None
-    (line, header), *rows = itertools.islice(sheet(), start, None)
-    body = [row for row in rows if row[1] != header]  # joined files repeat the header
-    if all(len(row) == len(header) + 1 and row[0].isdigit() and row[-1] for _, row in body):
-        header = ["", *header]  # R leaves its row numbers without a header
-    return (line, header), body
-
-
-def _with_label_column(path: str, sheet: Sheet, named: Named) -> Headed | None:
-    return _under_header(sheet, lambda row: all(matches_of(row, r, named) for r in REQUIRED))
-
-
-def _one_hot(path: str, sheet: Sheet, named: Named) -> Headed | None:
-    """A column of 0 and 1 for each class. Their values move to a new label column."""
-    headed = _under_header(sheet, lambda row: len(row) > 2 and bool(matches_of(row, "path", named)))
-    if headed is None or "label" in named:
-        return None
-    (line, header), body = headed
-    taken = find_columns(f"{path}, line {line}", header, body, named).values()
-    classes = {
-        index: name
-        for index, name in enumerate(header)
-        if name and index not in taken and _is_class_column(name, body, index)
-    }
-    if len(classes) < 2:
-        return None
-
-    def with_label(label: str, fields: list[str]) -> list[str]:
-        kept = ["" if index in classes else field_at(fields, index) for index in range(len(header))]
-        return [*kept, label, *fields[len(header) :]]
-
-    rows = []
-    for number, fields in body:
-        answers = {index: answer(fields, index) for index in classes if field_at(fields, index)}
-        marked = [index for index in answers if answers[index]]
-        if len(marked) > 1 and not fields[0].startswith("#"):
-            raise InputError(
-                f"{path}, line {number}: {some([classes[i] for i in marked])} are all marked. "
-                "This is a multi-label table, and frozencal takes one class an image. Choose one "
-                "column with `columns: {label: HEADER}`, or remove the columns that are no class."
-            )
-        label = classes[marked[0]] if marked and None not in answers.values() else ""
-        rows.append((number, with_label(label, fields)))
-    return (line, [*header, "label"]), rows
-
-
-def _is_class_column(name: str, body: Sequence[Line], index: int) -> bool:
-    if bare(name).startswith("is") and split_flagged_by(name):
-        return False
-    answers = [answer(fields, index) for _, fields in body if field_at(fields, index)]
-    return answers.count(None) < len(answers) / 2
-
-
-def _without_header(path: str, sheet: Sheet, named: Named) -> Headed | None:
-    """Lines of an image's file name and its label, in either order."""
-    early = [_pair(fields) for _, fields in first_rows(sheet) if not fields[0].startswith("#")]
-    if named or not early or not early[0] or early.count(None) > len(early) / 2:
-        return None
-    rows = [(line, _pair(fields) or fields) for line, fields in sheet()]
-    return (rows[0][0], ["path", "label"]), rows
-
-
-def _pair(fields: list[str]) -> list[str] | None:
-    fields = [field for field in fields if field]
-    is_image = list(map(is_named_as_image, fields))
-    if len(fields) < 2 or sum(is_image) != 1 or fields[0].startswith("#"):
-        return None
-    if is_image[-2]:  # where spaces separate, they may also have divided the path
-        return [" ".join(fields[:-1]), fields[-1]]
-    return fields[::-1] if len(fields) == 2 else None
-
-
-# Columns that give the split by yes or no, such as `is_test`.
-
-_ANSWERS = {
-    **dict.fromkeys(["1", "true", "t", "yes", "y"], True),
-    **dict.fromkeys(["0", "false", "f", "no", "n"], False),
-}
-
-
-def split_flagged_by(name: str) -> str:
-    """The split that a header such as `is_test`, `valid` or `is_training_image` marks, or ""."""
-    return split_named(bare(name).removeprefix("is").removesuffix("image"))
-
-
-def holds_answers(body: Sequence[Line], index: int) -> bool:
-    return any(answer(fields, index) is not None for _, fields in body)
-
-
-def find_flags(
-    header: Sequence[str], body: Sequence[Line], free: Iterable[int], problems: Problems
-) -> dict[int, str]:
-    """The `free` columns that surely mark a split. A bare `test` may as well be a finding."""
-    flags = {}
-    for index in free:
-        name, split = header[index], split_flagged_by(header[index])
-        if not split or not holds_answers(body, index):
-            continue
-        marked = sum(answer(fields, index) is True for _, fields in body)
-        if not bare(name).startswith("is"):
-            problems.warn(Finding("split_column_unused", column=name), name)
-        elif split == "val" and marked > len(body) / 2:  # `is_valid` may mean "the image is fine"
-            case = f'"{name}" marks {marked} of {len(body)} rows'
-            fix = f"If it gives the split, set `columns: {{split: {name}}}`; else rename it."
-            problems.error("Most rows would be validation", case, fix)
-        else:
-            problems.warn(Finding("split_column_guessed"), name)
-            flags[index] = split
-    return flags
-
-
-def rewrite_as_splits(body: Sequence[Line], flags: Mapping[int, str]) -> int:
-    """Write each row's split into the first of the `flags` columns, and return its index."""
-    unmarked = next((s for s in ("train", "test", "val") if s not in flags.values()), "")
-    # A blank means no, unless no is spelt out elsewhere in its column.
-    spelt_out = {i for i in flags if any(answer(fields, i) is False for _, fields in body)}
-    first = min(flags)
-    for _, fields in body:
-        fields += [""] * (max(flags) + 1 - len(fields))
-        unclear = [i for i in flags if answer(fields, i) is None and (fields[i] or i in spelt_out)]
-        marked = " and ".join(split for i, split in flags.items() if answer(fields, i))
-        fields[first] = marked or (fields[unclear[0]] if unclear else unmarked)
-    return first
-
-
-def answer(fields: Sequence[str], index: int) -> bool | None:
-    """Yes or no, however it is spelt; None for anything else."""
-    return _ANSWERS.get(plain_number(folded(field_at(fields, index)).replace(",", ".")))
 
 
 # Finding the image that a value in a label table means.

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import statistics
 import tempfile
 import time
 import zipfile
@@ -16,11 +15,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from frozencal.data.columns import role_of
 from frozencal.data.folders import file_format, is_named_as_image
 from frozencal.data.names import numbered_family
 from frozencal.data.reading import read_source
 from frozencal.data.source import Listing, Source
-from frozencal.data.tables import best_sheet, first_rows, matches_of, opened_parquet, read_sheets
+from frozencal.data.tables import opened_parquet, read_table
 from frozencal.errors import InputError
 from frozencal.files import FINGERPRINTS, Fingerprints, PathLike, digest, write_text
 
@@ -179,14 +179,13 @@ def _first_parquet_rows(path: str) -> list[list[str]]:
 
 
 def _first_text_rows(path: str, encoding: str | None) -> list[list[str]]:
-    """Without a title."""
     with open(path, "rb") as file:
         start = file.read(_START)
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "start")
         copy.write_bytes(start if len(start) < _START else start.rpartition(b"\n")[0])
-        rows = [row for _, row in first_rows(best_sheet(read_sheets(str(copy), encoding).by_name))]
-    return [row for row in rows if len(row) >= statistics.median_low(map(len, rows)) - 1]
+        table = read_table(str(copy), {}, encoding)
+    return [table.header, *(fields for _, fields in table.early)]
 
 
 def _are_features(header: list[str], rows: list[list[str]]) -> bool:
@@ -200,7 +199,9 @@ def _are_features(header: list[str], rows: list[list[str]]) -> bool:
     sizes = Counter(map(numbered_family, header))
     if any(n > _BOX or sizes[numbered_family(header[i])] > _BOX / 2 for i, n in fractions.items()):
         return True
-    has_images = matches_of(header, "path", {}) or any(map(is_named_as_image, rows[0]))
+    has_images = any(role_of(name, {}) == "path" for name in header) or any(
+        map(is_named_as_image, rows[0])
+    )
     return sum(fractions.values()) > 1 and not has_images
 
 

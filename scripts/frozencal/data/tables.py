@@ -1,4 +1,7 @@
-"""The one reader of tables: CSV and its kin, JSON, xlsx and Parquet."""
+"""The one reader of tables, for labels, features and predictions alike.
+
+CSV and its kin, JSON, xlsx and Parquet all become a header and lines of text.
+"""
 
 import csv
 import datetime
@@ -10,80 +13,75 @@ import re
 import statistics
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from frozencal.data.folders import file_format
-from frozencal.data.names import bare, split_named
-from frozencal.errors import InputError, did_you_mean
-from frozencal.files import read_text
+from frozencal.data.columns import Named, role_of
+from frozencal.data.folders import file_format, is_named_as_image, require_file
+from frozencal.errors import InputError
+from frozencal.files import read_text, require_unchanged
 
-# The fields of a table, as text: from CSV and its kin, JSON, xlsx or Parquet.
+MAX_BYTES = 200_000_000
+MAX_ROWS = 2_000_000
+EARLY_ROWS = 50  # that are not blank; they settle the separator, the header and the types
 
-HEADER_WITHIN = 50  # rows that are not blank
-
-Line = tuple[int, list[str]]  # the line, counted as an editor does, and its fields
-Sheet = Callable[[], Iterator[Line]]  # reads the rows that are not blank, from the top
+Line = tuple[int, list[str]]  # its number, counted as an editor does, and its fields
+Sheet = Callable[[], Iterator[Line]]  # reads the lines that are not blank, from the top
 
 _NAME_THE_ENCODING = (
     "Save it as UTF-8, or set `encoding`: cp1252 for Western languages, cp1250 for Central "
     "European, cp1251 for Cyrillic, cp932 for Japanese, gb18030 for Chinese, cp949 for Korean, "
     "mac-roman for an old Mac's, utf-16-le for UTF-16 without a byte-order mark."
 )
-_SEPARATORS = ",;\t| "
+_SEPARATORS = ";\t|, "  # by preference: commas may be decimal, and spaces part of a label
 _END = "\0"  # never in decoded text
 _SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"}
 _INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
 _JSON = re.compile(r'(?:(?://|`).*\n)?\s*(\[\s*)?\{\s*"')
+_FRACTION = re.compile(r"-?\d*[.,]\d+(e[+-]?\d+)?", re.I)
+_UNNAMED_SERIES = ["", "0"]  # the header that pandas gives it
 
 
-class Sheets(NamedTuple):
-    by_name: dict[str, Sheet]  # a workbook's sheets, or text under each separator
+@dataclass(frozen=True)
+class Table:
+    path: str
+    header: list[str]  # the columns' numbers if the file has none
+    has_header: bool
+    early: list[Line]  # the first of `lines`
+    lines: Sheet  # those under the header
+    place: str  # of the header, for messages
+    separator: str = ""
 
 
-def read_sheets(path: str, encoding: str | None = None) -> Sheets:
-    """Each way to read the file."""
+def read_table(path: str, named: Named, encoding: str | None = None) -> Table:
+    """Of a workbook's sheets, or of text under each separator, take what is most like a table."""
+    require_file(path)
+    require_unchanged(path)
     check_size_limit(path, os.path.getsize(path))
     found = file_format(path)
-    if is_workbook(path):
-        return _held(_workbook_sheets(path))
+    if found in ("a zip archive", "an old or encrypted Office file"):
+        tables = {name: _table(path, rows, named) for name, rows in _workbook(path).items()}
+        fits = {name: _likeness(table, named) for name, table in tables.items()}
+        best = [name for name in fits if fits[name] == max(fits.values())]
+        if len(best) > 1 and any(fits[best[0]]):
+            raise InputError(
+                f"{path} has a table on several sheets ({', '.join(best)}). "
+                "Join them on one sheet, or hide those that are not meant."
+            )
+        return max(tables.values(), key=lambda table: (_likeness(table, named), len(table.early)))
     if found == "a Parquet file":
-        return _held({"": parquet_rows(path)})
+        return _object_table(path, _parquet_objects(path))
     if found:
-        raise InputError(f"{path} is {found}, not a table. Save the labels as CSV or xlsx.")
+        raise InputError(f"{path} is {found}, not a table. Save it as CSV or xlsx.")
     text = read_text(path, encoding, _NAME_THE_ENCODING)
     if _JSON.match(text):
-        return _held({"": json_rows(path, text)})
-    check_row_limit(path, text.count("\n"))
-
-    def separated(separator: str) -> Iterator[Line]:
-        return _tidy(_text_rows(path, text, separator))
-
-    return Sheets({separator: partial(separated, separator) for separator in _SEPARATORS})
-
-
-def first_rows(sheet: Sheet) -> list[Line]:
-    """As many early rows as can be read. Quotes need not pair up under a wrong separator."""
-    rows: list[Line] = []
-    try:
-        for row in itertools.islice(sheet(), HEADER_WITHIN):
-            rows.append(row)
-    except InputError:
-        pass
-    return rows
-
-
-def best_sheet(sheets: Mapping[str, Sheet]) -> Sheet:
-    """The first that divides most rows alike. Commas may be decimal, and spaces part of a label."""
-    for name in sorted(sheets, key=lambda name: {",": 1, " ": 2}.get(name, 0)):
-        rows = [row for _, row in first_rows(sheets[name])]
-        width = statistics.median_high(map(len, rows)) if rows else 0
-        alike = [row for row in rows if len(row) == width]
-        if width > 1 and (name != " " or any(re.match(r"-?[\d.]+(e|$)", v) for v in alike[-1])):
-            return sheets[name]
-    return next((sheet for sheet in sheets.values() if first_rows(sheet)), lambda: iter([]))
+        return _object_table(path, _json_objects(path, text))
+    _check_row_limit(path, text.count("\n"))
+    readings = (_table(path, partial(_text_lines, path, text, s), named, s) for s in _SEPARATORS)
+    return max(readings, key=lambda table: _likeness(table, named))
 
 
 def field_at(fields: Sequence[str], index: int) -> str:
@@ -91,12 +89,119 @@ def field_at(fields: Sequence[str], index: int) -> str:
     return fields[index] if index < len(fields) else ""
 
 
-def is_workbook(path: str) -> bool:
-    return file_format(path) in ("a zip archive", "an old or encrypted Office file")
+def is_comment(fields: Sequence[str]) -> bool:
+    return fields[0] == "#" or fields[0].startswith(("# ", "#\t"))
 
 
-def _held(sheets: dict[str, list[Line]]) -> Sheets:
-    return Sheets({name: partial(_tidy, rows) for name, rows in sheets.items()})
+def as_number(text: str) -> float | None:
+    try:
+        return float(text.replace(",", ".").replace("\u2212", "-"))
+    except ValueError:
+        return None
+
+
+def check_size_limit(path: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{path} holds {size / 1e6:,.0f} MB, over the limit of {MAX_BYTES / 1e6:,.0f} MB for a "
+            "table. Drop the columns that are not needed, or save features as .npz."
+        )
+
+
+def _check_row_limit(path: str, rows: int) -> None:
+    if rows > MAX_ROWS + 1:
+        raise InputError(
+            f"{path} is over the limit of {MAX_ROWS:,} rows for a table. Use a part of it."
+        )
+
+
+# Finding the header.
+
+
+def _table(path: str, sheet: Sheet, named: Named, separator: str = "") -> Table:
+    top = _early(sheet)
+    start, has_header = _header_at([fields for _, fields in top], named) if top else (0, False)
+    line, header = top[start] if top else (1, [])
+
+    def lines() -> Iterator[Line]:
+        below = itertools.islice(sheet(), start + has_header, None)
+        is_repeated = has_header and len(header) > 1  # as joined files have it
+        return (each for each in below if not (is_repeated and each[1] == header))
+
+    early = [each for each in _early(lines) if not is_comment(each[1])]
+    names = header if has_header else [str(n) if text else "" for n, text in enumerate(header)]
+    is_wider = (len(row) == len(header) + 1 and row[-1] for _, row in early)
+    if early and all(is_wider) and len({row[0] for _, row in early}) == len(early):
+        # R leaves its row names without a header. A first column of paths is no such thing.
+        is_path = role_of(header[0], named) == "path" and not early[0][1][0].isdigit()
+        names = names if is_path else ["", *names]
+    return Table(path, names, has_header, early, lines, f"{path}, line {line}", separator)
+
+
+def _early(sheet: Sheet) -> list[Line]:
+    """As many as can be read. Quotes need not pair up under a wrong separator."""
+    lines: list[Line] = []
+    with suppress(InputError):
+        for line in itertools.islice(sheet(), EARLY_ROWS):
+            lines.append(line)
+    return lines
+
+
+def _header_at(rows: list[list[str]], named: Named) -> tuple[int, bool]:
+    """The position of the table's first row, under any title, and whether that is a header."""
+    roles = [_roles(row, named) for row in rows]
+    for position, found in enumerate(roles):
+        if found >= {"path", "label"}:
+            return position, True
+    if rows[0] == _UNNAMED_SERIES:
+        return 0, True
+    filled = [0 if is_comment(row) else sum(map(bool, row)) for row in rows]
+    width = statistics.median_high([count for count in filled if count] or [1])
+    fitting = [
+        n
+        for n, count in enumerate(filled)
+        if count >= max(width - 1, min(width, 2))
+        or (count and _holds_values(rows[n]))
+        or (roles[n] and not rows[n][0])
+    ]
+    fullest = [n for n in fitting if roles[n] and filled[n] > max(filled[:n], default=0)]
+    start = next(iter(fullest + fitting), 0)
+    top, below = rows[start], rows[min(start + 1, len(rows) - 1)]
+    counted = [field for field in top if field]
+    return start, bool(
+        roles[start]
+        or any(_is_value(b) and t and not _is_value(t) for t, b in zip(top, below, strict=False))
+        or (len(counted) > 1 and counted == [str(number) for number in range(len(counted))])
+    ) and not any(map(is_named_as_image, top))
+
+
+def _roles(row: list[str], named: Named) -> set[str]:
+    """A row of values is no header, though a class may be called `patient` or `photo`."""
+    return set() if _holds_values(row) else {role_of(field, named) for field in row} - {""}
+
+
+def _holds_values(row: list[str]) -> bool:
+    return any(map(is_named_as_image, row)) or sum(bool(_FRACTION.fullmatch(f)) for f in row) > 1
+
+
+def _is_value(field: str) -> bool:
+    return as_number(field) is not None or is_named_as_image(field)
+
+
+def _likeness(table: Table, named: Named) -> tuple[bool, bool, bool]:
+    """Whether it has columns, whether they are surely those of labels, and whether any is known."""
+    rows = [fields for _, fields in table.early] or [table.header]
+    roles = _roles(table.header, named)
+    is_sure, is_divided = roles >= {"path", "label"}, statistics.median_high(map(len, rows)) > 1
+    if table.separator == " ":
+        has_columns = is_divided and (is_sure or any(map(_is_value, rows[-1])))
+    else:
+        has_columns = is_divided or is_sure
+    is_known = bool(roles) or any(map(is_named_as_image, rows[0]))
+    return has_columns, has_columns and is_sure, has_columns and is_known
+
+
+# Text and workbooks.
 
 
 def _tidy(rows: Iterable[Line]) -> Iterator[Line]:
@@ -111,7 +216,7 @@ def _tidy(rows: Iterable[Line]) -> Iterator[Line]:
             yield line, fields
 
 
-def _text_rows(path: str, text: str, separator: str) -> Iterator[Line]:
+def _text_lines(path: str, text: str, separator: str) -> Iterator[Line]:
     # An unclosed quote would silently swallow the rest of the file; it swallows `_END` too.
     lines = itertools.chain(io.StringIO(text.rstrip("\n") + "\n"), [_END])
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -122,14 +227,14 @@ def _text_rows(path: str, text: str, separator: str) -> Iterator[Line]:
                 return
             if fields and fields[-1].endswith(_END):
                 break
-            yield line, fields
+            yield from _tidy([(line, fields)])
             line = reader.line_num + 1
     except csv.Error:  # a field grew past the module's limit, for the same reason
         pass
     raise InputError(f'{path}, line {line}: a quote (") is never closed. Close or remove it.')
 
 
-def _workbook_sheets(path: str) -> dict[str, list[Line]]:
+def _workbook(path: str) -> dict[str, Sheet]:
     import openpyxl
 
     try:
@@ -139,7 +244,9 @@ def _workbook_sheets(path: str) -> dict[str, list[Line]]:
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            return {sheet.title: _sheet_rows(path, sheet) for sheet in visible}
+            return {
+                sheet.title: partial(_tidy, _sheet_rows(path, sheet)) for sheet in visible or book
+            }
     except InputError:
         raise
     except Exception as error:  # zip, XML and openpyxl errors share no base
@@ -152,7 +259,7 @@ def _sheet_rows(path: str, sheet: Any) -> list[Line]:
     sheet.reset_dimensions()  # some programs record a wrong size
     rows = []
     for line, fields in enumerate(sheet.iter_rows(), start=1):
-        check_row_limit(path, line)
+        _check_row_limit(path, line)
         rows.append((line, [_as_shown(stored) for stored in fields]))
     return rows
 
@@ -171,7 +278,7 @@ def _as_shown(stored: Any) -> str:
 
 # Tables whose rows name their own fields: JSON and Parquet.
 
-Rows = list[tuple[int, list[str]]]  # a header and the rows under it, each with its line
+Objects = list[tuple[int, Any]]  # each with its line
 
 
 @contextmanager
@@ -181,17 +288,17 @@ def opened_parquet(path: str) -> Iterator[Any]:
 
     try:
         with pq.ParquetFile(path) as file:
-            check_row_limit(path, file.metadata.num_rows)
+            _check_row_limit(path, file.metadata.num_rows)
             yield file
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is not a whole Parquet file ({error}). Save it again.") from error
 
 
-def json_rows(path: str, text: str) -> Rows:
+def _json_objects(path: str, text: str) -> Objects:
     """JSON lines, or one JSON list of objects."""
     is_list = text.lstrip().startswith("[")
     pieces = [text] if is_list else text.split("\n")
-    objects: list[tuple[int, Any]] = []
+    objects: Objects = []
     for line, piece in enumerate(pieces, start=1):
         try:
             parsed = json.loads(piece) if piece.strip() else []
@@ -201,148 +308,28 @@ def json_rows(path: str, text: str) -> Rows:
             raise InputError(f"{path}, line {line}: this is not whole JSON. {fix}") from error
         listed = parsed if isinstance(parsed, list) else [parsed]
         objects += enumerate(listed, start=1) if is_list else [(line, each) for each in listed]
-    check_row_limit(path, len(objects))
-    return _object_rows(path, objects)
+    _check_row_limit(path, len(objects))
+    return objects
 
 
-def parquet_rows(path: str) -> Rows:
+def _parquet_objects(path: str) -> Objects:
     with opened_parquet(path) as file:
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         check_size_limit(path, sum(group.total_byte_size for group in groups))
-        return _object_rows(path, list(enumerate(file.read().to_pylist(), start=1)))
+        return list(enumerate(file.read().to_pylist(), start=1))
 
 
-def _object_rows(path: str, objects: Sequence[tuple[int, Any]]) -> Rows:
+def _object_table(path: str, objects: Objects) -> Table:
     for line, each in objects:
         if not isinstance(each, dict):
             raise InputError(f"{path}, line {line}: this is no JSON object. Write one an image.")
     header = list(dict.fromkeys(name for _, each in objects for name in each))
     rows = [(line, [_as_text(each.get(name)) for name in header]) for line, each in objects]
-    return [(1, header), *rows]
+    lines = partial(_tidy, rows)
+    return Table(path, header, True, _early(lines), lines, path)
 
 
 def _as_text(value: object) -> str:
     if isinstance(value, list):
         return "|".join(map(_as_text, value))
     return "" if value is None or value != value else str(value)  # NaN differs from itself
-
-
-MAX_BYTES = 200_000_000
-MAX_ROWS = 2_000_000
-
-
-def check_size_limit(path: str, size: int) -> None:
-    if size > MAX_BYTES:
-        raise InputError(
-            f"{path} holds {size / 1e6:,.0f} MB, over the limit of {MAX_BYTES / 1e6:,.0f} MB for a "
-            "table. Drop the columns that are not needed, or save features as .npz."
-        )
-
-
-def check_row_limit(path: str, rows: int) -> None:
-    if rows > MAX_ROWS + 1:
-        raise InputError(
-            f"{path} is over the limit of {MAX_ROWS:,} rows for a table. Use a part of it."
-        )
-
-
-# What the columns of a label table mean.
-
-# For each role, headers by falling preference. Two of one rank are ambiguous.
-_SPELLINGS = {
-    "path": (
-        "path", "filepath imagepath imgpath", "filename file imagefile imagefilename fname",
-        "image img imagename photo picture", "imageid imgid", "id", "name",
-    ),
-    "label": (
-        "label", "labelname", "classname", "class labels category target diagnosis dx",
-        "classid labelid",
-    ),
-    "split": ("split",),
-    "group": (
-        "group groupid patient patientid patientno patientnr patientnumber subject subjectid "
-        "subjectno participant participantid", "lesionid",
-    ),
-    "domain": ("domain",),
-}  # fmt: skip
-REQUIRED = ("path", "label")
-UNKNOWN_GROUPS = {"", "NA", "N/A", "NaN", "nan"}  # as R and pandas write a missing value
-
-
-def matches_of(header: Sequence[str], role: str, named: Mapping[str, str]) -> list[int]:
-    """The columns that could have `role`. `named` holds the headers that the user chose."""
-    if role in named and named[role] in header:
-        return [index for index, field in enumerate(header) if field == named[role]]
-    taken = {bare(name) for other, name in named.items() if other != role}
-    for rank in [bare(named[role])] if role in named else _SPELLINGS[role]:
-        spellings = set(rank.split()) - taken
-        if matches := [index for index, field in enumerate(header) if bare(field) in spellings]:
-            return matches
-    return []
-
-
-def find_columns(
-    place: str, header: Sequence[str], body: Sequence[Line], named: Mapping[str, str]
-) -> dict[str, int]:
-    # An empty `patient_id` must not hide a filled `lesion_id`.
-    filled = [
-        name if any(field_at(row, i) not in UNKNOWN_GROUPS for _, row in body) else ""
-        for i, name in enumerate(header)
-    ]
-    columns = {}
-    for role in _SPELLINGS:
-        matches = matches_of(
-            filled if role == "group" and role not in named else header, role, named
-        )
-        if matches:
-            columns[role] = _only(place, header, role, matches)
-        elif role in named:
-            raise InputError(
-                f'{place}: no column "{named[role]}"{did_you_mean(named[role], header)}. '
-                f"Correct `{role}` under `columns`."
-            )
-    return columns
-
-
-def split_by_content(
-    place: str, header: Sequence[str], body: Sequence[Line], columns: Mapping[str, int]
-) -> dict[str, int]:
-    """A column that mostly says train, val or test is the split, whatever it is called."""
-    matches = [
-        index
-        for index in range(len(header))
-        if index not in columns.values()
-        and (values := [fields[index] for _, fields in body if field_at(fields, index)])
-        and sum(map(bool, map(split_named, values))) > len(values) / 2
-    ]
-    return {"split": _only(place, header, "split", matches)} if matches else {}
-
-
-def _only(place: str, header: Sequence[str], role: str, matches: Sequence[int]) -> int:
-    if len(matches) > 1:
-        options = " and ".join(f'"{header[index]}"' for index in matches)
-        raise InputError(
-            f"{place}: the columns {options} could each be the {role}. "
-            f"Rename one, or choose with `columns: {{{role}: HEADER}}`."
-        )
-    return matches[0]
-
-
-def no_header(path: str, seen: Sequence[Line], named: Mapping[str, str]) -> InputError:
-    if not seen:
-        return InputError(f"{path} is empty. It needs a `path,label` header and a row an image.")
-
-    def likeness(row: Line) -> tuple[int, int]:
-        return sum(bool(matches_of(row[1], role, named)) for role in _SPELLINGS), len(row[1])
-
-    line, fields = max(seen, key=likeness)
-    missing = [role for role in REQUIRED if not matches_of(fields, role, named)]
-    wanted = " or ".join(
-        f'"{named[role]}"{did_you_mean(named[role], fields)}' if role in named else f'"{role}"'
-        for role in missing
-    )
-    return InputError(
-        f"{path}, line {line}: no column {wanted} among: {', '.join(fields)[:200]}\n"
-        "Start the table with a header such as `path,label`, or name its columns with "
-        f"`columns: {{{', '.join(f'{role}: HEADER' for role in missing)}}}`."
-    )

@@ -17,5 +17,6 @@ def run(output: Path, *, manifest: Path, selection: RowSelection, normalize: boo
         selected.examples(),
         class_names=selected.class_names,
         head=found.head,
+        columns=found.columns,
         warnings=found.warnings,
     )

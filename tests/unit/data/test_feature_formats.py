@@ -244,3 +244,22 @@ def test_labels_as_pandas_saves_a_series_without_a_name(labels):
     pd.Series(labels).to_csv("y.csv")
     entries = listed({"features": "x.npy", "labels": "y.csv"}).entries
     assert [entry.label for entry in entries] == list(map(str, labels))
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_the_names_of_the_features_reach_their_file(form):
+    WITH_LABELS[form]()
+    built(features="f")
+    assert features_of("train").columns == ["f0", "f1", "f2"]
+    BARE["text"](), LABEL_FILES["npy"]()
+    built(features="f", labels="labels")
+    assert features_of("train").columns == []
+
+
+def test_a_table_of_features_has_the_headers_of_a_label_table():
+    rows = np.arange(60)
+    TABLE.assign(is_test=(rows >= 40) * 1, patient_no=rows // 2).to_csv("f")
+    found = built(features="f").rows
+    assert found.query("split == 'test'")["row"].tolist() == [*range(40, 60)]
+    assert found["group"].nunique() == 30
+    assert features_of("test").values.shape == (20, 3)

@@ -134,9 +134,7 @@ def test_a_feature_table_gives_its_splits_as_a_label_table_does(header, value):
 def test_of_two_columns_that_name_splits_neither_is_chosen():
     rows = (f"{n}.5,1.5,{n % 2},train,test\n" for n in range(40))
     Path("f.csv").write_text("f0,f1,label,run_a,run_b\n" + "".join(rows))
-    listing = listed({"features": "f.csv"})
-    assert {entry.split for entry in listing.entries} == {""}
-    assert fields_of(listing.problems.warnings, "arrays_unused")["cases"] == ["run_a", "run_b"]
+    assert '"run_a" and "run_b" could each be the split' in refusal(listed, {"features": "f.csv"})
 
 
 def test_copies_are_grouped_by_ids_without_an_extension():
