@@ -71,6 +71,27 @@ rule build_model:
         train=planned("train"),
         val=planned("val"),
         results=planned("results"),
+    output:
+        directory("results/cache/models/{job}"),
+    log:
+        "results/cache/logs/models/{job}.log",
+    group:
+        "study_analysis"
+    conda:
+        ANALYSIS_ENV
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
+
+
+rule test_model:
+    """Try the finished model on the test sets."""
+    input:
+        model=planned("model"),
+        predictions=planned("predictions"),
+        results=planned("results"),
         sets=planned("sets"),
     output:
         "results/cache/finalists/{job}.safetensors",
@@ -90,7 +111,7 @@ rule build_model:
 rule audit_data:
     """Look for doubtful labels, near copies and unfamiliar images."""
     input:
-        finalist=planned("finalist"),
+        model=planned("model"),
         train=planned("train"),
         val=planned("val"),
         test=planned("test"),

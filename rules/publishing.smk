@@ -129,7 +129,7 @@ rule export_models:
     """The recommended classifier of each dataset."""
     input:
         tables="results/{name}/tables",
-        finalists=outputs_of("build_model"),
+        models=outputs_of("build_model"),
         weights=outputs_of("store_weights"),
     output:
         directory("results/{name}/models"),

@@ -9,7 +9,7 @@ from frozencal.calibrators import best_temperature
 from frozencal.features import Examples, FeatureSet
 from frozencal.heads import Head, Run
 from frozencal.model.audit import audit_data
-from frozencal.model.classifier import fit_classifier
+from frozencal.model.building import fit_model
 from frozencal.model.rules import Policy
 
 FOLDS = 5
@@ -67,8 +67,8 @@ def fitted(data, policy=None):
     temperature, _ = best_temperature(logits, val.examples.labels)
     head = replace(head, weight=head.weight / temperature, bias=head.bias / temperature)
     held_out = (np.arange(len(logits)), logits / temperature)
-    classifier = fit_classifier(head, None, train, val, *held_out, policy or Policy())
-    return classifier, train, val, data.split("test"), *held_out
+    model = fit_model(head, None, train, val, *held_out, policy or Policy())
+    return model, train, val, data.split("test")
 
 
 def audit_of(data, policy=None):

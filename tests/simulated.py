@@ -10,7 +10,7 @@ import yaml
 
 from frozencal.analysis.predictions import Block, read_predictions, write_predictions
 from frozencal.analysis.results import write_results
-from frozencal.analysis.scoring import score_study
+from frozencal.analysis.scoring import calibration_groups, score_study
 from frozencal.analysis.significance import compare_study, write_comparisons
 from frozencal.analysis.studies import (
     AnalysisSettings,
@@ -24,10 +24,9 @@ from frozencal.analysis.studies import (
 )
 from frozencal.arrays import Streamed
 from frozencal.features import Examples, FeatureSet
-from frozencal.heads import Run
-from frozencal.model.choosing import BuiltModel, choose_candidate, runs_to_export
-from frozencal.model.classifier import fit_classifier
-from frozencal.model.recommendation import make_finalist, try_on, write_finalist
+from frozencal.heads import Heads, Run
+from frozencal.model.building import build_model
+from frozencal.model.recommendation import make_finalist, write_finalist
 from frozencal.model.rules import Policy
 from frozencal.probing.selection import Cell, Trial, select_configurations, write_selection
 from frozencal.registry import built_in_methods
@@ -205,24 +204,28 @@ def analyse(study, settings=SETTINGS, policy=None):
 
 def _finalist(study, results, blocks, settings, policy):
     """There are no features or heads here, so the first run's logits stand in for features."""
-    winner = choose_candidate(study, results, blocks, settings.alpha)
-    group = runs_to_export(study, winner.candidate, blocks)
-    kind, first = winner.candidate.calibrator, group.members[0]
-    fit = group.calibrate([kind] if kind else [])[kind]
-    val, rows = FeatureSet(fit.held_out, 0, group.examples), np.arange(len(fit.held_out))
-    head = replace(identity_heads(val.examples.classes).heads[0], run=first.run)
-    classifier = fit_classifier(
-        head, fit.calibrator, None, val, rows, fit.held_out, policy or Policy()
+    groups = calibration_groups(study, blocks)
+    members = [member for group in groups for member in group.members]
+    classes = members[0].val_examples.classes
+    identity = identity_heads(classes).heads[0]
+    trained = Heads([replace(identity, run=member.run) for member in members], classes)
+
+    def features_of(run):
+        examples = next(each.examples for each in groups if each.members[0].run == run)
+        rows = np.sort(np.unique(examples.ids, return_index=True)[1])
+        return None, FeatureSet(np.zeros((len(rows), len(classes))), 0, examples.take(rows))
+
+    policy = policy or Policy()
+    model = build_model(study, results, blocks, trained, features_of, policy, settings.alpha)
+    first = next(
+        each for each in members if replace(each.run, fold=model.head.run.fold) == model.head.run
     )
     sets = {
-        blocks[i].eval_set: FeatureSet(z, 0, blocks[i].examples) for i, z in first.logits.items()
+        blocks[i].eval_set: FeatureSet(z, 0, blocks[i].examples)
+        for i, z in first.logits.items()
+        if blocks[i].eval_set != "val"
     }
-    trials = {
-        name: try_on(classifier, sets[name], name, settings.bins) for name in sets if name != "val"
-    }
-    return make_finalist(
-        study, results, winner, BuiltModel(classifier, rows, fit.held_out), val, trials
-    )
+    return make_finalist(study, results, blocks, model, sets.items(), settings.bins)
 
 
 def tables_of_studies(studies, settings=SETTINGS):

@@ -16,7 +16,7 @@ from frozencal.errors import InputError
 from frozencal.features import base_class_count
 from frozencal.findings import Finding
 from frozencal.heads import Head
-from frozencal.registry import Registry, Role
+from frozencal.registry import Registry, Role, built_in
 
 # Temperature scaling, solved to convergence.
 
@@ -173,6 +173,12 @@ def calibrator(
     return register
 
 
+def baseline_calibrator() -> str:
+    """The kind to use unless there is a reason for another."""
+    declared = built_in("calibrator")
+    return next(kind for kind, each in declared.items() if each.method.role == "baseline")
+
+
 def calibrator_from_card(card: Mapping[str, Any]) -> Calibrator:
     """Invert `to_card`."""
     fields = {k: np.array(v) if isinstance(v, list) else v for k, v in card.items() if k != "kind"}
@@ -288,7 +294,6 @@ class VectorScaling(_AffineScaling):
 
     @classmethod
     def fit(cls, rows: LabelledLogits, strength: float = 1.0) -> Self:
-        """The prior is just strong enough to keep a class that `rows` lack from running off."""
         inputs = rows.logits / rows.temperature
         identity = np.ones(inputs.shape[1])
         return cls(
@@ -326,6 +331,8 @@ def _fit_affine(
 ) -> tuple[Array, Array]:
     """The weight and bias that minimise summed NLL + strength / 2 * |departure from identity|^2."""
     classes, full = inputs.shape[1], identity.ndim == 2
+    if len(np.unique(labels)) < classes:  # the fit would learn that an absent class never occurs
+        return identity, np.zeros(classes)
     inputs = np.asfortranarray(inputs)
     centre = inputs.mean(axis=0)
     centred = inputs - centre  # decouples weights from biases, which L-BFGS needs to be quick

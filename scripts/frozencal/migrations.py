@@ -44,6 +44,16 @@ def _finalist_from_1(content: Content) -> Content:
     return content | {"finalist": _as_findings(finalist, "study_warnings", "model_warnings")}
 
 
+def _model_from_1(content: Content) -> Content:
+    """0.1.0 had only an untested threshold. Recalibrating such a model gives it the other rules."""
+    if content.get("rules"):
+        return content
+    promise = {name: content.get(name) for name in ("threshold", "target_error")}
+    promise["caveats"] = ["the threshold was not tested for any assurance"]
+    policy = {"target_error": promise["target_error"]}
+    return content | {"rules": {"policy": policy, "promise": promise}}
+
+
 def _usage_from_1(content: Content) -> Content:
     return _as_findings(content, "notices")
 
@@ -57,6 +67,7 @@ _STEPS: dict[int, dict[str, Callable[[Content], Content]]] = {
         "finalist": _finalist_from_1,
         "heads": _warnings_from_1,
         "manifest": _warnings_from_1,
+        "model": _model_from_1,
         "predictions": _warnings_from_1,
         "results": _warnings_from_1,
         "selection": _warnings_from_1,

@@ -179,10 +179,6 @@ _ARRAYS: dict[str, Wording] = {
         "Logits that look like probabilities",
         "If they are, set `outputs: probabilities` and name them so.",
     ),
-    "logits_like_probabilities": (
-        "These logits look like probabilities. They were taken as logits. {fix} if they are "
-        "probabilities."
-    ),
     "training_predictions_unused": "The {rows:,} predictions on training rows were not used.",
     "column_order_guessed": (
         "The file does not name its columns, which were taken in sorted order as {classes:some}. "
@@ -354,6 +350,10 @@ _ANALYSIS: dict[str, Wording] = {
     ),
     "no_runs": "No run is left to score.",
     "no_model": "No model is recommended for {dataset}: none beats chance on validation.",
+    "calibrated_without_classes": lambda classes: (
+        f"The labels hold no example of {some(classes)}, so only a temperature was fitted. "
+        "The promise does not cover such images."
+    ),
     "uninformative": (
         "The recommended model has a validation NLL hardly or no better than the class frequencies "
         "alone, so do not rely on its probabilities. Add data, or try other features."

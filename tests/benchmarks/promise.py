@@ -51,7 +51,7 @@ def one_draw(x: np.ndarray, y: np.ndarray, case: Case, seed: int) -> dict[str, A
     noise = random.normal(0, _COPY_NOISE * x.std(axis=0), x[groups].shape) * is_copy[:, None]
     probe = frozencal.CalibratedProbe(random_state=seed, device="cpu")
     with warnings.catch_warnings(action="ignore"):
-        tested = probe.fit(x[groups] + noise, y[groups], groups).classifier_
+        tested = probe.fit(x[groups] + noise, y[groups], groups).model_
     held_out, untested = tested.held_out, replace(POLICY, assurance=None)
     rules = {
         "Tested": tested,
@@ -60,7 +60,7 @@ def one_draw(x: np.ndarray, y: np.ndarray, case: Case, seed: int) -> dict[str, A
     if is_copy.any():
         alone = replace(held_out, groups=np.arange(len(groups)))
         rules["Tested, groups ignored"] = with_new_rules(tested, alone, POLICY, "out_of_fold")
-    return {name: assess(each.decide(x[unseen]), y[unseen]) for name, each in rules.items()}
+    return {name: assess(each.decisions(x[unseen]), y[unseen]) for name, each in rules.items()}
 
 
 def summary(case: Case, draws: list[dict[str, Assessment]]) -> list[list[str]]:

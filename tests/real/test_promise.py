@@ -14,14 +14,14 @@ def test_a_guarantee_holds_in_200_draws_of_fresh_rows(real_data, tmp_path):
     probe = frozencal.CalibratedProbe(device="cpu").fit(x[trained], y[trained])
     model = frozencal.load_model(probe.save(tmp_path))
     assert 0.85 <= probe.score(x[pool], y[pool]) <= 0.9
-    decided = model.classifier.decide(x[pool])
+    decided = model.decisions(x[pool])
     wrong, errors, shares = decided.predicted != y[pool], [], []
 
     # The pool is the population, so its error is the true one and rows are drawn with replacement.
     for rows in random.choice(pool, (200, 200)):
         new = model.recalibrate(features=x[rows], labels=y[rows], calibrator="keep")
         answered = decided.confidence >= (new.threshold or np.inf)
-        answered &= decided.unfamiliarity <= new.classifier.rules.unfamiliar_above
+        answered &= decided.unfamiliarity <= new.rules.unfamiliar_above
         errors.append(wrong[answered].mean() if answered.any() else 0)
         shares.append(answered.mean())
 

@@ -17,7 +17,6 @@ from frozencal.analysis.predictions import read_predictions
 from frozencal.calibrators import calibrator_from_card
 from frozencal.features import read_features
 from frozencal.heads import Run
-from frozencal.model.recommendation import read_packed_model
 from frozencal.spreadsheets import read_csv
 from tests.workflow.harness import ROOT, Project, environment
 
@@ -149,10 +148,7 @@ def test_the_archive_alone_rebuilds_every_table_and_figure(finished, tmp_path):
 def test_logits_and_thumbnails_are_packed_only_on_request_and_the_model_never(project, tmp_path):
     def packed():
         with zipfile.ZipFile(project.results() / "artifact.zip") as archive:
-            assert (
-                read_packed_model(archive.extract("studies/000/finalist.safetensors", tmp_path))
-                is None
-            )
+            assert not [name for name in archive.namelist() if "model" in name or "head" in name]
             return {
                 kind for kind in ("logits", "thumbnails") if kind in " ".join(archive.namelist())
             }

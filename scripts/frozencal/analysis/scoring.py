@@ -66,7 +66,7 @@ class CalibrationGroup:
         logits = np.concatenate([each.logits[each.val_block] for each in self.members])
         is_converged = self.study.method(self.members[0].run.method).role == "converged"
         least = _LEAST_TEMPERATURE_OF_CONVERGED if is_converged else 0
-        rows = telling_rows(self.study, self.examples.labels, self.examples.folds)
+        rows = rows_of_trained_classes(self.study, self.examples.labels, self.examples.folds)
         labels, groups = self.examples.labels[rows], self.examples.groups[rows]
         if rows.all():
             return fit_calibrators(kinds, logits, labels, groups, least)
@@ -83,7 +83,7 @@ class CalibrationGroup:
         return np.split(rows, ends[:-1])
 
 
-def telling_rows(study: Study, labels: Array, folds: Array) -> Array:
+def rows_of_trained_classes(study: Study, labels: Array, folds: Array) -> Array:
     """A mask of the held-out rows that can judge a head.
 
     A class that lies in one fold was unknown to the head that held it out. Its rows reward only
@@ -243,6 +243,8 @@ def _classes_in_one_fold(study: Study, blocks: Sequence[Block[Array]]) -> Iterat
     if not (held_out := [block.examples for block in blocks if block.eval_set == "val"]):
         return
     labels = np.concatenate([each.labels for each in held_out])
-    is_telling = telling_rows(study, labels, np.concatenate([each.folds for each in held_out]))
+    is_telling = rows_of_trained_classes(
+        study, labels, np.concatenate([each.folds for each in held_out])
+    )
     if lone := [held_out[0].classes[label] for label in np.unique(labels[~is_telling])]:
         yield Finding("classes_in_one_fold", classes=lone)

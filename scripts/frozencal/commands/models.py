@@ -80,7 +80,7 @@ def recalibrate(model: Model, options: Namespace) -> None:
     )
     new.save(options.output, overwrite=options.overwrite)
     print(f"{new.card['history'][-1]} The new model is in {options.output}.")
-    if shift := new.classifier.shift:
+    if shift := new.shift:
         named = zip(new.classes, shift.shares, strict=True)
         print("Class shares:", ", ".join(f"{name} {share:.1%}" for name, share in named))
     print(new.promise)

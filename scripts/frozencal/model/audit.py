@@ -14,8 +14,8 @@ from frozencal.calibrators import best_temperature
 from frozencal.features import Examples, FeatureSet
 from frozencal.files import PathLike, from_plain, to_plain
 from frozencal.metrics import Answers, top_label_ece
-from frozencal.model.classifier import Classifier, final_features
-from frozencal.model.familiarity import reference_rows, unfamiliarity, unit_length
+from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity, unit_length
+from frozencal.model.model import Model
 from frozencal.model.neighbours import (
     FEWEST_ORIGINALS,
     Neighbours,
@@ -25,7 +25,7 @@ from frozencal.model.neighbours import (
     sums_by,
     whitened,
 )
-from frozencal.model.rules import Decisions, decide, probabilities_of
+from frozencal.model.rules import Decisions, probabilities_of
 
 # What the data audit found. It changes no data and no choice.
 
@@ -239,38 +239,29 @@ class _Images:
 
 
 def audit_data(
-    classifier: Classifier,
-    train: FeatureSet | None,
-    val: FeatureSet,
-    test: FeatureSet,
-    held_out_rows: Array,
-    held_out_logits: Array,
-    bins: int = 15,
+    model: Model, train: FeatureSet | None, val: FeatureSet, test: FeatureSet, bins: int = 15
 ) -> Audit:
-    """The arguments are those that the classifier was fitted with, and the test set.
-
-    `held_out_logits` are calibrated, and belong to the rows `held_out_rows` of `val`. Under folds
-    `train` and `val` are the same pool.
-    """
+    """`train` and `val` are what the model was built from. Under folds they are the same pool."""
+    assert model.held_out
     is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
     given = {"train": train, "val": None if is_pool else val, "test": test}
     sets = {name: each for name, each in given.items() if each is not None}
     images = _Images.of(sets)
     points = whitened([final_features(each) for each in sets.values()])
-    test_logits = classifier.logits(test.values)
-    held_out = images.rows_of["train" if is_pool else "val"][held_out_rows]
+    test_logits = model.logits(test.values)
+    held_out = images.rows_of["train" if is_pool else "val"][model.held_out.positions]
     predicted = [
-        (held_out, probabilities_of(held_out_logits)),
+        (held_out, probabilities_of(model.held_out.logits)),
         (images.rows_of["test"], probabilities_of(test_logits)),
     ]
     findings = [
         *_label_doubts(images, points, predicted),
         *_near_copies(images, points),
-        *_unfamiliar(images, sets, classifier),
+        *_unfamiliar(images, sets, model),
     ]
     findings.sort(key=lambda each: (KINDS.index(each.finding), -each.strength, each.id))
 
-    decisions = decide(classifier.rules, test_logits, classifier.unfamiliarity(test.values))
+    decisions = model.decisions(test.values)
     scores_on = partial(_scores, test_logits, decisions, test.examples.labels, bins)
     copied = {each.id for each in findings if (each.finding, each.split) == ("near_copy", "test")}
     is_original = np.array([image not in copied for image in test.examples.ids])
@@ -306,11 +297,9 @@ def _near_copies(images: _Images, points: Array) -> Iterator[Suspect]:
             )
 
 
-def _unfamiliar(
-    images: _Images, sets: Mapping[str, FeatureSet], classifier: Classifier
-) -> Iterator[Suspect]:
+def _unfamiliar(images: _Images, sets: Mapping[str, FeatureSet], model: Model) -> Iterator[Suspect]:
     """The model's own flag. A training image is not compared with itself or with its group."""
-    limit, reference = classifier.rules.unfamiliar_above, classifier.reference
+    limit, reference = model.rules.unfamiliar_above, model.reference
     if limit is None or reference is None:
         return
     for name, features in sets.items():

@@ -1,7 +1,7 @@
-"""Choose a study's best candidate on validation rows alone, and build it into a model."""
+"""Choose a study's best candidate on validation rows alone."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -9,18 +9,12 @@ from scipy.special import stdtrit
 
 from frozencal.analysis.bootstrap import pool
 from frozencal.analysis.predictions import Block
-from frozencal.analysis.results import Candidate, Results, label_of
-from frozencal.analysis.scoring import CalibrationGroup, calibration_groups, telling_rows
+from frozencal.analysis.results import Candidate, Results
+from frozencal.analysis.scoring import rows_of_trained_classes
 from frozencal.analysis.studies import Study
 from frozencal.arrays import Array
-from frozencal.features import FeatureSet
 from frozencal.findings import Finding
-from frozencal.heads import Head, Heads
-from frozencal.model.classifier import Classifier, fit_classifier
-from frozencal.model.rules import Policy
 from frozencal.registry import Method
-
-# Compare models by their held-out NLL, on the same examples.
 
 
 @dataclass(frozen=True)
@@ -73,20 +67,12 @@ _VALIDATION_GROUPS_A_WEIGHT = 10
 _NOTICEABLE = 0.02  # a relative difference between two averages of one NLL
 
 
-@dataclass(frozen=True)
-class Winner:
-    candidate: Candidate
-    rivals: Sequence[Candidate]  # all that competed, itself included
-    held_out: HeldOutLosses
-    reason: str
-    warnings: Sequence[Finding]  # about the study's other methods
-
-
 def choose_candidate(
     study: Study, results: Results, blocks: Sequence[Block[Array]], alpha: float
-) -> Winner:
-    held_out = _held_out_losses(study, results, blocks)
-    field = _contenders(study, results, held_out)
+) -> tuple[Candidate, str, list[Finding]]:
+    """The best candidate, why it is, and warnings about the study's other methods."""
+    held_out = held_out_losses(study, results, blocks)
+    field = contenders(study, results, held_out)
     losses, groups = on_shared_examples([held_out[each.candidate] for each in field])
     nll = losses.mean(axis=1)
     ranking = np.argsort(nll, kind="stable").tolist()
@@ -127,7 +113,7 @@ def choose_candidate(
     if behind:
         title, best = _title(study, field[converged[0]]), nll[converged[0]]
         warnings.append(Finding("behind_converged", converged=title, nll=best, behind=behind))
-    return Winner(field[chosen], field, held_out[field[chosen].candidate], reason, warnings)
+    return field[chosen], reason, warnings
 
 
 def default_unless_beaten(losses: Array, default: int, groups: Array, alpha: float) -> int:
@@ -153,7 +139,7 @@ def _precedence(method: Method) -> int:
     return {"converged": 1, "few_shot": 1, "baseline": 2}.get(method.role, 3)
 
 
-def _held_out_losses(
+def held_out_losses(
     study: Study, results: Results, blocks: Sequence[Block[Array]]
 ) -> dict[str, HeldOutLosses]:
     found = {}
@@ -162,12 +148,14 @@ def _held_out_losses(
         assert pooled.loss is not None
         examples = [blocks[each.block].examples for each in seeds]
         ids = np.array([name for each in examples for name in each.ids], object)
-        rows = telling_rows(study, pooled.labels, np.concatenate([each.folds for each in examples]))
+        rows = rows_of_trained_classes(
+            study, pooled.labels, np.concatenate([each.folds for each in examples])
+        )
         found[label] = mean_by_example(ids[rows].tolist(), pooled.groups[rows], pooled.loss[rows])
     return found
 
 
-def _contenders(
+def contenders(
     study: Study, results: Results, held_out: dict[str, HeldOutLosses]
 ) -> list[Candidate]:
     """Selected candidates at the most shots or none. A head competes calibrated where it can."""
@@ -192,53 +180,3 @@ def _is_plainly_calibrated(study: Study, candidate: Candidate) -> bool:
 
 def _title(study: Study, candidate: Candidate) -> str:
     return study.title_of(candidate.objective, candidate.calibrator)
-
-
-# Build a study's best candidate into a classifier. Nothing here sees test data.
-
-
-@dataclass(frozen=True)
-class BuiltModel:
-    classifier: Classifier
-    held_out_rows: Array  # of the validation features
-    held_out_logits: Array  # of those rows, each by a head and a calibrator that never saw it
-
-
-def runs_to_export(
-    study: Study, candidate: Candidate, blocks: Sequence[Block[Array]]
-) -> CalibrationGroup:
-    """Under folds all of a candidate's runs, and otherwise that of its first seed."""
-    return next(
-        group
-        for group in calibration_groups(study, blocks)
-        if label_of(group.members[0].run, candidate.calibrator) == candidate.candidate
-    )
-
-
-def build_model(
-    group: CalibrationGroup,
-    calibrator: str,
-    trained: Heads,
-    train: FeatureSet | None,
-    val: FeatureSet,
-    policy: Policy,
-) -> BuiltModel:
-    """Average the group's heads, calibrate on its held-out logits, and set the rules."""
-    runs = [member.run for member in group.members]
-    head = average_heads([head for head in trained.heads if head.run in runs])
-    fit = group.calibrate([calibrator] if calibrator else [])[calibrator]
-    rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
-    classifier = fit_classifier(head, fit.calibrator, train, val, rows, fit.held_out, policy)
-    return BuiltModel(classifier, rows, fit.held_out)
-
-
-def average_heads(heads: Sequence[Head]) -> Head:
-    """Heads are affine, so the mean of their weights gives the mean of their logits."""
-    if len(heads) == 1:
-        return heads[0]
-    return replace(
-        heads[0],
-        run=replace(heads[0].run, fold=None),
-        weight=np.mean([head.weight for head in heads], axis=0),
-        bias=np.mean([head.bias for head in heads], axis=0),
-    )

@@ -1,16 +1,14 @@
 """The scikit-learn classifier. It calls the same functions as the workflow's stages."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, get_args
 
 import numpy as np
 import pandas as pd
-import torch
 from pydantic import TypeAdapter, ValidationError
-from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import check_cv
 from sklearn.utils import check_array, check_random_state
@@ -29,12 +27,12 @@ from frozencal.data.splits import make_folds
 from frozencal.errors import InputError, did_you_mean
 from frozencal.features import Examples, FeatureSet
 from frozencal.files import PathLike
-from frozencal.findings import Finding, warn
-from frozencal.model.choosing import build_model, choose_candidate, runs_to_export
-from frozencal.model.classifier import Classifier
-from frozencal.model.folder import Card, FeatureLayout, write_model
-from frozencal.model.recommendation import UNINFORMATIVE, beats_class_shares
-from frozencal.model.rules import Policy, decision_table
+from frozencal.findings import warn
+from frozencal.inputs import on_host
+from frozencal.model.building import build_model
+from frozencal.model.choosing import contenders, held_out_losses
+from frozencal.model.model import Model
+from frozencal.model.rules import Policy
 from frozencal.probing.recipe import USUAL_SEEDS, Conditioning, Grid, Recipe
 from frozencal.probing.search import Solver
 from frozencal.probing.training import find_method, train_probes
@@ -52,7 +50,9 @@ def make_pool(
     if isinstance(cv, Integral):
         folds = _dealt(ids, values, labels, group_of, int(cv), seed)
     else:
-        folds = _from_splitter(check_cv(cv).split(values, labels, groups), group_of)
+        folds = _from_splitter(
+            check_cv(cv, labels, classifier=True).split(values, labels, groups), group_of
+        )
     examples = Examples(ids, labels, group_of, folds, [str(name) for name in classes])
     return FeatureSet(values, values.shape[1], examples)
 
@@ -108,15 +108,6 @@ def _from_splitter(splits: Any, groups: Array) -> Array:
 # From a pool of features to a finished model, by the functions that the workflow's stages call.
 
 
-@dataclass(frozen=True)
-class TrainedProbe:
-    classifier: Classifier
-    chosen: Candidate
-    candidates: Sequence[Candidate]
-    reason: str
-    warnings: Sequence[Finding]
-
-
 def train_on_folds(
     pool: FeatureSet,
     *,
@@ -128,8 +119,11 @@ def train_on_folds(
     zero_shot: Array | None,
     device: str,
     memory_mb: float,
-) -> TrainedProbe:
-    """`methods` default to the converged heads, and `grids` to the workflow's."""
+) -> tuple[Model, list[Candidate]]:
+    """The model, and the candidates that competed.
+
+    `methods` default to the converged heads, and `grids` to the workflow's.
+    """
     known = built_in_methods("probing")
     if methods is None:
         methods = [name for name, method in known.items() if method.role == "converged"]
@@ -164,16 +158,11 @@ def train_on_folds(
     uses = [SetUse(eval_set="val", fold=fold, runs={"seed": seed}) for seed, fold in folds.items()]
     blocks = [in_memory(predict(trained, pool, use)) for use in uses]
     results = score_study(study, blocks, settings, trained.warnings)
-    winner = choose_candidate(study, results, blocks, settings.alpha)
-    group = runs_to_export(study, winner.candidate, blocks)
-    model = build_model(group, winner.candidate.calibrator, trained, pool, pool, policy)
-
-    warnings = [*results.warnings, *winner.warnings]
-    if not beats_class_shares(winner, pool.examples.labels):
-        warnings.append(UNINFORMATIVE)
-    if model.classifier.promise.threshold is None:
-        warnings.append(model.classifier.promise.as_caution())
-    return TrainedProbe(model.classifier, winner.candidate, winner.rivals, winner.reason, warnings)
+    model = build_model(
+        study, results, blocks, trained, lambda _: (pool, pool), policy, settings.alpha
+    )
+    model.about = replace(model.about, warnings=[*results.warnings, *model.about.warnings])
+    return model, contenders(study, results, held_out_losses(study, results, blocks))
 
 
 def _require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
@@ -276,14 +265,15 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
             self.unfamiliar_rate,
         )
         values, y = validate_data(
-            self, _on_host(X), _on_host(y), dtype=np.float32, order="C", ensure_min_samples=2
+            self, on_host(X), on_host(y), dtype=np.float32, order="C", ensure_min_samples=2
         )
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"y holds one class, {classes[0]}. A classifier needs two or more.")
-        trained = train_on_folds(
-            make_pool(values, labels, classes, _on_host(groups), self.cv, self._seed()),
+        pool = make_pool(values, labels, classes, on_host(groups), self.cv, self._seed())
+        model, candidates = train_on_folds(
+            replace(pool, columns=list(getattr(self, "feature_names_in_", []))),
             methods=None if self.methods is None else _names("methods", self.methods),
             grids=_checked_grids(self.grids or {}),
             recipe=Recipe(conditioning=self.conditioning),
@@ -293,20 +283,23 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
             device=self.device,
             memory_mb=self.memory_mb,
         )
-        self.classes_, self.classifier_ = classes, trained.classifier
-        self.method_, self.reason_ = trained.chosen.method, trained.reason
-        self.promise_, self.warnings_ = trained.classifier.promise, list(map(str, trained.warnings))
-        scores = {each.method: each.validation for each in trained.candidates}
+        self.classes_, self.model_, self.promise_ = classes, model, model.promise
+        self.method_, self.reason_ = model.about.method, model.about.reason
+        scores = {each.method: each.validation for each in candidates}
         self.candidates_ = pd.DataFrame.from_dict(scores, orient="index").sort_values("nll")
-        for finding in trained.warnings:
+        findings = [
+            *model.about.warnings,
+            *[model.promise.as_caution()] * (model.threshold is None),
+        ]
+        self.warnings_ = list(map(str, findings))
+        for finding in findings:
             warn(finding, stacklevel=2)
         return self
 
     def predict_proba(self, X: Any) -> Array:
         """Calibrated probabilities [rows, classes], in the order of `classes_`."""
         values = self._checked(X)
-        probabilities: Array = softmax(self.classifier_.logits(values), axis=1)
-        return probabilities
+        return self.model_.predict_proba(features=values)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row. `decide` also says when not to trust it."""
@@ -317,24 +310,16 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
     def decide(self, X: Any) -> pd.DataFrame:
         """For each row: label, confidence, abstain, unfamiliar, reason and label_set."""
         values = self._checked(X)
-        return decision_table(self.classifier_.decide(values), self.classes_.tolist())
+        return self.model_.decisions(values).table(self.classes_.tolist())
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the folder that `load_model` opens. Its labels are text."""
         check_is_fitted(self)
-        width, columns = self.n_features_in_, list(getattr(self, "feature_names_in_", []))
-        card = Card(
-            method=self.method_,
-            reason=self.reason_,
-            features=FeatureLayout(width=width, final_width=width, columns=columns),
-            class_names=self.classifier_.classes,
-            scores={"validation": self.candidates_.loc[self.method_].to_dict()},
-        )
-        return write_model(folder, self.classifier_, card, overwrite=overwrite)
+        return self.model_.save(folder, overwrite=overwrite)
 
     def _checked(self, features: Any) -> Array:
-        check_is_fitted(self, "classifier_")
-        values: Array = validate_data(self, _on_host(features), dtype=np.float32, reset=False)
+        check_is_fitted(self, "model_")
+        values: Array = validate_data(self, on_host(features), dtype=np.float32, reset=False)
         return values
 
     def _seed(self) -> int:
@@ -346,7 +331,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         if self.zero_shot is None:
             return None
         weights: Array = check_array(
-            _on_host(self.zero_shot), dtype=np.float32, input_name="zero_shot"
+            on_host(self.zero_shot), dtype=np.float32, input_name="zero_shot"
         )
         if weights.shape != (classes, self.n_features_in_):
             raise InputError(
@@ -354,14 +339,6 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
                 f"class in sorted order, not {[*weights.shape]}."
             )
         return weights
-
-
-def _on_host(values: Any) -> Any:
-    """A tensor may be on a GPU, need a gradient, or have a type that NumPy lacks."""
-    if not isinstance(values, torch.Tensor):
-        return values
-    values = values.detach().cpu()
-    return (values.float() if values.is_floating_point() else values).numpy()
 
 
 def _names(parameter: str, given: str | Sequence[str]) -> list[str]:

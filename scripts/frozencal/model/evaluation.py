@@ -7,40 +7,39 @@ from typing import Any
 
 import numpy as np
 
-from frozencal import metrics as calibration_error
 from frozencal.analysis.results import Scores
 from frozencal.analysis.studies import AnalysisSettings
 from frozencal.arrays import Array
-from frozencal.calibrators import CALIBRATORS, Calibrator, best_temperature, fit_calibrators
+from frozencal.calibrators import (
+    CALIBRATORS,
+    Calibrator,
+    baseline_calibrator,
+    best_temperature,
+    fit_calibrators,
+)
 from frozencal.errors import InputError
-from frozencal.findings import warn
-from frozencal.metrics import Answers, score
-from frozencal.model.choosing import default_unless_beaten, most_calibrator_weights
-from frozencal.model.inputs import (
+from frozencal.findings import Finding, warn
+from frozencal.inputs import (
     MASK,
-    WIDEST_GAP,
-    Kind,
-    PredictionForm,
+    Outputs,
+    as_logits,
     as_numbers,
+    checked_predictions,
     class_indices,
     group_indices,
-    prediction_table,
-    require_logits,
-    require_probabilities,
-    require_table,
-    warn_if_probabilities,
+    require_column_order,
 )
+from frozencal.metrics import Answers, score, top_label_ece
+from frozencal.model.choosing import default_unless_beaten, most_calibrator_weights
 from frozencal.model.promise import Promise
-from frozencal.model.recalibration import baseline_calibrator
 from frozencal.model.rules import (
     Assessment,
+    HeldOut,
     Policy,
     describe_assessment,
     fit_rules,
     probabilities_of,
 )
-
-# What an evaluation hands back to the user.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,17 +53,23 @@ class Scorecard:
     # Of bare predictions: each calibrator's cross-fitted scores, and the one to use.
     calibrated: Mapping[str, Scores] = field(default_factory=dict)
     calibrator: Calibrator | None = None
-    form: PredictionForm | None = None
+    outputs: Outputs | None = None
+    classes: int = 0
 
     def calibrate(self, predictions: Any) -> Array:
         """Calibrated probabilities [rows, classes], which the promise's threshold is for.
 
         `predictions` are of the kind that was evaluated: probabilities, or logits.
         """
-        if self.calibrator is None or self.form is None:
+        if self.calibrator is None or self.outputs is None:
             raise InputError("A model calibrates its own predictions. Use its predict_proba.")
-        logits = self.form.logits(prediction_table(self.form.kind, predictions))
-        return probabilities_of(self.calibrator.apply(logits))
+        table = checked_predictions(self.outputs, predictions, self.outputs)
+        if table.shape[1] != self.classes:
+            raise InputError(
+                f"These {self.outputs} have {table.shape[1]} classes, "
+                f"and the calibrator was fitted on {self.classes}."
+            )
+        return probabilities_of(self.calibrator.apply(as_logits(table, self.outputs)))
 
     def __getitem__(self, metric: str) -> float | None:
         return self.scores[metric]
@@ -87,13 +92,13 @@ def _summary(scores: Scores) -> str:
     ).format_map(scores)
 
 
-# Scores, calibrators and a promise for one set of labelled logits.
-
-
 def appraise(
     logits: Array, labels: Array, groups: Array, classes: Sequence[str], policy: Policy, bins: int
 ) -> Scorecard:
     """The calibrator is chosen by the rule that chooses a study's model."""
+    absent = [classes[label] for label in np.setdiff1d(np.arange(len(classes)), labels)]
+    if absent:
+        warn(Finding("calibrated_without_classes", classes=absent), stacklevel=3)
     kinds = [
         kind
         for kind, declared in CALIBRATORS.items()
@@ -108,12 +113,12 @@ def appraise(
 
     baseline, largest = baseline_calibrator(), most_calibrator_weights(groups)
     small = [k for k, fit in fits.items() if fit.calibrator and fit.calibrator.size <= largest]
-    field = [kind for kind in kinds if kind == baseline or kind in small]
+    field = [kind for kind in kinds if kind == baseline or (kind in small and not absent)]
     field_losses, alpha = np.array([losses[kind] for kind in field]), AnalysisSettings().alpha
     chosen = fits[field[default_unless_beaten(field_losses, field.index(baseline), groups, alpha)]]
     if chosen.warning:
         warn(chosen.warning, stacklevel=3)
-    rules = fit_rules(chosen.held_out, labels, groups, classes, policy, evidence="calibration")
+    rules = fit_rules(HeldOut(chosen.held_out, labels, groups), classes, policy, "calibration")
     return Scorecard(
         scores=scores.pop(""),
         promise=rules.promise,
@@ -132,29 +137,20 @@ def ece(probs: Any, labels: Any, bins: int = 15) -> float:
     Both may be arrays, tensors or lists.
     """
     _require_bins(bins)
-    probs = as_numbers("probs", probs)
-    require_table("probs", probs)
-    labels = _indices(labels, "probs", probs)
-    require_probabilities("probs", probs, "apply softmax first")
-    return calibration_error.top_label_ece(
-        probs.max(axis=1), probs.argmax(axis=1) == labels, int(bins)
-    )
+    probs = checked_predictions("probs", probs, "probabilities", "their softmax")
+    correct = probs.argmax(axis=1) == _indices(labels, "probs", probs)
+    return top_label_ece(probs.max(axis=1), correct, int(bins))
 
 
 def fit_temperature(logits: Any, labels: Any) -> float:
     """The T in [0.001, 100] that minimises the NLL of `softmax(logits / T)`.
 
-    `logits` [rows, classes] are always taken as logits: pass the log of probabilities. Warns if
-    they look like probabilities, if T is at a bound, or if there is no error to fit it to.
+    For probabilities, pass their log. Warns if T is at a bound, or validation has no error.
     """
-    logits = as_numbers("logits", logits)
-    require_table("logits", logits)
-    labels = _indices(labels, "logits", logits)
-    require_logits(logits)
-    _require_true_classes_unmasked(logits, labels)
-    warn_if_probabilities(logits, "Pass their log")
-    gaps = (logits - logits.max(axis=1, keepdims=True)).clip(-WIDEST_GAP)
-    temperature, warning = best_temperature(gaps, labels)
+    table = checked_predictions("logits", logits, "logits", "their log")
+    labels = _indices(labels, "logits", table)
+    _require_true_classes_unmasked(table, labels)
+    temperature, warning = best_temperature(as_logits(table, "logits"), labels)
     if warning:
         warn(warning, stacklevel=2)
     return temperature
@@ -181,15 +177,19 @@ def evaluate(
         raise InputError("Give either probabilities= or logits=.")
     _require_bins(bins)
     policy = Policy(target_error, assurance)
-    kind: Kind = "probabilities" if logits is None else "logits"
+    kind: Outputs = "probabilities" if logits is None else "logits"
     given = probabilities if logits is None else logits
-    table = prediction_table(kind, given)
+    table = checked_predictions(kind, given, kind)
     names = _class_names(classes, getattr(given, "columns", ()), table.shape[1])
-    indices = class_indices(labels, names, len(table), "Name the columns in order with classes=.")
+    fix = "Name the columns in order with classes=."
+    indices, units = (
+        class_indices(labels, names, len(table), fix),
+        group_indices(groups, len(table)),
+    )
     _require_true_classes_unmasked(table, indices)
-    form, units = PredictionForm.of(kind, table), group_indices(groups, len(table))
-    found = appraise(form.logits(table), indices, units, names, policy, int(bins))
-    return replace(found, form=form)
+    require_column_order(table.argmax(axis=1), indices, names, fix)
+    found = appraise(as_logits(table, kind), indices, units, names, policy, int(bins))
+    return replace(found, outputs=kind, classes=len(names))
 
 
 def _require_bins(bins: object) -> None:
@@ -226,5 +226,5 @@ def _require_true_classes_unmasked(logits: Array, labels: Array) -> None:
     if (logits[np.arange(len(labels)), labels] <= MASK).any():
         raise InputError(
             "A true class has a logit of -infinity or is masked, so NLL is infinite at every "
-            "temperature. Clip probabilities away from 0 before taking their log."
+            "temperature. Give the probabilities, or clip them away from 0 before their log."
         )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from frozencal.arrays import Array
+from frozencal.features import FeatureSet
 from frozencal.model.promise import conformal_quantile
 
 _REFERENCE_ROWS = 2048
@@ -58,3 +59,9 @@ def fit_limit(scores: Array, groups: Array, rate: float) -> float:
     `groups + 1`.
     """
     return min(conformal_quantile(scores, groups, 1 - rate), float(scores.max())) + _ROUNDING
+
+
+def final_features(features: FeatureSet) -> Array:
+    """Of the first view, if the images were augmented."""
+    values = features.values[0] if features.values.ndim == 3 else features.values
+    return values[:, : features.final_width]

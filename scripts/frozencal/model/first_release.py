@@ -17,14 +17,14 @@ from frozencal.analysis.results import Candidate, Evaluation, Outcomes, Results
 from frozencal.analysis.studies import AnalysisSettings, Study
 from frozencal.arrays import Array
 from frozencal.metrics import mean_recall, noise_floor, top_label_ece
+from frozencal.model.building import UNINFORMATIVE
 from frozencal.model.choosing import HeldOutLosses
 from frozencal.model.recommendation import (
-    UNINFORMATIVE,
     DecidedImages,
     Finalist,
     recommendation_for,
 )
-from frozencal.model.rules import Policy, assess, decide_on_confidence, fit_promise
+from frozencal.model.rules import Decisions, Policy, assess, fit_promise
 
 _CRITERIA = {"ece": "ECE", "nll": "NLL", "brier": "Brier score"}
 
@@ -63,7 +63,8 @@ def first_release_finalist(rivals: Sequence[Any], settings: AnalysisSettings) ->
     classes, answers = results.classes[test.block], test.outcomes
     validation = pool([v.outcomes for v in chosen.validation if study.folds or v.run == export.run])
     promise = fit_promise(validation, classes, Policy(settings.target_error, assurance=None))
-    decisions = decide_on_confidence(promise, answers.predicted, answers.confidence)
+    abstain = answers.confidence.astype(float) < (promise.threshold or np.inf)
+    decisions = Decisions(answers.predicted, answers.confidence, abstain, np.zeros_like(abstain))
     assessment = assess(decisions, answers.labels, answers.groups)
     scores = {name: value for name, value in test.scores.items() if name != "temperature"}
     recommendation = replace(
@@ -80,7 +81,7 @@ def first_release_finalist(rivals: Sequence[Any], settings: AnalysisSettings) ->
         classes=classes,
         held_out=HeldOutLosses([], np.empty(0), np.empty(0)),
         beats_chance=True,
-        images={"test": DecidedImages([], answers, decisions.abstain, decisions.unfamiliar)},
+        images={"test": DecidedImages([], answers.labels, answers.groups, decisions)},
         model_warnings=[] if is_informative else [UNINFORMATIVE],
     )
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
@@ -19,11 +19,12 @@ from frozencal.data.images import Rendering
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.features import unit_parts
 from frozencal.files import PathLike, file_digest, read_json, to_plain, write_json
+from frozencal.findings import Finding
 from frozencal.heads import Heads, Run, read_heads, write_heads
-from frozencal.model.classifier import Classifier, pack_examples, unpack_examples
-from frozencal.model.rules import Rules, ShareShift, with_threshold
+from frozencal.model.rules import HeldOut, Rules, ShareShift, with_threshold
 
-# The card of an exported model: what model.json holds.
+if TYPE_CHECKING:
+    from frozencal.model.model import Model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ class FeatureLayout:
 
 @dataclass(frozen=True, kw_only=True)
 class Card:
-    """Where a classifier came from, and how images become its features."""
+    """Where a model came from, and how images become its features."""
 
     dataset: str = ""
     track: str = "probing"
@@ -66,18 +67,19 @@ class Card:
     class_names: Sequence[str] = ()  # readable
     scores: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by set
     history: Sequence[str] = ()  # a sentence for each change since it was trained
+    warnings: Sequence[Finding] = ()  # from choosing it
 
 
 @dataclass(frozen=True, kw_only=True)
-class StoredCard(Card):
-    """With the parts of the classifier that are text. The first release had none with a default."""
+class _CardFile(Card):
+    """All of model.json: also the parts of the model that are text."""
 
     run: Run
     classes: Sequence[str]
     calibrator: dict[str, Any] | None
     threshold: float | None
     target_error: float
-    rules: Rules | None = None
+    rules: Rules
     shift: ShareShift | None = None
     checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256 by file name
 
@@ -85,8 +87,8 @@ class StoredCard(Card):
 # Whether the parts of a model's folder belong together.
 
 
-def inconsistencies(
-    card: StoredCard, heads: Heads, calibrator: Calibrator | None, reference: Array | None
+def _inconsistencies(
+    card: _CardFile, heads: Heads, calibrator: Calibrator | None, reference: Array | None
 ) -> Iterator[str]:
     """Each cause for refusing the model. Later checks rely on earlier ones, so take the first."""
     yield from _of_head(card, heads)
@@ -97,7 +99,7 @@ def inconsistencies(
         yield "the card's preprocessing is not valid"
 
 
-def _of_head(card: StoredCard, heads: Heads) -> Iterator[str]:
+def _of_head(card: _CardFile, heads: Heads) -> Iterator[str]:
     if len(heads.heads) != 1:
         yield f"its head file holds {len(heads.heads)} heads"
     head, classes, layout = heads.heads[0], list(card.classes), card.features
@@ -115,19 +117,17 @@ def _of_head(card: StoredCard, heads: Heads) -> Iterator[str]:
         yield "the head comes from another training run than the card's"
     if not (np.isfinite(head.weight).all() and np.isfinite(head.bias).all()):
         yield "the head holds NaN or infinity"
-    # The first release stored no checksum of the head, and never trained a class to all zeros.
+    # Without a checksum only gross damage shows. No class is ever trained to all zeros.
     if not card.checksums and not head.weight.any(axis=1).all():
         yield "part of the head is zeroed"
 
 
-def _of_rules(card: StoredCard, reference: Array | None) -> Iterator[str]:
+def _of_rules(card: _CardFile, reference: Array | None) -> Iterator[str]:
     for name, value in {"threshold": card.threshold, "target_error": card.target_error}.items():
         if value is not None and not 0 <= value <= 1:
             yield f"the card's {name} is {value}, and must be from 0 to 1"
     if card.shift and len(card.shift.offsets) != len(card.classes):
         yield "the card's shift does not have an offset for each class"
-    if card.rules is None:
-        return
     floors, limit = card.rules.set_floors, card.rules.unfamiliar_above
     if floors is not None and len(floors) != len(card.classes):
         yield "the card's rules do not have a set floor for each class"
@@ -151,13 +151,16 @@ def _is_usable(preprocessing: Preprocessing) -> bool:
     )
 
 
-# A model's folder: writing it without harm to other files, and reading it with checks.
+# Writing and reading.
 
 CARD_FILE = "model.json"
 HEAD_FILE = "head.safetensors"
 EXAMPLES_FILE = "examples.safetensors"
 BACKBONE_FILE = "backbone.safetensors"
 _FILES = (HEAD_FILE, EXAMPLES_FILE, BACKBONE_FILE, CARD_FILE)  # the card is put in place last
+# Holds a whole new model while its files replace the old one's. Readers look here first.
+_INCOMING = ".incoming"
+_HELD_OUT = "held_out/"
 
 
 class DamagedModelError(InputError):
@@ -168,18 +171,11 @@ class DamagedModelError(InputError):
         )
 
 
-@dataclass(frozen=True)
-class StoredModel:
-    classifier: Classifier
-    card: Card
-    checksums: Mapping[str, str]
-
-
 def find_model(path: PathLike) -> Path:
     """The model's folder, given that, a file in it, or a folder with just one model in it."""
     path = Path(path).expanduser().absolute()
     folder = path.parent if path.is_file() else path
-    if (folder / CARD_FILE).is_file():
+    if _file(folder, CARD_FILE).is_file():
         return folder
     inside = sorted(card.parent for card in folder.glob(f"*/{CARD_FILE}"))
     if len(inside) == 1 and folder == path:
@@ -189,67 +185,79 @@ def find_model(path: PathLike) -> Path:
 
 
 def require(folder: Path, name: str) -> Path:
-    if not (folder / name).is_file():
+    if not (file := _file(folder, name)).is_file():
         raise InputError(f"{folder} has no {name}. Copy the model's whole folder.")
-    return folder / name
+    return file
 
 
-def stored_card(classifier: Classifier, card: Card, checksums: Mapping[str, str]) -> StoredCard:
-    return StoredCard(
-        **vars(card),
-        run=classifier.head.run,
-        classes=list(classifier.classes),
-        calibrator=None if classifier.calibrator is None else classifier.calibrator.to_card(),
-        threshold=classifier.promise.threshold,
-        target_error=classifier.promise.target_error,
-        rules=classifier.rules,
-        shift=classifier.shift,
+def _file(folder: Path, name: str) -> Path:
+    incoming = folder / _INCOMING / name
+    return incoming if incoming.exists() else folder / name
+
+
+def card_of(model: "Model", checksums: Mapping[str, str]) -> dict[str, Any]:
+    card = _CardFile(
+        **vars(model.about),
+        run=model.head.run,
+        classes=model.classes,
+        calibrator=None if model.calibrator is None else model.calibrator.to_card(),
+        threshold=model.threshold,
+        target_error=model.promise.target_error,
+        rules=model.rules,
+        shift=model.shift,
         checksums=checksums,
     )
+    plain: dict[str, Any] = to_plain(card)
+    return plain
 
 
 def write_model(
-    folder: PathLike,
-    classifier: Classifier,
-    card: Card,
-    weights: PathLike | None = None,
-    *,
-    overwrite: bool = False,
+    folder: PathLike, model: "Model", weights: PathLike | None = None, *, overwrite: bool = False
 ) -> Path:
     """Write the folder that `load_model` opens. `weights` is the backbone's file, if there is one.
 
-    Other files in the folder stay. A model in it is replaced only with `overwrite`.
+    Other files in the folder stay. A model in it is replaced only with `overwrite`. Whenever this
+    is interrupted, the folder holds the old model or the new one.
     """
     folder = Path(folder).expanduser()
     require_room(folder, overwrite)
     folder.mkdir(parents=True, exist_ok=True)
-    # Written aside first, so that a full disk leaves an earlier model whole.
     with tempfile.TemporaryDirectory(prefix=".", suffix=".partial", dir=folder) as name:
-        aside = Path(name)
-        write_heads(aside / HEAD_FILE, Heads([classifier.head], classifier.classes))
-        if examples := pack_examples(classifier):
+        aside = Path(name, _INCOMING)
+        write_heads(aside / HEAD_FILE, Heads([model.head], model.classes))
+        held_out = vars(model.held_out) if model.held_out else {}
+        kept = {"reference": model.reference} | {_HELD_OUT + n: a for n, a in held_out.items()}
+        if examples := {name: array for name, array in kept.items() if array is not None}:
             write_arrays(aside / EXAMPLES_FILE, "examples", examples, {})
         checksums = {file.name: file_digest(file) for file in sorted(aside.iterdir())}
         if weights:
             shutil.copyfile(weights, aside / BACKBONE_FILE)
-        write_json(aside / CARD_FILE, "model", to_plain(stored_card(classifier, card, checksums)))
-        for file in _FILES:
-            if (aside / file).exists():
-                (aside / file).replace(folder / file)
-            else:
-                (folder / file).unlink(missing_ok=True)
+        write_json(aside / CARD_FILE, "model", card_of(model, checksums))
+        unused = [name for name in _FILES if not (aside / name).exists()]
+        _move_in(folder)  # what an interrupted write left
+        aside.rename(folder / _INCOMING)
+    _move_in(folder)
+    for name in unused:
+        (folder / name).unlink(missing_ok=True)
     return folder
+
+
+def _move_in(folder: Path) -> None:
+    for name in _FILES:
+        if (file := folder / _INCOMING / name).exists():
+            file.replace(folder / name)
+    shutil.rmtree(folder / _INCOMING, ignore_errors=True)
 
 
 def require_room(folder: Path, overwrite: bool) -> None:
     """Stop if writing a model to `folder` would replace anything that it may not."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. A model is a folder: give another name.")
-    taken = [name for name in _FILES if (folder / name).exists()]
+    taken = [name for name in _FILES if _file(folder, name).exists()]
     if not taken:
         return
     try:
-        read_json(folder / CARD_FILE, "model")
+        read_json(_file(folder, CARD_FILE), "model")
     except (OSError, InputError) as error:
         raise InputError(
             f"{folder} holds {taken[0]}, which is not part of a frozencal model and would be "
@@ -262,11 +270,11 @@ def require_room(folder: Path, overwrite: bool) -> None:
         )
 
 
-def read_model(folder: Path) -> StoredModel:
-    """The backbone's file may be absent, since a model also takes features."""
+def read_parts(folder: Path) -> dict[str, Any]:
+    """The fields of a `Model`. The backbone's file may be absent, since features need none."""
     stored = _read_card(folder)
     checksums = dict(stored.checksums)
-    if stored.backbone.sha256 and (folder / BACKBONE_FILE).exists():
+    if stored.backbone.sha256 and _file(folder, BACKBONE_FILE).exists():
         checksums[BACKBONE_FILE] = stored.backbone.sha256
     for name in _FILES:
         if name in checksums and file_digest(require(folder, name)) != checksums[name]:
@@ -280,23 +288,28 @@ def read_model(folder: Path) -> StoredModel:
     except InputError as error:
         raise InputError(f"{folder / CARD_FILE}: {error}") from error
     has_examples = EXAMPLES_FILE in checksums
-    arrays = read_arrays(folder / EXAMPLES_FILE, "examples")[0] if has_examples else {}
-    reference, held_out = unpack_examples(arrays)
-    if cause := next(inconsistencies(stored, heads, calibrator, reference), None):
+    arrays = read_arrays(_file(folder, EXAMPLES_FILE), "examples")[0] if has_examples else {}
+    reference = arrays.get("reference")
+    if cause := next(_inconsistencies(stored, heads, calibrator, reference), None):
         raise DamagedModelError(folder, cause)
+    held_out = {n.removeprefix(_HELD_OUT): a for n, a in arrays.items() if n.startswith(_HELD_OUT)}
+    return {
+        "classes": list(stored.classes),
+        "head": heads.heads[0],
+        "calibrator": calibrator,
+        "rules": with_threshold(stored.rules, stored.threshold, stored.target_error),
+        "about": Card(**{each.name: getattr(stored, each.name) for each in fields(Card)}),
+        "reference": reference,
+        "held_out": HeldOut(**held_out) if held_out else None,
+        "shift": stored.shift,
+        "checksums": stored.checksums,
+    }
 
-    rules = with_threshold(stored.rules, stored.threshold, stored.target_error)
-    classifier = Classifier(
-        tuple(stored.classes), heads.heads[0], calibrator, rules, reference, held_out, stored.shift
-    )
-    card = Card(**{each.name: getattr(stored, each.name) for each in fields(Card)})
-    return StoredModel(classifier, card, stored.checksums)
 
-
-def _read_card(folder: Path) -> StoredCard:
+def _read_card(folder: Path) -> _CardFile:
     try:
-        content = read_json(folder / CARD_FILE, "model")
-        return TypeAdapter(StoredCard).validate_json(json.dumps(content), strict=True)
+        content = read_json(_file(folder, CARD_FILE), "model")
+        return TypeAdapter(_CardFile).validate_json(json.dumps(content), strict=True)
     except DamagedFileError as error:
         raise DamagedModelError(folder, f"{CARD_FILE} is cut short or is not a card") from error
     except ValidationError as error:

@@ -1,30 +1,23 @@
 """Label any number of images, a batch at a time, into a CSV file."""
 
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import pandas as pd
 
 from frozencal.data.folders import UnreadableImageError
 from frozencal.files import PathLike, atomic
 from frozencal.model.model import Model
 from frozencal.model.reader import IMAGES_AT_ONCE, progress
+from frozencal.model.rules import ANSWER_COLUMNS, as_text
 from frozencal.spreadsheets import csv_text
 
-_UNREADABLE = {
-    "label": "",
-    "confidence": None,
-    "abstain": True,
-    "problem": "",
-    "unfamiliar": False,
-    "reason": "unreadable",
-    "label_set": "",
-}
-COLUMNS = ("path", *_UNREADABLE)
+_UNREADABLE = {"label": "", "abstain": True, "unfamiliar": False, "reason": "unreadable"}
+COLUMNS = ("path", *ANSWER_COLUMNS[:3], "problem", *ANSWER_COLUMNS[3:])
 
 
 def holds_labels(file: Path) -> bool:
@@ -53,8 +46,10 @@ def stream_labels(
     reasons: Counter[str] = Counter()
     with progress(len(files), "Labelling") as bar:
         for start in range(0, len(files), IMAGES_AT_ONCE):
-            table = pd.DataFrame(_rows(model, files[start : start + IMAGES_AT_ONCE], root))
-            stream.write(csv_text(table[list(COLUMNS)], header=start == 0))
+            table = pd.DataFrame(
+                _rows(model, files[start : start + IMAGES_AT_ONCE], root), columns=COLUMNS
+            )
+            stream.write(csv_text(as_text(table), header=start == 0))
             stream.flush()
             reasons.update(table["reason"])
             bar.update(len(table))
@@ -63,22 +58,17 @@ def stream_labels(
 
 def _rows(model: Model, files: Sequence[Path], root: Path | None) -> Iterator[dict[str, object]]:
     """An unreadable image abstains, with the cause under `problem`."""
-    pixels, problems = [], {}
+    reader, pixels, problems = model.images(), [], {}
     for file in files:
         try:
-            pixels.append(model.fit(file))
+            pixels.append(reader.pixels(file))
         except UnreadableImageError as error:
             problems[file] = error.cause
-    decided = model.predict(features=model.encode_fitted(pixels)) if pixels else pd.DataFrame()
-    answers = iter(decided.to_dict("records"))
+    features = reader.encoder.encode_pixels(np.stack(pixels)) if pixels else None
+    answers = iter(model.predict(features=features).to_dict("records") if pixels else [])
     for file in files:
         path = os.fsencode((file.relative_to(root) if root else file).as_posix()).decode(
             errors="replace"
         )
-        if file in problems:
-            yield _UNREADABLE | {"path": path, "problem": problems[file]}
-        else:
-            row = next(answers)
-            names = row["label_set"]
-            label_set = "" if names is None else json.dumps(names, ensure_ascii=False)
-            yield row | {"path": path, "problem": "", "label_set": label_set}
+        row = _UNREADABLE if file in problems else next(answers)
+        yield row | {"path": path, "problem": problems.get(file, "")}

@@ -1,37 +1,55 @@
-"""An exported classifier: predict with it, check it, recalibrate it, save it."""
+"""The model, from building to serving: predict with it, check it, recalibrate it, save it."""
 
-import copy
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from frozencal.arrays import Array
+from frozencal.calibrators import Calibrator
 from frozencal.errors import InputError
-from frozencal.files import PathLike, to_plain
+from frozencal.features import Examples, FeatureSet
+from frozencal.files import PathLike
+from frozencal.heads import Head
+from frozencal.inputs import checked_features, class_indices, group_indices, in_column_order
 from frozencal.metrics import Answers, score
-from frozencal.model import recalibration as refitting
+from frozencal.model import recalibration
 from frozencal.model.evaluation import Scorecard
-from frozencal.model.folder import find_model, read_model, stored_card, write_model
+from frozencal.model.familiarity import unfamiliarity
+from frozencal.model.folder import Card, card_of, find_model, read_parts, write_model
 from frozencal.model.promise import Promise
-from frozencal.model.reader import FeatureReader, Picture, Pictures, listed
 from frozencal.model.rules import (
+    Decisions,
+    HeldOut,
+    Rules,
+    ShareShift,
     assess,
-    decide_on_probabilities,
-    decision_table,
+    decide,
     probabilities_of,
     with_threshold,
 )
 
+if TYPE_CHECKING:
+    from frozencal.model.reader import ImageReader, Pictures
+
+_ROWS_AT_ONCE = 4096
+
 
 def load_model(path: PathLike, device: str = "auto") -> "Model":
     """Open a folder under `results/<name>/models/`. It needs no network."""
-    return Model(find_model(path), device)
+    folder = find_model(path)
+    model = Model(**read_parts(folder))
+    if model.about.preprocessing:
+        from frozencal.model.reader import ImageReader  # features alone need no image libraries
+
+        model.reader = ImageReader(folder, model.about, device)
+    return model
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Model:
     """A backbone, a head, a calibrator and the rules that say when to answer.
 
@@ -39,27 +57,35 @@ class Model:
     `features` [rows, width], the final ones followed by the middle ones if the head uses them.
     """
 
-    def __init__(self, folder: Path, device: str = "auto") -> None:
-        stored = read_model(Path(folder))
-        self.classifier, self._card = stored.classifier, stored.card
-        self.classes: list[str] = list(stored.classifier.classes)
-        self._checksums = stored.checksums
-        self._reader = FeatureReader(Path(folder), stored.card, device)
+    classes: list[str]
+    head: Head
+    calibrator: Calibrator | None
+    rules: Rules
+    about: Card
+    reference: Array | None = None  # [rows, final width] training features of length 1
+    held_out: HeldOut | None = None
+    shift: ShareShift | None = None
+    checksums: Mapping[str, str] | None = None  # of the files that it was read from
+    reader: "ImageReader | None" = None  # None without a backbone
 
     def __repr__(self) -> str:
         return (
-            f"<frozencal.Model: {self._card.method}, {len(self.classes)} classes. {self.promise}>"
+            f"<frozencal.Model: {self.about.method}, {len(self.classes)} classes. {self.promise}>"
         )
 
     @property
     def card(self) -> dict[str, Any]:
         """Everything in model.json."""
-        card: dict[str, Any] = to_plain(stored_card(self.classifier, self._card, self._checksums))
-        return card
+        return card_of(self, self.checksums or {})
+
+    @property
+    def weights(self) -> Path | None:
+        """The backbone's file, if it has one."""
+        return self.reader.weights if self.reader else None
 
     @property
     def promise(self) -> Promise:
-        return self.classifier.promise
+        return self.rules.promise
 
     @property
     def threshold(self) -> float | None:
@@ -69,33 +95,27 @@ class Model:
     @threshold.setter
     def threshold(self, value: float | None) -> None:
         value = None if value is None else float(value)
-        rules = with_threshold(self.classifier.rules, value, self.promise.target_error)
-        self.classifier = replace(self.classifier, rules=rules)
+        self.rules = with_threshold(self.rules, value, self.promise.target_error)
 
-    def predict_proba(self, images: Pictures | None = None, *, features: Any = None) -> Array:
+    def predict_proba(self, images: "Pictures | None" = None, *, features: Any = None) -> Array:
         """Calibrated probabilities [rows, classes], in the order of `classes`."""
-        return probabilities_of(self.classifier.logits(self._reader.read(images, features)))
+        return probabilities_of(self.logits(self._read(images, features)))
 
-    def predict(self, images: Pictures | None = None, *, features: Any = None) -> pd.DataFrame:
-        """A row an input: label, confidence, abstain, unfamiliar, reason and label_set.
-
-        They follow the path if files were given.
-        """
-        pictures = None if images is None else listed(images)
-        decisions = self.classifier.decide(self._reader.read(pictures, features))
-        table = decision_table(decisions, self.classes)
-        if pictures and not any(isinstance(picture, Image.Image) for picture in pictures):
+    def predict(self, images: "Pictures | None" = None, *, features: Any = None) -> pd.DataFrame:
+        """The table of answers, a row an input. It starts with the path if files were given."""
+        pictures = None if images is None else self.images().listed(images)
+        table = self.decisions(self._read(pictures, features)).table(self.classes)
+        if pictures and all(isinstance(picture, str | Path) for picture in pictures):
             table.insert(0, "path", [str(picture) for picture in pictures])
         return table
 
-    def decide(self, probabilities: Array) -> pd.DataFrame:
-        """As `predict`, but probabilities alone cannot show that an image is unfamiliar."""
-        decisions = decide_on_probabilities(self.classifier.rules, probabilities)
-        return decision_table(decisions, self.classes)
+    def encode(self, images: "Pictures") -> Array:
+        """The backbone's features [rows, final + middle]."""
+        return self.images().encode(images)
 
     def evaluate(
         self,
-        images: Pictures | None = None,
+        images: "Pictures | None" = None,
         labels: Any = None,
         *,
         features: Any = None,
@@ -107,20 +127,18 @@ class Model:
         Without `labels`, `images` is a folder of class folders or a label table, which is read as
         a dataset with `dataset_keys` is.
         """
-        rows = self._reader.read_labelled(
-            images, features, labels, groups, self.classes, dataset_keys
-        )
-        refitting.warn_of_reuse(self.classifier, rows.values)
+        rows = self._read_labelled(images, features, labels, groups, dataset_keys)
+        recalibration.warn_of_reuse(self, rows.values)
         truth = rows.examples.labels, rows.examples.groups
         return Scorecard(
-            scores=score(Answers(self.classifier.logits(rows.values), *truth)),
+            scores=score(Answers(self.logits(rows.values), *truth)),
             promise=self.promise,
-            assessment=assess(self.classifier.decide(rows.values), *truth),
+            assessment=assess(self.decisions(rows.values), *truth),
         )
 
     def recalibrate(
         self,
-        images: Pictures | None = None,
+        images: "Pictures | None" = None,
         labels: Any = None,
         *,
         features: Any = None,
@@ -128,7 +146,7 @@ class Model:
         calibrator: str | None = None,
         class_shares: Any = None,
         **options: Any,
-    ) -> Self:
+    ) -> "Model":
         """A new model with the same head, for images like these. This one is unchanged.
 
         Labelled rows, as for `evaluate`, refit the calibrator, the threshold, the label sets and
@@ -136,26 +154,18 @@ class Model:
         `class_shares` needs no labels: it gives each class's new share, or is "estimate" to
         find them from unlabelled rows. `options` are fields of `Policy`, or keys of a dataset.
         """
-        policy, dataset_keys = refitting.split_options(self.classifier, options)
+        asked = {key: options.pop(key) for key in vars(self.rules.policy) if key in options}
+        policy = replace(self.rules.policy, **asked)
         if class_shares is None:
-            rows = self._reader.read_labelled(
-                images, features, labels, groups, self.classes, dataset_keys
-            )
-            refit = refitting.on_labelled(self.classifier, rows, policy, calibrator)
-        elif dataset_keys or any(each is not None for each in (labels, groups, calibrator)):
+            rows = self._read_labelled(images, features, labels, groups, options)
+            return recalibration.on_labelled(self, rows, policy, calibrator)
+        if options or any(each is not None for each in (labels, groups, calibrator)):
             raise InputError("class_shares is for when there are no labels. Give one or the other.")
-        elif isinstance(class_shares, str) and class_shares == "estimate":
-            unlabelled = self._reader.read(images, features)
-            refit = refitting.on_estimated_shares(self.classifier, unlabelled, policy)
-        elif images is None and features is None:
-            refit = refitting.on_given_shares(self.classifier, class_shares, policy)
-        else:
+        if isinstance(class_shares, str) and class_shares == "estimate":
+            return recalibration.on_estimated_shares(self, self._read(images, features), policy)
+        if images is not None or features is not None:
             raise InputError('Given class_shares need no images. To use them, pass "estimate".')
-        model = copy.copy(self)
-        model.classifier, model._checksums = refit.classifier, {}
-        # The stored scores were measured with the earlier calibrator and rules.
-        model._card = replace(self._card, scores={}, history=[*self._card.history, refit.note])
-        return model
+        return recalibration.on_given_shares(self, class_shares, policy)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Other files in `folder` stay. A model in it is replaced only with `overwrite`."""
@@ -164,23 +174,81 @@ class Model:
                 f"A model with a threshold of {self.threshold:g} would not load again. "
                 "Set one from 0 to 1, or None to answer nothing."
             )
-        weights = self._reader.weights
-        return write_model(folder, self.classifier, self._card, weights, overwrite=overwrite)
+        return write_model(folder, self, self.weights, overwrite=overwrite)
 
     def export_onnx(self, file: PathLike, *, overwrite: bool = False) -> float:
         """Write one ONNX file, and return how far it was from this model on test inputs."""
         from frozencal.model.onnx import export_onnx  # imports torch
 
-        card = stored_card(self.classifier, self._card, {})
-        return export_onnx(Path(file), self.classifier, card, self._reader.weights, overwrite)
+        return export_onnx(Path(file), self, overwrite)
 
-    def encode(self, images: Pictures) -> Array:
-        """The backbone's features [rows, final + middle]."""
-        return self._reader.encode(images)
+    # These take features that are checked already, and scaled as the head was trained on them.
 
-    def fit(self, picture: Picture) -> Array:
-        """Decode an image to the backbone's input, uint8 [size, size, 3]."""
-        return self._reader.fit(picture)
+    def logits(self, features: Array) -> Array:
+        """Calibrated."""
+        return self.calibrated(self.head_logits(features))
 
-    def encode_fitted(self, pixels: list[Array]) -> Array:
-        return self._reader.encoder.encode_pixels(np.stack(pixels))
+    def head_logits(self, features: Array) -> Array:
+        """Summed in float64, so that a row's logits do not depend on the rows beside it."""
+        precise = replace(self.head, weight=self.head.weight.astype(np.float64))
+        pieces = np.array_split(features, 1 + len(features) // _ROWS_AT_ONCE)
+        return np.concatenate([precise.logits(piece) for piece in pieces])
+
+    def calibrated(self, logits: Array) -> Array:
+        for step in (self.calibrator, self.shift):
+            logits = logits if step is None else step.apply(logits)
+        return logits
+
+    def unfamiliarity(self, features: Array) -> Array | None:
+        return None if self.reference is None else unfamiliarity(features, self.reference)
+
+    def decisions(self, features: Array) -> Decisions:
+        probabilities = probabilities_of(self.logits(features))
+        return decide(self.rules, probabilities, self.unfamiliarity(features))
+
+    # From what users give to such features.
+
+    def images(self) -> "ImageReader":
+        if self.reader is None:
+            raise InputError(
+                "This model was trained on precomputed features and has no backbone. "
+                "In Python, pass features= in place of images."
+            )
+        return self.reader
+
+    def _read(self, images: "Pictures | None", features: Any) -> Array:
+        if (images is None) == (features is None):
+            raise InputError("Give either images or features=.")
+        layout = self.about.features
+        if images is not None:
+            return layout.prepare(self.encode(images))
+        widths = [layout.width, layout.final_width + layout.middle_width]
+        ordered = in_column_order(features, layout.columns)
+        return layout.prepare(checked_features("features", ordered, widths))
+
+    def _read_labelled(
+        self, images: "Pictures | None", features: Any, labels: Any, groups: Any, keys: Any
+    ) -> FeatureSet:
+        """Labels are checked before any image is encoded."""
+        if labels is None and isinstance(images, str | Path):
+            images, labels, own_groups = self.images().with_own_labels(images, keys)
+            groups = own_groups if groups is None else groups
+        elif labels is None:
+            raise InputError(
+                "Give labels=, one for each row. Only a folder of class folders or a label table "
+                "brings its own."
+            )
+        elif keys:
+            raise InputError(f"{next(iter(keys))}= is unknown, or has no use beside labels=.")
+        images = None if images is None else self.images().listed(images)
+        rows = len(self._read(None, features) if images is None else images)
+        if not rows:
+            raise InputError("features has no rows.")
+        examples = Examples(
+            ids=[str(row) for row in range(rows)],
+            labels=class_indices(labels, self.classes, rows),
+            groups=group_indices(groups, rows),
+            folds=np.full(rows, -1),
+            classes=self.classes,
+        )
+        return FeatureSet(self._read(images, features), self.about.features.final_width, examples)

@@ -1,11 +1,13 @@
 """A model as one ONNX file, which is kept only if it agrees with the model."""
 
+import json
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,10 +19,10 @@ from torch.nn.functional import normalize
 from frozencal.arrays import Array
 from frozencal.backbones.encoder import Encoder, load_encoder
 from frozencal.errors import InputError
-from frozencal.files import atomic, seal, to_plain
-from frozencal.model.classifier import Classifier
-from frozencal.model.folder import Card, StoredCard
-from frozencal.model.rules import probabilities_of
+from frozencal.files import atomic, seal
+from frozencal.model.folder import Card
+from frozencal.model.model import Model
+from frozencal.model.rules import REASONS, decide, probabilities_of
 
 # A model as one torch module, from pixels to decisions, in operations that ONNX has.
 
@@ -44,26 +46,22 @@ class Backbone(nn.Module):
 
 
 class Decider(nn.Module):
-    """Features to the outputs in `names`."""
+    """Features to the probabilities and the table of answers. `abstain` comes last."""
 
-    def __init__(self, classifier: Classifier, card: Card) -> None:
+    def __init__(self, model: Model) -> None:
         super().__init__()
-        self.layout, self.rules = card.features, classifier.rules
-        self.unit_length = classifier.head.unit_length
-        self.weight = _constant(classifier.head.weight.T)
-        self.bias = _constant(classifier.head.bias)
-        self.temperature = float(getattr(classifier.calibrator, "temperature", 1.0))
-        self.calibration = _constant(_calibration_matrix(classifier, self.temperature))
+        self.layout, self.rules = model.about.features, model.rules
+        self.unit_length = model.head.unit_length
+        self.weight = _constant(model.head.weight.T)
+        self.bias = _constant(model.head.bias)
+        self.temperature = float(getattr(model.calibrator, "temperature", 1.0))
+        self.calibration = _constant(_calibration_matrix(model, self.temperature))
         self.reference = None
-        if classifier.reference is not None and self.rules.unfamiliar_above is not None:
-            self.reference = _constant(classifier.reference.T)
+        if model.reference is not None and self.rules.unfamiliar_above is not None:
+            self.reference = _constant(model.reference.T)
 
-    @property
-    def names(self) -> list[str]:
-        return ["probabilities", *["unfamiliarity"] * (self.reference is not None), "abstain"]
-
-    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
-        final, threshold = features[:, : self.layout.final_width], self.rules.promise.threshold
+    def forward(self, features: Tensor) -> dict[str, Tensor]:
+        final = features[:, : self.layout.final_width]
         features = features[:, : self.layout.width]
         if self.layout.normalize:
             parts = [final, features[:, self.layout.final_width :]]
@@ -72,23 +70,26 @@ class Decider(nn.Module):
         total = (logits / self.temperature).logsumexp(dim=1, keepdim=True)
         terms = torch.cat([logits, total, torch.ones_like(total)], dim=1)
         probabilities = (terms @ self.calibration).softmax(dim=1)
-        unsure = probabilities.amax(dim=1) < (np.inf if threshold is None else threshold)
-        if self.reference is None or self.rules.unfamiliar_above is None:
-            return probabilities, unsure
-        unfamiliarity = (1 - (normalize(final) @ self.reference).amax(dim=1)).clamp(0, 2)
-        return probabilities, unfamiliarity, unsure | (unfamiliarity > self.rules.unfamiliar_above)
+        unfamiliarity = None
+        if self.reference is not None:
+            unfamiliarity = (1 - (normalize(final) @ self.reference).amax(dim=1)).clamp(0, 2)
+        answers: dict[str, Any] = decide(self.rules, probabilities, unfamiliarity, torch).arrays()
+        first = {"probabilities": probabilities}
+        first |= {} if unfamiliarity is None else {"unfamiliarity": unfamiliarity}
+        abstain = answers.pop("abstain")
+        return first | answers | {"abstain": abstain}
 
 
-def _calibration_matrix(classifier: Classifier, temperature: float) -> Array:
+def _calibration_matrix(model: Model, temperature: float) -> Array:
     """Calibrators are NumPy code, which cannot be traced. Their map is recovered from examples.
 
     This is exact for any that is affine in the logits or in their log-softmax at `temperature`.
     """
-    classes = len(classifier.classes)
+    classes = len(model.classes)
     logits = np.random.default_rng(0).normal(0, 3 * temperature, (2 * classes + 50, classes))
     total = logsumexp(logits / temperature, axis=1, keepdims=True)
     terms = np.hstack([logits, total, np.ones_like(total)])
-    calibrated = classifier.calibrated(logits)
+    calibrated = model.calibrated(logits)
     matrix: Array = np.linalg.lstsq(terms, calibrated - calibrated.mean(axis=1, keepdims=True))[0]
     if np.abs(probabilities_of(terms @ matrix) - probabilities_of(calibrated)).max() > _EXACT:
         raise InputError(
@@ -109,12 +110,11 @@ _LARGEST_FILE = 2**31  # protobuf's limit
 _TRACED_ROWS, _CHECKED_ROWS = 2, 5
 
 
-def export_onnx(
-    file: Path, classifier: Classifier, card: StoredCard, weights: Path | None, overwrite: bool
-) -> float:
-    """Return the largest difference from the model. Without `weights` the input is `features`."""
+def export_onnx(file: Path, model: Model, overwrite: bool) -> float:
+    """Return the largest difference from the model. Without a backbone the input is `features`."""
+    card, weights = model.about, model.weights
     _require_possible(file, weights, overwrite)
-    decider = Decider(classifier, card)
+    decider = Decider(model)
     if weights and card.preprocessing:
         encoder = load_encoder(weights, card.backbone.options | {"precision": "float32"}, "cpu")
         module: torch.nn.Module = torch.nn.Sequential(Backbone(encoder, card), decider)
@@ -131,7 +131,7 @@ def export_onnx(
                 module.eval(),
                 (torch.from_numpy(inputs[:_TRACED_ROWS]),),
                 input_names=[name],
-                output_names=decider.names,
+                output_names=list(decider(torch.from_numpy(features))),
                 dynamic_shapes=({0: torch.export.Dim("images")},),
                 verbose=False,
             )
@@ -142,12 +142,13 @@ def export_onnx(
                 "Serve it with frozencal.load_model, or train on another backbone."
             ) from error
     assert program
-    program.model.metadata_props["frozencal"] = seal("model", to_plain(card))
+    program.model.metadata_props["frozencal"] = seal("model", model.card)
+    program.model.metadata_props["reasons"] = json.dumps(REASONS)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold local paths
     with atomic(file) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
-        gap = _gap(partial, {name: inputs}, classifier, card.features.prepare(features))
+        gap = _gap(partial, {name: inputs}, model, card.features.prepare(features))
         if not gap <= TOLERANCE:
             raise InputError(
                 f"The ONNX graph differs from the model by {gap:.1e}, so {file} was not written. "
@@ -178,13 +179,15 @@ def _test_pictures(size: int) -> Array:
     return np.stack([np.asarray(picture.resize((size, size))) for picture in small])
 
 
-def _gap(file: Path, inputs: dict[str, Array], classifier: Classifier, features: Array) -> float:
+def _gap(file: Path, inputs: dict[str, Array], model: Model, features: Array) -> float:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    probabilities, *scores, _ = session.run(None, inputs)
-    gaps = [probabilities - probabilities_of(classifier.logits(features))]
-    gaps += [each - classifier.unfamiliarity(features) for each in scores]
+    names = [each.name for each in session.get_outputs()]
+    found = dict(zip(names, session.run(None, inputs), strict=True))
+    gaps = [found["probabilities"] - probabilities_of(model.logits(features))]
+    if "unfamiliarity" in found:
+        gaps.append(found["unfamiliarity"] - model.unfamiliarity(features))
     return float(np.abs(np.column_stack(gaps)).max())
 
 

@@ -1,108 +1,116 @@
 """Refit a model's calibrator and rules to new rows or new class shares. Its head stays."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.optimize import minimize
 
 from frozencal.arrays import Array
-from frozencal.calibrators import CALIBRATORS, fit_calibrators, nll_and_residuals
+from frozencal.calibrators import (
+    CALIBRATORS,
+    baseline_calibrator,
+    fit_calibrators,
+    nll_and_residuals,
+)
 from frozencal.errors import InputError
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding, warn
-from frozencal.model.classifier import Classifier, kept_sample
+from frozencal.inputs import as_numbers, class_indices
 from frozencal.model.familiarity import copies, reference_rows, unfamiliarity, unit_length
-from frozencal.model.inputs import as_numbers, class_indices
 from frozencal.model.promise import Evidence
 from frozencal.model.rules import HeldOut, Policy, ShareShift, fit_rules, probabilities_of
-from frozencal.registry import built_in
 
-# Refit a classifier's calibrator and rules on newly labelled rows. Its head stays.
+if TYPE_CHECKING:
+    from frozencal.model.model import Model
 
 _MOST_OLD_REFERENCE_ROWS = 8192  # so that repeated recalibration does not grow a model for good
 
 
-def baseline_calibrator() -> str:
-    """The kind to use unless there is a reason for another."""
-    declared = built_in("calibrator")
-    return next(kind for kind, each in declared.items() if each.method.role == "baseline")
+def on_labelled(model: "Model", new: FeatureSet, policy: Policy, calibrator: str | None) -> "Model":
+    """`calibrator` is a kind, "keep", or None for the model's own kind."""
+    warn_of_reuse(model, new.values)
+    images = f"{len(new.values):,} labelled images"
+    if calibrator == "keep":
+        return _noted(retest(model, new, policy), f"Threshold retested on {images}.")
+    own = model.calibrator.kind if model.calibrator else baseline_calibrator()
+    declared = CALIBRATORS[calibrator or own]
+    if declared.needs_new_classes:
+        raise InputError(
+            f'The calibrator "{declared.kind}" learns nothing from labelled images. '
+            f'Choose another, such as "{baseline_calibrator()}".'
+        )
+    return _noted(recalibrate(model, new, policy, declared.kind), f"Recalibrated on {images}.")
 
 
-def recalibrate(
-    classifier: Classifier, new: FeatureSet, policy: Policy, calibrator_kind: str
-) -> tuple[Classifier, Finding | None]:
-    """Fit a new calibrator, add the rows to the flag's reference, and refit the rules.
+def _noted(model: "Model", change: str) -> "Model":
+    """The stored scores go, since they were measured with the earlier calibrator and rules."""
+    about = replace(model.about, scores={}, history=[*model.about.history, change])
+    return replace(model, about=about, checksums=None)
 
-    Also returns the calibrator's warning, if it has one.
-    """
+
+def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind: str) -> "Model":
+    """Fit a new calibrator, add the rows to the flag's reference, and refit the rules."""
     labels, groups = new.examples.labels, new.examples.groups
-    logits = classifier.head_logits(new.values)
+    logits = model.head_logits(new.values)
     fit = fit_calibrators([calibrator_kind], logits, labels, groups)[calibrator_kind]
+    if fit.warning:
+        warn(fit.warning, stacklevel=4)
     reference = scores = None
     if policy.unfamiliar_rate is not None:
         kept = reference_rows(labels)
         reference, owners = unit_length(new.values[kept, : new.final_width]), groups[kept]
-        if classifier.reference is not None:
-            earlier = _without_copies(classifier.reference, new)
+        if model.reference is not None:
+            earlier = _without_copies(model.reference, new)
             earlier = earlier[:: 1 + len(earlier) // _MOST_OLD_REFERENCE_ROWS]
             reference = np.concatenate([earlier, reference])
             owners = np.concatenate([np.full(len(earlier), -1), owners])
         scores = unfamiliarity(new.values, reference, (groups, owners))
-    refitted = replace(classifier, calibrator=fit.calibrator, reference=reference, shift=None)
-    evidence: Evidence = "reused" if count_reused(classifier, new.values) else "calibration"
-    held_out = HeldOut(fit.held_out, labels, groups, scores)
-    return with_new_rules(refitted, held_out, policy, evidence), fit.warning
+    refitted = replace(model, calibrator=fit.calibrator, reference=reference, shift=None)
+    evidence: Evidence = "reused" if count_reused(model, new.values) else "calibration"
+    return with_new_rules(refitted, HeldOut(fit.held_out, labels, groups, scores), policy, evidence)
 
 
-def retest(classifier: Classifier, new: FeatureSet, policy: Policy) -> Classifier:
+def retest(model: "Model", new: FeatureSet, policy: Policy) -> "Model":
     """Refit the threshold and the sets alone, which makes the threshold's test exact."""
-    logits = replace(classifier, shift=None).logits(new.values)
+    logits = replace(model, shift=None).logits(new.values)
     scores = None
-    if classifier.reference is not None:
-        others = _without_copies(classifier.reference, new)
-        scores = unfamiliarity(new.values, others if len(others) else classifier.reference)
+    if model.reference is not None:
+        others = _without_copies(model.reference, new)
+        scores = unfamiliarity(new.values, others if len(others) else model.reference)
     held_out = HeldOut(logits, new.examples.labels, new.examples.groups, scores)
-    evidence: Evidence = "reused" if count_reused(classifier, new.values) else "fresh"
-    return with_new_rules(classifier, held_out, policy, evidence, limit_to_keep(classifier, policy))
+    evidence: Evidence = "reused" if count_reused(model, new.values) else "fresh"
+    return with_new_rules(model, held_out, policy, evidence, limit_to_keep(model, policy))
 
 
-def limit_to_keep(classifier: Classifier, policy: Policy) -> float | None:
+def limit_to_keep(model: "Model", policy: Policy) -> float | None:
     """The flag's limit, unless its rate changes.
 
     Refitted on rows that are unlike the reference, it would let unrelated images through too.
     """
-    rules = classifier.rules
+    rules = model.rules
     is_same_rate = policy.unfamiliar_rate == rules.policy.unfamiliar_rate
     return rules.unfamiliar_above if is_same_rate else None
 
 
 def with_new_rules(
-    classifier: Classifier,
+    model: "Model",
     held_out: HeldOut,
     policy: Policy,
     evidence: Evidence,
     kept_limit: float | None = None,
-) -> Classifier:
-    rules = fit_rules(
-        classifier.shift.apply(held_out.logits) if classifier.shift else held_out.logits,
-        held_out.labels,
-        held_out.groups,
-        classifier.classes,
-        policy,
-        evidence=evidence,
-        unfamiliarity=held_out.unfamiliarity,
-        kept_limit=kept_limit,
-    )
-    return replace(classifier, rules=rules, held_out=kept_sample(held_out))
+) -> "Model":
+    logits = model.shift.apply(held_out.logits) if model.shift else held_out.logits
+    rules = fit_rules(replace(held_out, logits=logits), model.classes, policy, evidence, kept_limit)
+    return replace(model, rules=rules, held_out=held_out.sample())
 
 
-def count_reused(classifier: Classifier, features: Array) -> int:
+def count_reused(model: "Model", features: Array) -> int:
     """How many rows are in the flag's reference, and so were trained or calibrated on."""
-    if classifier.reference is None:
+    if model.reference is None:
         return 0
-    return int(copies(features, classifier.reference).sum())
+    return int(copies(features, model.reference).sum())
 
 
 def _without_copies(reference: Array, new: FeatureSet) -> Array:
@@ -111,18 +119,16 @@ def _without_copies(reference: Array, new: FeatureSet) -> Array:
     return others
 
 
-# Adapt a classifier to classes that have become more or less common, without new labels.
+# Adapt a model to classes that have become more or less common, without new labels.
 
 _LEAST_SHARE = 1e-6  # keeps the offset of an absent class finite
 _MOST_STEPS, _SETTLED = 1000, 1e-6
 
 
-def estimate_shares(classifier: Classifier, features: Array) -> Array:
+def estimate_shares(model: "Model", features: Array) -> Array:
     """The class shares that best explain unlabelled rows, by expectation-maximisation."""
-    unbiased = _without_class_bias(_held_out(classifier))
-    probabilities = probabilities_of(
-        unbiased.apply(replace(classifier, shift=None).logits(features))
-    )
+    unbiased = _without_class_bias(_held_out(model))
+    probabilities = probabilities_of(unbiased.apply(replace(model, shift=None).logits(features)))
     likelihoods, shares = probabilities / unbiased.shares, np.array(unbiased.shares)
     for _ in range(_MOST_STEPS):
         before, shares = shares, shares * ((1 / (likelihoods @ shares)) @ likelihoods)
@@ -132,25 +138,25 @@ def estimate_shares(classifier: Classifier, features: Array) -> Array:
     return shares
 
 
-def shift_shares(classifier: Classifier, shares: Array, policy: Policy) -> Classifier:
+def shift_shares(model: "Model", shares: Array, policy: Policy) -> "Model":
     """Add log(new / old) to the logits, and refit the rules on rows drawn to the new shares."""
-    held_out = _held_out(classifier)
+    held_out = _held_out(model)
     unbiased = _without_class_bias(held_out)
     offsets = unbiased.offsets + np.log(shares.clip(_LEAST_SHARE) / unbiased.shares)
     shift = ShareShift(tuple(shares.tolist()), unbiased.scale, tuple(offsets.tolist()))
-    drawn = held_out.take(_rows_in_shares(held_out.labels, shares, classifier))
-    limit = limit_to_keep(classifier, policy)
-    shifted = with_new_rules(replace(classifier, shift=shift), drawn, policy, "reweighted", limit)
+    drawn = held_out.take(_rows_in_shares(held_out.labels, shares, model))
+    limit = limit_to_keep(model, policy)
+    shifted = with_new_rules(replace(model, shift=shift), drawn, policy, "reweighted", limit)
     return replace(shifted, held_out=held_out)
 
 
-def _held_out(classifier: Classifier) -> HeldOut:
-    if classifier.held_out is None:
+def _held_out(model: "Model") -> HeldOut:
+    if model.held_out is None:
         raise InputError(
             "This model keeps no held-out predictions, which new class shares need. "
             "Export it again, or first recalibrate it with labelled images."
         )
-    return classifier.held_out
+    return model.held_out
 
 
 def _without_class_bias(held_out: HeldOut) -> ShareShift:
@@ -173,7 +179,7 @@ def _without_class_bias(held_out: HeldOut) -> ShareShift:
     return ShareShift(tuple(shares.tolist()), float(1 + change[0]), tuple(change[1:].tolist()))
 
 
-def _rows_in_shares(labels: Array, shares: Array, classifier: Classifier) -> Array:
+def _rows_in_shares(labels: Array, shares: Array, model: "Model") -> Array:
     """The largest fixed draw of rows whose classes have these shares, to the nearest row."""
     counts = np.bincount(labels, minlength=len(shares))
     wanted = shares > 0
@@ -182,7 +188,7 @@ def _rows_in_shares(labels: Array, shares: Array, classifier: Classifier) -> Arr
     quotas = np.rint(room.min() * shares).astype(int)
     rows = np.concatenate([shuffled[labels[shuffled] == c][:n] for c, n in enumerate(quotas)])
     if not len(rows):
-        scarce = classifier.classes[np.flatnonzero(wanted)[room.argmin()]]
+        scarce = model.classes[np.flatnonzero(wanted)[room.argmin()]]
         raise InputError(
             f'The model keeps too few held-out images of "{scarce}" for these class shares. '
             "Recalibrate it with labelled images instead."
@@ -190,64 +196,20 @@ def _rows_in_shares(labels: Array, shares: Array, classifier: Classifier) -> Arr
     return rows
 
 
-# Which kind of recalibration a user's arguments ask for, and what it does to the card.
+def on_given_shares(model: "Model", given: Any, policy: Policy) -> "Model":
+    shares = _checked_shares(given, model.classes)
+    return _noted(shift_shares(model, shares, policy), "Adapted to given class shares.")
 
 
-@dataclass(frozen=True)
-class Refit:
-    classifier: Classifier
-    note: str  # for the card's history
-
-
-def split_options(
-    classifier: Classifier, options: Mapping[str, Any]
-) -> tuple[Policy, dict[str, Any]]:
-    """The model's policy with the user's changes, and the options that are left."""
-    # A model of the first release was never asked for more than a target, and now gets it all.
-    is_first_release = classifier.held_out is None
-    policy = (
-        Policy(classifier.promise.target_error) if is_first_release else classifier.rules.policy
-    )
-    names = {each.name for each in fields(Policy)}
-    changes = {name: value for name, value in options.items() if name in names}
-    return replace(policy, **changes), {n: v for n, v in options.items() if n not in names}
-
-
-def on_labelled(
-    classifier: Classifier, new: FeatureSet, policy: Policy, calibrator: str | None
-) -> Refit:
-    """`calibrator` is a kind, "keep", or None for the model's own kind."""
-    warn_of_reuse(classifier, new.values)
-    images = f"{len(new.values):,} labelled images"
-    if calibrator == "keep":
-        return Refit(retest(classifier, new, policy), f"Threshold retested on {images}.")
-    own = classifier.calibrator.kind if classifier.calibrator else baseline_calibrator()
-    declared = CALIBRATORS[calibrator or own]
-    if declared.needs_new_classes:
-        raise InputError(
-            f'The calibrator "{declared.kind}" learns nothing from labelled images. '
-            f'Choose another, such as "{baseline_calibrator()}".'
-        )
-    refitted, warning = recalibrate(classifier, new, policy, declared.kind)
-    if warning:
-        warn(warning, stacklevel=3)
-    return Refit(refitted, f"Recalibrated on {images}.")
-
-
-def on_given_shares(classifier: Classifier, given: Any, policy: Policy) -> Refit:
-    shares = _checked_shares(given, classifier.classes)
-    return Refit(shift_shares(classifier, shares, policy), "Adapted to given class shares.")
-
-
-def on_estimated_shares(classifier: Classifier, features: Array, policy: Policy) -> Refit:
+def on_estimated_shares(model: "Model", features: Array, policy: Policy) -> "Model":
     if not len(features):
         raise InputError("features has no rows.")
-    shifted = shift_shares(classifier, estimate_shares(classifier, features), policy)
-    return Refit(shifted, f"Adapted to class shares estimated from {len(features):,} images.")
+    shifted = shift_shares(model, estimate_shares(model, features), policy)
+    return _noted(shifted, f"Adapted to class shares estimated from {len(features):,} images.")
 
 
-def warn_of_reuse(classifier: Classifier, features: Array) -> None:
-    if reused := count_reused(classifier, features):
+def warn_of_reuse(model: "Model", features: Array) -> None:
+    if reused := count_reused(model, features):
         warn(Finding("rows_reused", reused=reused, rows=len(features)), stacklevel=3)
 
 

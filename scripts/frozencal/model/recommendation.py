@@ -1,15 +1,14 @@
 """The model to use for a dataset, and how it did on images that took no part in choosing it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from frozencal.analysis.predictions import SetUse, relabel
-from frozencal.analysis.results import Candidate, Outcomes, Results, Scores, mean_score
-from frozencal.analysis.scoring import outcomes_of
+from frozencal.analysis.predictions import Block, SetUse, relabel
+from frozencal.analysis.results import Candidate, Outcomes, Results, Scores, label_of, mean_score
 from frozencal.analysis.significance import baseline_of
 from frozencal.analysis.studies import Study, Track
 from frozencal.arrays import Array, pack_texts, read_arrays, unpack_texts, write_arrays
@@ -18,13 +17,12 @@ from frozencal.files import PathLike, from_plain, read_json, to_plain, write_jso
 from frozencal.findings import Finding, pack_findings, unpack_findings
 from frozencal.heads import Run
 from frozencal.metrics import Answers, mean_recall, score
-from frozencal.model.choosing import BuiltModel, HeldOutLosses, Winner
-from frozencal.model.classifier import Classifier
+from frozencal.model.building import UNINFORMATIVE
+from frozencal.model.choosing import HeldOutLosses, held_out_losses
+from frozencal.model.model import Model
 from frozencal.model.promise import Promise
-from frozencal.model.rules import Assessment, assess, decide
-from frozencal.probing.selection import clearly_above_chance, clearly_below_class_shares
-
-# The model to use for a dataset, and how it did on images that took no part in choosing it.
+from frozencal.model.rules import Assessment, Decisions, assess
+from frozencal.probing.selection import clearly_above_chance
 
 
 @dataclass(frozen=True)
@@ -78,10 +76,16 @@ class Recommendations:
 class DecidedImages:
     """What a model made of each image of one set."""
 
-    ids: Sequence[str]  # empty in the first release's archives
-    outcomes: Outcomes
-    abstain: Array  # [rows] bool
-    unfamiliar: Array  # [rows] bool
+    ids: Sequence[str]
+    labels: Array
+    groups: Array
+    decisions: Decisions
+
+    @property
+    def outcomes(self) -> Outcomes:
+        return Outcomes(
+            self.labels, self.groups, self.decisions.predicted, self.decisions.confidence
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,33 +113,24 @@ def read_recommendations(tables: PathLike) -> Recommendations:
     return from_plain(Recommendations, read_json(path, "recommendations"), path)
 
 
-# The finalist file of a study: its best model's results and, in the cache, the model itself.
-
-Packed = tuple[Mapping[str, Array], Mapping[str, Any]]  # arrays and metadata
-
-_OUTCOMES = ("labels", "groups", "predicted", "confidence")
 _WARNINGS = ("study_warnings", "model_warnings")
-_MODEL = "model/"
 
 
-def write_finalist(path: PathLike, finalist: Finalist | None, model: Packed | None = None) -> None:
+def write_finalist(path: PathLike, finalist: Finalist | None) -> None:
     """`finalist` is None if no run is left in the study."""
     if finalist is None:
-        write_arrays(path, "finalist", {}, {"finalist": None, "model": None})
+        write_arrays(path, "finalist", {}, {"finalist": None})
         return
     metadata = vars(finalist) | {"recommendation": to_plain(finalist.recommendation)}
     metadata |= {name: pack_findings(metadata[name]) for name in _WARNINGS}
     held_out = metadata.pop("held_out")
     arrays = {"ids": pack_texts(held_out.ids), "groups": held_out.groups, "losses": held_out.losses}
     for index, images in enumerate(finalist.images.values()):
-        columns = {name: getattr(images.outcomes, name) for name in _OUTCOMES}
-        columns |= {"abstain": images.abstain, "unfamiliar": images.unfamiliar}
-        columns["ids"] = pack_texts(images.ids)
-        arrays |= {f"{index}/{name}": column for name, column in columns.items()}
-    metadata["images"] = list(finalist.images)
-    if model:
-        arrays |= {_MODEL + name: array for name, array in model[0].items()}
-    write_arrays(path, "finalist", arrays, {"finalist": metadata, "model": model and model[1]})
+        columns = {"ids": pack_texts(images.ids), "labels": images.labels, "groups": images.groups}
+        arrays |= {
+            f"{index}/{n}": each for n, each in (columns | images.decisions.arrays()).items()
+        }
+    write_arrays(path, "finalist", arrays, {"finalist": metadata | {"images": [*finalist.images]}})
 
 
 def read_finalist(path: PathLike) -> Finalist | None:
@@ -143,15 +138,11 @@ def read_finalist(path: PathLike) -> Finalist | None:
     if (stored := metadata["finalist"]) is None:
         return None
     stored |= {name: unpack_findings(stored[name]) for name in _WARNINGS}
-    images = {
-        name: DecidedImages(
-            unpack_texts(arrays[f"{index}/ids"]),
-            Outcomes(*(arrays[f"{index}/{column}"] for column in _OUTCOMES)),
-            arrays[f"{index}/abstain"],
-            arrays[f"{index}/unfamiliar"],
-        )
-        for index, name in enumerate(stored.pop("images"))
-    }
+    images = {}
+    for index, name in enumerate(stored.pop("images")):
+        own = {n.partition("/")[2]: each for n, each in arrays.items() if n.startswith(f"{index}/")}
+        truth = unpack_texts(own.pop("ids")), own.pop("labels"), own.pop("groups")
+        images[name] = DecidedImages(*truth, Decisions(**own))
     return Finalist(
         recommendation=from_plain(Recommendation, stored.pop("recommendation"), path),
         held_out=HeldOutLosses(unpack_texts(arrays["ids"]), arrays["groups"], arrays["losses"]),
@@ -160,72 +151,44 @@ def read_finalist(path: PathLike) -> Finalist | None:
     )
 
 
-def read_packed_model(path: PathLike) -> Packed | None:
-    """None if there is no finalist. An archive leaves the model out too."""
-    arrays, metadata = read_arrays(path, "finalist")
-    own = {name.removeprefix(_MODEL): arrays[name] for name in arrays if name.startswith(_MODEL)}
-    return (own, metadata["model"]) if own else None
-
-
-# Put a study's finished model to the test, and record it as the study's finalist.
-
-UNINFORMATIVE = Finding("uninformative")
-
-
-@dataclass(frozen=True)
-class SetResult:
-    """A finished model on one set."""
-
-    scores: Scores
-    assessment: Assessment
-    images: DecidedImages
-
-
-def try_on(classifier: Classifier, features: FeatureSet, name: str, bins: int) -> SetResult:
-    """All of the model's classes compete, as they will in use."""
-    rows, examples = relabel(features.examples, classifier.classes, SetUse(eval_set=name))
-    values = features.values[rows]
-    logits = classifier.logits(values)
-    decisions = decide(classifier.rules, logits, classifier.unfamiliarity(values))
-    answers = Answers(logits, examples.labels, examples.groups, bins)
-    return SetResult(
-        score(answers),
-        assess(decisions, examples.labels, examples.groups),
-        DecidedImages(examples.ids, outcomes_of(answers), decisions.abstain, decisions.unfamiliar),
-    )
-
-
 def make_finalist(
     study: Study,
     results: Results,
-    winner: Winner,
-    model: BuiltModel,
-    val: FeatureSet,
-    set_results: Mapping[str, SetResult],
+    blocks: Sequence[Block[Array]],
+    model: Model,
+    sets: Iterable[tuple[str, FeatureSet]],
+    bins: int,
 ) -> Finalist:
-    """`set_results` are those of "test" and of each shifted set."""
-    classifier = model.classifier
-    examples = val.examples.take(model.held_out_rows)
-    predicted = model.held_out_logits.argmax(axis=1)
-    recall = mean_recall(examples.labels, predicted == examples.labels)
-    tells_classes_apart = recall >= clearly_above_chance(np.bincount(examples.labels))
-    is_informative = beats_class_shares(winner, examples.labels)
-    tested = {name: (each.scores, each.assessment) for name, each in set_results.items()}
+    """Try a finished model on "test" and on each shifted set. All its classes compete."""
+    tested, images = {}, {}
+    for name, features in sets:
+        rows, examples = relabel(features.examples, model.classes, SetUse(eval_set=name))
+        values, truth = features.values[rows], (examples.labels, examples.groups)
+        decisions = model.decisions(values)
+        tested[name] = score(Answers(model.logits(values), *truth, bins)), assess(decisions, *truth)
+        kept = replace(decisions, confidence=decisions.confidence.astype(np.float32))
+        images[name] = DecidedImages(examples.ids, *truth, kept)
+
+    label = label_of(model.head.run, model.calibrator.kind if model.calibrator else "")
     recommendation = replace(
-        recommendation_for(study, results, winner.candidate, classifier.promise, tested),
-        reason=winner.reason,
-        run=classifier.head.run,
-        heads_averaged=len(results.on("val")[winner.candidate.candidate]) if study.folds else 1,
-        calibrator=classifier.calibrator.to_card() if classifier.calibrator else None,
+        recommendation_for(study, results, results.candidates[label], model.promise, tested),
+        reason=model.about.reason,
+        run=model.head.run,
+        heads_averaged=len(results.on("val")[label]) if study.folds else 1,
+        calibrator=model.calibrator.to_card() if model.calibrator else None,
     )
+    assert model.held_out
+    labels, warnings = model.held_out.labels, model.about.warnings
+    recall = mean_recall(labels, model.held_out.logits.argmax(axis=1) == labels)
+    tells_classes_apart = recall >= clearly_above_chance(np.bincount(labels))
     return Finalist(
         recommendation=recommendation,
-        classes=list(classifier.classes),
-        held_out=winner.held_out,
-        beats_chance=bool(is_informative or tells_classes_apart),
-        images={name: each.images for name, each in set_results.items()},
-        study_warnings=winner.warnings,
-        model_warnings=[] if is_informative else [UNINFORMATIVE],
+        classes=model.classes,
+        held_out=held_out_losses(study, results, blocks)[label],
+        beats_chance=bool(UNINFORMATIVE not in warnings or tells_classes_apart),
+        images=images,
+        study_warnings=[each for each in warnings if each != UNINFORMATIVE],
+        model_warnings=[each for each in warnings if each == UNINFORMATIVE],
     )
 
 
@@ -264,11 +227,6 @@ def recommendation_for(
         assessments={name: assessment for name, (_, assessment) in tested.items()},
         baseline=_baseline(study, results),
     )
-
-
-def beats_class_shares(winner: Winner, labels: Array) -> bool:
-    """Whether its NLL is clearly below that of always answering with the classes' shares."""
-    return bool(winner.held_out.losses.mean() <= clearly_below_class_shares(np.bincount(labels)))
 
 
 def _baseline(study: Study, results: Results) -> Baseline | None:

@@ -1,9 +1,10 @@
 """When a model answers: fitting its rules, applying them, and how that turned out."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -26,7 +27,8 @@ from frozencal.model.promise import (
     shortfall,
 )
 
-# When a model answers, what it decided, and how that turned out.
+# How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
+_KEPT_LOGITS, _KEPT_ROWS = 2_000_000, (2_000, 20_000)
 
 
 @dataclass(frozen=True)
@@ -76,10 +78,24 @@ class HeldOut:
     labels: Array  # [rows]
     groups: Array  # [rows]
     unfamiliarity: Array | None = None  # [rows]
+    positions: Array | None = None  # [rows] in the set that they came from
 
     def take(self, rows: Array) -> "HeldOut":
-        scores = None if self.unfamiliarity is None else self.unfamiliarity[rows]
-        return HeldOut(self.logits[rows], self.labels[rows], self.groups[rows], scores)
+        return HeldOut(
+            **{name: each[rows] for name, each in vars(self).items() if each is not None}
+        )
+
+    def sample(self) -> "HeldOut":
+        """All rows, or a fixed draw that keeps the model small."""
+        rows, classes = self.logits.shape
+        most = np.clip(_KEPT_LOGITS // classes, *_KEPT_ROWS)
+        kept = self.take(np.sort(np.random.default_rng(0).permutation(rows)[:most]))
+        return replace(
+            kept,
+            logits=kept.logits.astype(np.float32),
+            labels=kept.labels.astype(np.int64),
+            groups=np.unique(kept.groups, return_inverse=True)[1],
+        )
 
 
 @dataclass(frozen=True)
@@ -94,22 +110,75 @@ class ShareShift:
         return logits * self.scale + self.offsets
 
 
+# The table of answers. Python, the commands, a run's tables and ONNX all take it from `decide`.
+
+REASONS = ("", "unfamiliar", "no threshold", "low confidence")
+
+
 @dataclass(frozen=True)
 class Decisions:
     """What a model makes of each image."""
 
     predicted: Array  # [rows] indexing the classes
     confidence: Array  # [rows] the probability of the predicted class
-    unsure: Array  # [rows] bool: the confidence is under the threshold
+    abstain: Array  # [rows] bool
     unfamiliar: Array  # [rows] bool
+    reason: Array | None = None  # [rows] indexing REASONS
+    label_set: Array | None = None  # [rows, classes] bool, if sets are on
     unfamiliarity: Array | None = None  # [rows] the flag's score, if the flag is on
-    label_sets: Array | None = None  # [rows, classes] bool, if sets are on
-    has_threshold: bool = True  # without one, every image is unsure
 
-    @property
-    def abstain(self) -> Array:
-        abstain: Array = self.unsure | self.unfamiliar
-        return abstain
+    def arrays(self) -> dict[str, Array]:
+        return {name: each for name, each in vars(self).items() if each is not None}
+
+    def table(self, classes: Sequence[object]) -> pd.DataFrame:
+        names, sets = np.array(classes, object), self.label_set
+        return pd.DataFrame(
+            {
+                "label": names[self.predicted].tolist(),
+                "confidence": self.confidence,
+                "abstain": self.abstain,
+                "unfamiliar": self.unfamiliar,
+                "reason": None if self.reason is None else np.array(REASONS)[self.reason].tolist(),
+                "label_set": None if sets is None else [names[row].tolist() for row in sets],
+            }
+        )
+
+
+ANSWER_COLUMNS = tuple(Decisions(*np.zeros((4, 0), int)).table([]))
+
+
+def decide(rules: Rules, probabilities: Any, unfamiliarity: Any = None, xp: Any = np) -> Decisions:
+    """Without `unfamiliarity`, nothing is flagged. With torch as `xp`, ONNX can trace this."""
+    confidence, threshold = xp.amax(probabilities, 1), rules.promise.threshold
+    unfamiliar = confidence < 0
+    if rules.unfamiliar_above is None or unfamiliarity is None:
+        unfamiliarity = None
+    else:
+        unfamiliar = unfamiliarity > rules.unfamiliar_above
+    unsure = confidence < (np.inf if threshold is None else threshold)
+    reason = xp.where(
+        unsure, REASONS.index("no threshold" if threshold is None else "low confidence"), 0
+    )
+    reason = xp.where(unfamiliar, REASONS.index("unfamiliar"), reason)
+    floors = rules.set_floors
+    return Decisions(
+        predicted=xp.argmax(probabilities, 1),
+        confidence=confidence,
+        abstain=reason > 0,
+        unfamiliar=unfamiliar,
+        reason=reason,
+        label_set=None if floors is None else probabilities >= xp.asarray(floors),
+        unfamiliarity=unfamiliarity,
+    )
+
+
+def as_text(table: pd.DataFrame) -> pd.DataFrame:
+    """A table of answers as a CSV file holds it, with each label set as a JSON list."""
+    sets = [
+        json.dumps(each, ensure_ascii=False) if isinstance(each, list) else ""
+        for each in table["label_set"]
+    ]
+    return table.assign(label_set=sets)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,52 +229,23 @@ _UNTESTED = "the threshold was not tested for any assurance"
 _WEAK_CLASS_LEVEL = 0.05
 
 
-def decide(rules: Rules, logits: Array, unfamiliarity: Array | None = None) -> Decisions:
-    """Decisions for calibrated `logits`. Without `unfamiliarity`, nothing is flagged."""
-    return decide_on_probabilities(rules, probabilities_of(logits), unfamiliarity)
-
-
-def decide_on_probabilities(
-    rules: Rules, probabilities: Array, unfamiliarity: Array | None = None
-) -> Decisions:
-    top = decide_on_confidence(rules.promise, probabilities.argmax(1), probabilities.max(1))
-    if rules.set_floors is not None:
-        top = replace(top, label_sets=probabilities >= rules.set_floors)
-    if unfamiliarity is None or rules.unfamiliar_above is None:
-        return top
-    unfamiliar = unfamiliarity > rules.unfamiliar_above
-    return replace(top, unfamiliar=unfamiliar, unfamiliarity=unfamiliarity)
-
-
-def decide_on_confidence(promise: Promise, predicted: Array, confidence: Array) -> Decisions:
-    """By the threshold alone."""
-    unsure = ~_reaches(confidence, promise.threshold)
-    unfamiliar, has_threshold = np.zeros(len(predicted), bool), promise.threshold is not None
-    return Decisions(predicted, confidence, unsure, unfamiliar, has_threshold=has_threshold)
-
-
 def probabilities_of(logits: Array) -> Array:
     probabilities: Array = softmax(np.asarray(logits, np.float64), axis=1)
     return probabilities
 
 
 def fit_rules(
-    logits: Array,
-    labels: Array,
-    groups: Array,
+    held_out: HeldOut,
     classes: Sequence[str],
     policy: Policy,
-    *,
     evidence: Evidence = "validation",
-    unfamiliarity: Array | None = None,
     kept_limit: float | None = None,
 ) -> Rules:
-    """Rules from the calibrated logits of held-out rows. The flag needs `unfamiliarity`.
-
-    The threshold is tested on the rows that the flag lets through, so the promise holds for the
+    """The threshold is tested on the rows that the flag lets through, so the promise holds for the
     two together. The flag's limit is fitted on these rows, unless there is a `kept_limit`.
     """
-    probabilities = probabilities_of(logits)
+    labels, groups, unfamiliarity = held_out.labels, held_out.groups, held_out.unfamiliarity
+    probabilities = probabilities_of(held_out.logits)
     limit = familiar = None
     if unfamiliarity is not None and policy.unfamiliar_rate is not None:
         limit = kept_limit or fit_limit(unfamiliarity, groups, policy.unfamiliar_rate)
@@ -257,19 +297,12 @@ def fit_promise(
     return promise
 
 
-def with_threshold(rules: Rules | None, threshold: float | None, target_error: float) -> Rules:
-    """Rules with a threshold that was set by hand or by the first release. It promises nothing."""
-    if rules is None:
-        bare = Policy(target_error, assurance=None, set_coverage=None, unfamiliar_rate=None)
-        return Rules(bare, _untested(threshold, target_error))
+def with_threshold(rules: Rules, threshold: float | None, target_error: float) -> Rules:
+    """Rules with a threshold that was set by hand. It promises nothing."""
     if (threshold, target_error) == (rules.promise.threshold, rules.promise.target_error):
         return rules
-    policy = replace(rules.policy, target_error=target_error)
-    return replace(rules, policy=policy, promise=_untested(threshold, target_error))
-
-
-def _untested(threshold: float | None, target_error: float) -> Promise:
-    return Promise(threshold=threshold, target_error=target_error, caveats=(_UNTESTED,))
+    promise = Promise(threshold=threshold, target_error=target_error, caveats=(_UNTESTED,))
+    return replace(rules, policy=replace(rules.policy, target_error=target_error), promise=promise)
 
 
 def _reaches(confidence: Array, threshold: float | None) -> Array:
@@ -308,7 +341,7 @@ def assess(decisions: Decisions, labels: Array, groups: Array | None = None) -> 
     if answered.any():
         error = float(wrong[answered].mean())
         low, high = share_interval(wrong[answered], groups[answered])
-    sets, has_flag = decisions.label_sets, decisions.unfamiliarity is not None
+    sets, has_flag = decisions.label_set, decisions.unfamiliarity is not None
     return Assessment(
         images=len(labels),
         accuracy=float((~wrong).mean()),
@@ -364,20 +397,3 @@ def describe_assessment(assessment: Assessment, target_error: float) -> str:
             f"{assessment.set_size:.2f} classes on average."
         )
     return words
-
-
-def decision_table(decisions: Decisions, classes: Sequence[object]) -> pd.DataFrame:
-    """An image that is both unfamiliar and of low confidence has the reason "unfamiliar"."""
-    names, sets = np.array(classes, object), decisions.label_sets
-    causes = [decisions.unfamiliar, decisions.unsure]
-    reasons = ["unfamiliar", "low confidence" if decisions.has_threshold else "no threshold"]
-    return pd.DataFrame(
-        {
-            "label": names[decisions.predicted].tolist(),
-            "confidence": decisions.confidence,
-            "abstain": decisions.abstain,
-            "unfamiliar": decisions.unfamiliar,
-            "reason": np.select(causes, reasons, "").tolist(),
-            "label_set": None if sets is None else [names[row].tolist() for row in sets],
-        }
-    )

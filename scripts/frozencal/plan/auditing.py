@@ -12,21 +12,21 @@ from frozencal.plan.jobs import Cost, Job
 def plan_audit(
     planner: FeaturePlanner,
     setting: Setting,
-    finalist: Job,
+    model: Job,
     train: Sequence[Record],
     val: Sequence[Record],
     test: Job,
 ) -> dict[str, Job]:
-    """The study's further files, by kind. `train` and `val` are the sets that `finalist` got."""
-    config, dataset, label = planner.config, setting.dataset, finalist.label
+    """The study's further files, by kind. `train` and `val` are the sets that `model` got."""
+    config, dataset, label = planner.config, setting.dataset, model.label
     if dataset.holds_predictions:  # logits cannot tell which images are alike
         return {}
     sets = {"train": train, "val": val, "test": test}
     audit = planner.jobs.add(
         "audit_data",
         label,
-        {"finalist": finalist, **sets, "bins": config.analysis.bins},
-        unkeyed={"plugins": finalist.arguments["plugins"]},  # the model's calibrator may be one
+        {"model": model, **sets, "bins": config.analysis.bins},
+        unkeyed={"plugins": model.arguments["plugins"]},  # the model's calibrator may be one
         cost=_cost(setting),
     )
     if not (config.thumbnails and setting.backbone):

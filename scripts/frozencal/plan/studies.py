@@ -141,18 +141,15 @@ def plan_study(
         return PlannedStudy(study, files, predictions=predictions)
 
     policy = Policy(**config.analysis.model_dump(include={each.name for each in fields(Policy)}))
-    by_use = {"train": list(training), "val": val, "sets": tests}
     features_mb = dataset.rows * setting.width("2L") * 4 / costs.MB
-    files["finalist"] = analyse(
-        "build_model",
-        {**trained, **by_use, "results": files["results"], "policy": policy},
-        replace(cost, memory_mb=cost.memory_mb + 2 * features_mb),
-    )
-    files |= plan_audit(planner, setting, files["finalist"], training, val, tests[0]["features"])
+    cost = replace(cost, memory_mb=cost.memory_mb + 2 * features_mb)
+    scored, fitted_on = {"results": files["results"]}, {"train": list(training), "val": val}
+    model = analyse("build_model", trained | scored | fitted_on | {"policy": policy}, cost)
+    files["finalist"] = analyse("test_model", scored | {"model": model, "sets": tests}, cost)
+    files |= plan_audit(planner, setting, model, training, val, tests[0]["features"])
     export = {
-        "finalist": files["finalist"],
+        "model": model,
         "manifest": dataset.manifest,
-        "features": sets[0]["features"],
         "weights": setting.weights,
         "options": setting.options,
         "miniature": study.miniature,

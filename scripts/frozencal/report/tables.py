@@ -38,6 +38,7 @@ from frozencal.model.audit import Audit, read_audit
 from frozencal.model.choosing import on_shared_examples
 from frozencal.model.first_release import first_release_finalist
 from frozencal.model.recommendation import Finalist, NoModel, Recommendations, read_finalist
+from frozencal.model.rules import ANSWER_COLUMNS, as_text
 from frozencal.probing.selection import Selection, SweptConfiguration, read_selection
 from frozencal.registry import built_in
 from frozencal.sentences import sentence
@@ -126,7 +127,8 @@ def columns_of_tables(scored: Set[str] = frozenset()) -> dict[str, list[str]]:
             share_answered error error_low error_high share_flagged set_coverage set_size {scores}
             {own}""",
         "coverage": f"{study} candidate eval_set threshold share_answered error",
-        "images": "id label predicted confidence abstain unfamiliar study dataset",
+        "images": f"id label predicted {' '.join(ANSWER_COLUMNS[1:4])} study dataset "
+        + " ".join(ANSWER_COLUMNS[4:]),
         "audit": "id finding other label split other_split strength study dataset",
         "warnings": f"{study} message code",
     }
@@ -271,21 +273,15 @@ def decision_rows(model: Finalist) -> Iterator[Row]:
 
 def image_rows(model: Finalist) -> Iterator[Row]:
     test = model.images["test"]
-    for row, name in enumerate(test.ids):
-        yield {
-            "id": name,
-            "label": model.classes[test.outcomes.labels[row]],
-            "predicted": model.classes[test.outcomes.predicted[row]],
-            "confidence": float(test.outcomes.confidence[row]),
-            "abstain": bool(test.abstain[row]),
-            "unfamiliar": bool(test.unfamiliar[row]),
-        }
+    answers = as_text(test.decisions.table(model.classes)).to_dict("records")
+    for name, label, answer in zip(test.ids, test.labels, answers, strict=False):
+        yield answer | {"id": name, "label": model.classes[label], "predicted": answer["label"]}
 
 
 def coverage_rows(model: Finalist) -> Iterator[Row]:
     """What other thresholds would give. An unfamiliar image stays unanswered at all of them."""
     for name, images in model.images.items():
-        familiar, outcomes = ~images.unfamiliar, images.outcomes
+        familiar, outcomes = ~images.decisions.unfamiliar, images.outcomes
         if not familiar.any():
             continue
         levels, answered, error = risk_coverage(
@@ -304,7 +300,7 @@ def abstention_rows(model: Finalist) -> Iterator[Row]:
     test = model.images["test"]
     for label in np.unique(test.outcomes.labels):
         members = test.outcomes.labels == label
-        right = test.outcomes.correct[members & ~test.abstain]
+        right = test.outcomes.correct[members & ~test.decisions.abstain]
         yield {
             "class": model.classes[label],
             "examples": int(members.sum()),
@@ -317,7 +313,7 @@ def confusion_rows(model: Finalist) -> Iterator[Row]:
     """The entries of the confusion matrix that are not 0."""
     test = model.images["test"]
     pairs = np.stack([test.outcomes.labels, test.outcomes.predicted], axis=1)
-    answered = Counter(map(tuple, pairs[~test.abstain].tolist()))
+    answered = Counter(map(tuple, pairs[~test.decisions.abstain].tolist()))
     for (true, predicted), count in sorted(Counter(map(tuple, pairs.tolist())).items()):
         yield {
             "true": model.classes[true],

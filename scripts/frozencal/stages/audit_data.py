@@ -1,18 +1,19 @@
 """Audit a study's data through its best model."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from frozencal.features import read_features
 from frozencal.model.audit import audit_data, write_audit
+from frozencal.model.model import load_model
 from frozencal.registry import load_plugins
-from frozencal.stages.built_models import read_built_model
-from frozencal.stages.inputs import StoredSet, features_for
+from frozencal.stages.inputs import NO_MODEL, StoredSet, features_for
 
 
 def run(
     output: str,
     *,
-    finalist: str,
+    model: str,
     train: Sequence[StoredSet],
     val: Sequence[StoredSet],
     test: str,
@@ -20,11 +21,10 @@ def run(
     plugins: Sequence[str] = (),
 ) -> None:
     load_plugins(plugins)
-    if (model := read_built_model(finalist)) is None:
+    if Path(model, NO_MODEL).exists():
         write_audit(output, None)
         return
-    training, validation = (features_for(model.classifier.head.run, each) for each in (train, val))
+    built = load_model(model)
+    training, validation = (features_for(built.head.run, each) for each in (train, val))
     assert validation
-    held_out = (model.held_out_rows, model.held_out_logits)
-    audit = audit_data(model.classifier, training, validation, read_features(test), *held_out, bins)
-    write_audit(output, audit)
+    write_audit(output, audit_data(built, training, validation, read_features(test), bins))

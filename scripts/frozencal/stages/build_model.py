@@ -1,18 +1,18 @@
-"""Choose a study's best candidate, build it into a model, and only then try it on the test sets."""
+"""Choose a study's best candidate, and build it into a model without its backbone."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
 from frozencal.analysis.predictions import read_predictions
 from frozencal.analysis.results import read_results
 from frozencal.analysis.studies import AnalysisSettings, Study
-from frozencal.features import read_features
-from frozencal.files import require_unchanged
-from frozencal.model.choosing import build_model, choose_candidate, runs_to_export
-from frozencal.model.recommendation import make_finalist, try_on, write_finalist
+from frozencal.features import FeatureSet
+from frozencal.files import require_unchanged, write_text
+from frozencal.heads import Run
+from frozencal.model.building import build_model
 from frozencal.model.rules import Policy
 from frozencal.registry import load_plugins
-from frozencal.stages.built_models import pack_built_model
-from frozencal.stages.inputs import StoredSet, features_for, read_study_heads
+from frozencal.stages.inputs import NO_MODEL, StoredSet, features_for, read_study_heads
 
 
 def run(
@@ -23,7 +23,6 @@ def run(
     results: str,
     train: Sequence[StoredSet],
     val: Sequence[StoredSet],
-    sets: Sequence[StoredSet],
     seeds: Sequence[int],
     study: Study,
     settings: AnalysisSettings,
@@ -34,21 +33,13 @@ def run(
     require_unchanged(*plugins)
     scored, (blocks, _) = read_results(results), read_predictions(predictions)
     if not scored.candidates:
-        write_finalist(output, None)
+        write_text(Path(output, NO_MODEL), "No run of this study is left.\n")
         return
 
-    winner = choose_candidate(study, scored, blocks, settings.alpha)
-    group = runs_to_export(study, winner.candidate, blocks)
-    trained = read_study_heads(heads, seeds, val[0])
-    training, validation = (features_for(group.members[0].run, each) for each in (train, val))
-    assert validation
-    model = build_model(group, winner.candidate.calibrator, trained, training, validation, policy)
+    def features_of(run: Run) -> tuple[FeatureSet | None, FeatureSet]:
+        validation = features_for(run, val)
+        assert validation
+        return features_for(run, train), validation
 
-    set_results = {
-        each.eval_set: try_on(
-            model.classifier, read_features(each.features), each.eval_set, settings.bins
-        )
-        for each in sets
-    }
-    finalist = make_finalist(study, scored, winner, model, validation, set_results)
-    write_finalist(output, finalist, pack_built_model(model))
+    trained = read_study_heads(heads, seeds, val[0])
+    build_model(study, scored, blocks, trained, features_of, policy, settings.alpha).save(output)

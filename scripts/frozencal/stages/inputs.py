@@ -8,6 +8,8 @@ from frozencal.analysis.studies import identity_heads
 from frozencal.features import FeatureSet, read_features
 from frozencal.heads import Heads, Run, read_heads
 
+NO_MODEL = "no_model.txt"  # what the folder of a study without a model holds
+
 
 @dataclass(frozen=True, kw_only=True)
 class StoredSet(SetUse):

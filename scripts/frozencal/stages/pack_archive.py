@@ -1,12 +1,10 @@
 """Pack all that rebuilding the tables and figures takes."""
 
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from frozencal.analysis.archive import EXPERIMENT_MEMBER, member_of, write_archive
 from frozencal.analysis.studies import read_experiment
-from frozencal.model.recommendation import read_finalist, write_finalist
 
 
 def run(
@@ -17,18 +15,13 @@ def run(
     plugins: Sequence[str],
     thumbnails: bool,
 ) -> None:
-    """Significance is left out, since a rebuild tests it again. So are the models themselves."""
+    """Significance is left out, since a rebuild tests it again."""
     members = {EXPERIMENT_MEMBER: Path(experiment)}
     members |= {f"objectives/{i}-{Path(file).name}": Path(file) for i, file in enumerate(plugins)}
     left_out = {"significance"} if thumbnails else {"significance", "thumbnails"}
-    with tempfile.TemporaryDirectory() as scratch:
-        for index, study in enumerate(read_experiment(experiment).studies):
-            files = {kind: Path(path) for kind, path in study.files.items() if kind not in left_out}
-            if logits:
-                files["logits"] = Path(logits[index])
-            if "finalist" in files:
-                without_model = Path(scratch, f"{index}.safetensors")
-                write_finalist(without_model, read_finalist(files["finalist"]))
-                files["finalist"] = without_model
-            members |= {member_of(index, kind, path): path for kind, path in files.items()}
-        write_archive(output, members)
+    for index, study in enumerate(read_experiment(experiment).studies):
+        files = {kind: Path(path) for kind, path in study.files.items() if kind not in left_out}
+        if logits:
+            files["logits"] = Path(logits[index])
+        members |= {member_of(index, kind, path): path for kind, path in files.items()}
+    write_archive(output, members)

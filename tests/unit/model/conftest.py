@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from frozencal.model.folder import Card, FeatureLayout, write_model
 from tests.unit.backbones.tiny import write_tiny_checkpoint
 from tests.unit.model import made_up
 from tests.unit.model.image_models import image_model
@@ -11,8 +10,7 @@ from tests.unit.model.image_models import image_model
 @pytest.fixture
 def folder(tmp_path):
     """A model of precomputed features."""
-    card = Card(features=FeatureLayout(width=made_up.WIDTH, final_width=made_up.WIDTH))
-    return write_model(tmp_path / "model", made_up.classifier(), card)
+    return made_up.model().save(tmp_path / "model")
 
 
 @pytest.fixture(scope="session")

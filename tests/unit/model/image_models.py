@@ -9,7 +9,7 @@ from frozencal.calibrators import fit_calibrators
 from frozencal.features import Examples, FeatureSet
 from frozencal.files import file_digest
 from frozencal.heads import Head, Run
-from frozencal.model.classifier import fit_classifier
+from frozencal.model.building import fit_model
 from frozencal.model.folder import BackboneCard, Card, FeatureLayout, write_model
 from frozencal.model.rules import Policy
 from tests.unit.backbones.tiny import store_weights
@@ -38,10 +38,10 @@ def image_model(folder, spec, checkpoint, calibrator="ts", normalize=False, **op
     head = Head(Run(method="means", seed=0), weight, -weight @ centre)
     noisy = np.where(rows % 10 == 0, (labels + 1) % 3, labels)
     fit = fit_calibrators([calibrator], head.logits(pool.values), noisy, rows)[calibrator]
-    classifier = fit_classifier(head, fit.calibrator, pool, pool, rows, fit.held_out, Policy(0.1))
-    card = Card(
+    model = fit_model(head, fit.calibrator, pool, pool, rows, fit.held_out, Policy(0.1))
+    model.about = Card(
         backbone=BackboneCard(**spec, sha256=file_digest(weights), options=options),
         preprocessing=read_weights(weights).preprocessing.with_options(options),
         features=layout,
     )
-    return write_model(folder / "model", classifier, card, weights)
+    return write_model(folder / "model", model, weights)

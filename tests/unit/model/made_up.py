@@ -5,7 +5,7 @@ import numpy as np
 from frozencal.calibrators import TemperatureScaling
 from frozencal.features import Examples, FeatureSet
 from frozencal.heads import Head, Run
-from frozencal.model.classifier import fit_classifier
+from frozencal.model.building import fit_model
 from frozencal.model.rules import Policy
 
 CLASSES, WIDTH = ("cat", "dog", "eel"), 24
@@ -22,10 +22,10 @@ def features(rows, seed=0, signal=2.5, shares=None, group_size=1):
     return FeatureSet(values, WIDTH, Examples(ids, labels, groups, groups % 5, CLASSES))
 
 
-def classifier(train=None, val=None, signal=2.5, **policy):
+def model(train=None, val=None, signal=2.5, **policy):
     train, val = train or features(300, 1, signal), val or features(600, 2, signal)
     weight = 2 * signal * np.eye(len(CLASSES), WIDTH, dtype=np.float32)
     head = Head(Run(method="made_up", seed=0, epoch=3), weight, np.zeros(len(CLASSES), np.float32))
     calibrator = TemperatureScaling(2.0)
     logits, rows = calibrator.apply(head.logits(val.values)), np.arange(len(val.values))
-    return fit_classifier(head, calibrator, train, val, rows, logits, Policy(**policy))
+    return fit_model(head, calibrator, train, val, rows, logits, Policy(**policy))

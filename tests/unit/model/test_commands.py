@@ -50,8 +50,10 @@ def test_predict_records_an_unreadable_image_and_goes_on(
 def test_rows_are_written_before_later_images_are_read(cnn_model, photos, monkeypatch):
     monkeypatch.setattr(labelling, "IMAGES_AT_ONCE", 4)
     model, stream, lines_so_far = frozencal.load_model(cnn_model), io.StringIO(), []
-    fit = model.fit
-    model.fit = lambda file: lines_so_far.append(stream.getvalue().count("\n")) or fit(file)
+    fit = model.reader.pixels
+    model.reader.pixels = lambda file: (
+        lines_so_far.append(stream.getvalue().count("\n")) or fit(file)
+    )
     labelling.stream_labels(stream, model, sorted(photos.glob("cat/*"))[:9], photos)
     assert lines_so_far[::4] == [0, 5, 9]
 
@@ -134,5 +136,5 @@ def test_a_model_shows_deep_images_in_the_range_that_it_was_trained_with(cnn_mod
     model = frozencal.load_model(frozencal.load_model(folder).save(tmp_path / "copy"))
     scan = Image.fromarray(np.full((40, 40), 1100, np.uint16))
     scan.save(tmp_path / "scan.png")
-    assert (model.fit(scan) == 100).all()
-    assert (model.fit(tmp_path / "scan.png") == 100).all()
+    assert (model.reader.pixels(scan) == 100).all()
+    assert (model.reader.pixels(tmp_path / "scan.png") == 100).all()

@@ -4,6 +4,8 @@ import pytest
 from scipy.special import expit, softmax
 
 import frozencal
+from frozencal.calibrators import CALIBRATORS, LabelledLogits
+from frozencal.inputs import require_column_order
 from frozencal.model.evaluation import evaluate
 from tests.unit.model import made_up
 
@@ -53,7 +55,7 @@ def test_new_predictions_are_calibrated_in_the_form_that_was_evaluated():
 
 
 def test_one_column_of_probabilities_given_as_logits_is_noticed():
-    with pytest.warns(UserWarning, match="look like probabilities"):
+    with pytest.raises(frozencal.InputError, match="Give probabilities="):
         evaluate(LOGITS[:, 1] > -2, logits=expit(LOGITS[:, 1] - 3)[:, None])
 
 
@@ -89,8 +91,8 @@ def test_groups_and_the_policy_reach_the_promise():
     ("given", "message"),
     [
         ({}, "either probabilities= or logits="),
-        ({"probabilities": [[2, 1], [0, 3]]}, "pass them as logits="),
-        ({"probabilities": [0.2, 1.4]}, "pass them as logits="),
+        ({"probabilities": [[2, 1], [0, 3]]}, "give logits="),
+        ({"probabilities": [0.2, 1.4]}, "give logits="),
         ({"logits": [[np.nan, 1], [0, 3]]}, "NaN"),
         ({"logits": [1, 2, 3]}, "each of the 3 rows"),
         ({"logits": [1, 2], "classes": ["a", "a"]}, "2 different names"),
@@ -101,3 +103,41 @@ def test_groups_and_the_policy_reach_the_promise():
 def test_bad_input_is_refused(given, message):
     with pytest.raises(frozencal.InputError, match=message):
         evaluate([0, 1], **given)
+
+
+def many_classes(seed, classes=12, rows=600, signal=5):
+    random = np.random.default_rng(seed)
+    labels = random.integers(classes, size=rows)
+    return signal * np.eye(classes)[labels] + random.normal(size=(rows, classes)), labels
+
+
+@pytest.mark.parametrize(
+    "order",
+    [sorted(range(12), key=str), np.roll(np.arange(12), 1), [1, 0, *range(2, 12)]],
+    ids=["sorted as text", "counted from 1", "two swapped"],
+)
+def test_columns_in_another_order_stop(order):
+    logits, labels = many_classes(0)
+    with pytest.raises(frozencal.InputError, match="another order is right for 100%"):
+        evaluate(labels, logits=logits[:, order])
+
+
+@pytest.mark.parametrize("signal", [0, 0.5, 2])
+def test_a_weak_or_one_sided_model_is_not_taken_for_another_order(signal):
+    for seed in range(100):
+        classes = [2, 3, 40][seed % 3]
+        logits, labels = many_classes(seed, classes, rows=30 + 5 * seed, signal=signal)
+        names = list(map(str, range(classes)))
+        assert require_column_order(logits.argmax(1), labels, names, "") is None
+        assert require_column_order(0 * labels, labels.clip(seed % 2), names, "") is None
+
+
+def test_no_calibrator_moves_a_class_that_it_has_not_seen():
+    logits, labels = many_classes(0, classes=4, rows=3000, signal=2)
+    with pytest.warns(UserWarning, match="no example of 3"):
+        found = evaluate(labels[labels != 3], logits=logits[labels != 3])
+    np.testing.assert_array_equal(found.calibrate(logits).argmax(1), logits.argmax(1))
+    rows = LabelledLogits(logits[labels != 3], labels[labels != 3])
+    for kind in ("vector", "dirichlet"):
+        calibrated = CALIBRATORS[kind].fit(rows).apply(logits)
+        np.testing.assert_array_equal(calibrated.argmax(1), logits.argmax(1))

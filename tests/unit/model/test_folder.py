@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -23,7 +24,9 @@ def as_first_release(folder):
     head = folder / "head.safetensors"
     head.write_bytes(head.read_bytes().replace(b'"crc32"', b'"other"'))
     added = ("rules", "shift", "checksums", "history", "rendering")
-    edit_card(folder, lambda card: [card.pop(key) for key in added])
+    edit_card(
+        folder, lambda card: [card.pop(key) for key in added] and card.update(format_version=1)
+    )
 
 
 def zero_second_half(file):
@@ -36,7 +39,7 @@ def zero_last_rows(file):
 
 
 def swap_head(folder):
-    head = made_up.classifier().head
+    head = made_up.model().head
     other = replace(head, run=replace(head.run, epoch=7), weight=-head.weight)
     write_heads(folder / "head.safetensors", Heads([other], made_up.CLASSES))
 
@@ -177,3 +180,24 @@ def test_a_failed_save_leaves_the_earlier_model_whole(folder, monkeypatch):
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == {
         file.name: file.read_bytes() for file in before.iterdir()
     }
+
+
+@pytest.mark.parametrize("renames", range(8))
+def test_a_kill_at_any_rename_leaves_the_old_model_or_the_new_one(folder, monkeypatch, renames):
+    old = frozencal.load_model(folder)
+    new = made_up.model(signal=4, target_error=0.2)
+    countdown = iter(range(renames, -99, -1))
+    killed = folder.with_name("killed")
+
+    def rename(source, target, real=os.replace):
+        if next(countdown) == 0:
+            shutil.copytree(folder, killed)
+        real(source, target)
+
+    monkeypatch.setattr(os, "replace", rename)
+    monkeypatch.setattr(os, "rename", rename)
+    new.save(folder, overwrite=True)
+    left = killed if killed.exists() else folder
+
+    assert frozencal.load_model(left).rules == (old if renames < 4 else new).rules
+    assert frozencal.load_model(old.save(left, overwrite=True)).rules == old.rules

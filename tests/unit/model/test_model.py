@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -43,8 +45,16 @@ def test_each_row_says_why_it_abstains(model):
     assert list(table["reason"]) == ["", "low confidence", "unfamiliar"]
     assert list(table["abstain"]) == [False, True, True]
     assert table["label_set"][0] == ["cat"]
-    by_probability = model.decide(model.predict_proba(features=rows))
-    assert list(by_probability["abstain"]) == [False, True, False]
+
+
+def test_a_data_frames_columns_go_by_name(model):
+    names = [f"f{index}" for index in range(made_up.WIDTH)]
+    model.about = replace(model.about, features=replace(model.about.features, columns=names))
+    frame = pd.DataFrame(made_up.features(50).values, columns=names)
+    shuffled = frame[sorted(names)].assign(note="unused")
+    pd.testing.assert_frame_equal(model.predict(features=shuffled), model.predict(features=frame))
+    with pytest.raises(frozencal.InputError, match='lacks the column "f3"'):
+        model.predict(features=frame.drop(columns="f3"))
 
 
 def test_evaluate_counts_what_predict_shows(model):

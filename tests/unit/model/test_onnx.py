@@ -1,7 +1,8 @@
+import json
 import re
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -51,9 +52,17 @@ def test_a_model_of_features_exports_with_its_class_shares(folder, tmp_path):
     rows = made_up.features(40, seed=7).values
     model.export_onnx(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    probabilities, unfamiliarity, _ = session.run(None, {"features": rows})
-    np.testing.assert_allclose(probabilities, model.predict_proba(features=rows), atol=1e-5)
-    np.testing.assert_allclose(unfamiliarity, model.classifier.unfamiliarity(rows), atol=1e-5)
+    names = [each.name for each in session.get_outputs()]
+    found = dict(zip(names, session.run(None, {"features": rows}), strict=True))
+    assert (names[0], names[-1]) == ("probabilities", "abstain")
+    expected = model.decisions(rows).arrays() | {
+        "probabilities": model.predict_proba(features=rows)
+    }
+    assert found.keys() == expected.keys()
+    for name in names:
+        np.testing.assert_allclose(found[name], expected[name], atol=1e-5)
+    reasons = json.loads(session.get_modelmeta().custom_metadata_map["reasons"])
+    assert [reasons[each] for each in found["reason"]] == [*model.predict(features=rows)["reason"]]
     with pytest.raises(frozencal.InputError, match="--overwrite"):
         model.export_onnx(tmp_path / "model.onnx")
 
@@ -75,6 +84,6 @@ def test_a_calibrator_without_an_onnx_form_is_refused(folder, tmp_path):
             return {"kind": "squashing"}
 
     model = frozencal.load_model(folder)
-    model.classifier = replace(model.classifier, calibrator=Squashing())
+    model.calibrator = Squashing()
     with pytest.raises(frozencal.InputError, match="not affine"):
         model.export_onnx(tmp_path / "model.onnx")

@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import frozencal
 from frozencal import CalibratedProbe, InputError
 from frozencal.model.estimator import make_pool
+from tests.unit.model import made_up
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -53,12 +54,12 @@ def test_a_saved_probe_answers_alike(fitted, tmp_path):
     assert 0 < ours["abstain"].sum() < len(new)
 
 
-def test_a_saved_probe_refuses_a_frame_with_its_columns_in_another_order(tmp_path):
+def test_a_saved_probe_takes_a_frame_with_its_columns_in_another_order(tmp_path):
     frame = pd.DataFrame(X, columns=list("abcdef"))
     model = frozencal.load_model(CalibratedProbe().fit(frame, Y).save(tmp_path / "model"))
     assert model.predict(features=frame).equals(model.predict(features=X))
-    with pytest.raises(InputError, match="in name or order"):
-        model.predict(features=frame[list("fedcba")])
+    turned = model.predict_proba(features=frame[frame.columns[::-1]])
+    np.testing.assert_array_equal(turned, model.predict_proba(features=frame))
 
 
 def test_groups_keep_copies_from_flattering_the_held_out_scores():
@@ -170,3 +171,10 @@ def test_labels_that_the_features_cannot_tell_give_a_warning():
 def test_bad_input_is_refused_with_its_cause(settings, groups, message):
     with pytest.raises(InputError, match=message):
         CalibratedProbe(**settings).fit(X, Y, groups)
+
+
+def test_scikit_learns_default_folds_are_stratified():
+    rows = made_up.features(150, signal=6)
+    order = np.argsort(rows.examples.labels, kind="stable")
+    probe = frozencal.CalibratedProbe(cv=None).fit(rows.values[order], rows.examples.labels[order])
+    assert probe.candidates_["accuracy"].min() > 0.95

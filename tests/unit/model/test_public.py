@@ -26,17 +26,18 @@ def test_certain_and_right_has_no_error():
 
 
 def test_logits_between_0_and_1_are_not_taken_for_probabilities():
-    with pytest.raises(frozencal.InputError, match="apply softmax"):
+    with pytest.raises(frozencal.InputError, match="give their softmax"):
         frozencal.ece([[0.2, 0.9], [0.1, 0.3]], [1, 0])
 
 
-def test_probabilities_given_as_logits_are_taken_as_logits():
+def test_probabilities_given_as_logits_stop():
     logits, labels = sample()
-    probs = softmax(logits, axis=1)
-    with pytest.warns(UserWarning, match="look like probabilities"):
-        as_given = frozencal.fit_temperature(probs, labels)
-    assert as_given == pytest.approx(frozencal.fit_temperature(probs + 7, labels), rel=1e-4)
-    assert as_given < 0.5
+    with pytest.raises(frozencal.InputError, match="Give their log"):
+        frozencal.fit_temperature(softmax(logits, axis=1), labels)
+
+
+def test_two_classes_may_come_as_the_second_ones_column():
+    assert frozencal.ece([0.3, 0.8], [0, 1]) == frozencal.ece([[0.7, 0.3], [0.2, 0.8]], [0, 1])
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -52,9 +53,8 @@ def test_tensors_of_any_precision_are_accepted(dtype):
 @pytest.mark.parametrize(
     ("scores", "labels", "message"),
     [
-        ([0.3, 0.7], [0, 1], "shape"),
+        (np.ones((2, 2, 2)), [0, 1], "shape"),
         (np.empty((0, 2)), [], "shape"),
-        ([[1.0], [1.0]], [0, 0], "shape"),
         ([[0.5, 0.5], [1.0]], [0, 0], "differ in length"),
         ([[0.5, 0.5]], [0, 1], "labels must have shape"),
         ([[0.5, 0.5]], [[1, 0]], "labels must have shape"),

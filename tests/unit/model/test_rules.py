@@ -4,13 +4,21 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
+from frozencal import load_model
 from frozencal.analysis.results import Outcomes
-from frozencal.arrays import read_arrays, write_arrays
 from frozencal.errors import InputError
-from frozencal.model.classifier import pack_classifier, unpack_classifier
-from frozencal.model.inputs import class_indices
+from frozencal.inputs import class_indices
 from frozencal.model.promise import Curve, find_threshold, running_units, share_interval
-from frozencal.model.rules import Policy, assess, decide, fit_promise, fit_rules, verdict
+from frozencal.model.rules import (
+    HeldOut,
+    Policy,
+    assess,
+    decide,
+    fit_promise,
+    fit_rules,
+    probabilities_of,
+    verdict,
+)
 from tests.unit.model import made_up
 from tests.unit.model.made_up import CLASSES
 
@@ -92,13 +100,13 @@ def test_a_rare_class_that_is_missed_is_named_and_sets_per_class_cover_it():
     logits, labels = logits_and_labels(3000, 0, shares=shares)
     unseen, truth = logits_and_labels(30000, 1, shares=shares)
     rules, per_class = (
-        fit_rules(logits, labels, np.arange(3000), CLASSES, Policy(sets_per_class=each))
+        fit_rules(HeldOut(logits, labels, np.arange(3000)), CLASSES, Policy(sets_per_class=each))
         for each in (False, True)
     )
     assert rules.promise.weak_class.name in {"dog", "eel"}
     assert f'class "{rules.promise.weak_class.name}"' in str(rules.promise)
-    assert decide(rules, unseen).label_sets[truth == 1, 1].mean() < 0.6
-    assert decide(per_class, unseen).label_sets[truth == 1, 1].mean() > 0.8
+    assert decide(rules, probabilities_of(unseen)).label_set[truth == 1, 1].mean() < 0.6
+    assert decide(per_class, probabilities_of(unseen)).label_set[truth == 1, 1].mean() > 0.8
 
 
 def test_one_groups_errors_do_not_make_a_class_weak():
@@ -121,8 +129,12 @@ def test_a_label_is_never_guessed_between_classes_that_are_spelt_alike():
 
 def test_a_class_with_too_few_rows_is_in_every_set():
     logits, labels = logits_and_labels(200, 0, shares=[0.5, 0.49, 0.01])
-    rules = fit_rules(logits, labels, np.arange(200), CLASSES, Policy(sets_per_class=True))
-    assert decide(rules, logits).label_sets.all(axis=0).tolist() == [False, False, True]
+    rules = fit_rules(HeldOut(logits, labels, np.arange(200)), CLASSES, Policy(sets_per_class=True))
+    assert decide(rules, probabilities_of(logits)).label_set.all(axis=0).tolist() == [
+        False,
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("rows", [9, 40])
@@ -130,8 +142,8 @@ def test_label_sets_reach_their_coverage_on_average(rows):
     unseen, truth = logits_and_labels(2000, 1000)
     policy, covered = Policy(assurance=None), []
     for seed in range(300):
-        rules = fit_rules(*logits_and_labels(rows, seed), np.arange(rows), CLASSES, policy)
-        covered.append(assess(decide(rules, unseen), truth).set_coverage)
+        rules = fit_rules(HeldOut(*logits_and_labels(rows, seed), np.arange(rows)), CLASSES, policy)
+        covered.append(assess(decide(rules, probabilities_of(unseen)), truth).set_coverage)
     assert np.mean(covered) == pytest.approx(np.ceil(0.9 * (rows + 1)) / (rows + 1), abs=0.015)
 
 
@@ -145,17 +157,18 @@ def test_label_sets_are_mapies(rows):
     mapie = SplitConformalClassifier(model, confidence_level=0.9, conformity_score="lac")
     _, expected = mapie.conformalize(*held_out).predict_set(unseen[0])
     logits = model.decision_function(held_out[0])
-    rules = fit_rules(logits, held_out[1], np.arange(rows), CLASSES, Policy())
-    found = decide(rules, model.decision_function(unseen[0])).label_sets
+    rules = fit_rules(HeldOut(logits, held_out[1], np.arange(rows)), CLASSES, Policy())
+    found = decide(rules, probabilities_of(model.decision_function(unseen[0]))).label_set
     np.testing.assert_array_equal(found, expected[:, :, 0])
 
 
 def test_the_threshold_is_tested_on_what_the_flag_lets_through():
     """The flagged rows are all right. Counting them would pass a model that errs on 8%."""
     logits, labels = np.tile([3.0, 0], (2000, 1)), (np.arange(2000) < 80).astype(int)
-    given = logits, labels, np.arange(2000), "ab", Policy(unfamiliar_rate=0.5)
-    assert fit_rules(*given).promise.answered == 2000
-    assert fit_rules(*given, unfamiliarity=np.linspace(0, 1, 2000)).promise.threshold is None
+    rows, asked = HeldOut(logits, labels, np.arange(2000)), ("ab", Policy(unfamiliar_rate=0.5))
+    assert fit_rules(rows, *asked).promise.answered == 2000
+    flagged = replace(rows, unfamiliarity=np.linspace(0, 1, 2000))
+    assert fit_rules(flagged, *asked).promise.threshold is None
 
 
 @pytest.mark.parametrize("is_pool", [False, True])
@@ -164,32 +177,31 @@ def test_the_flag_keeps_its_rate_and_notices_another_kind_of_row(is_pool):
     if is_pool:  # each row has a twin in its group
         twins = np.arange(2000) // 2
         train = replace(train, values=train.values[twins], examples=train.examples.take(twins))
-    classifier = made_up.classifier(train, train if is_pool else made_up.features(1000, 2))
+    model = made_up.model(train, train if is_pool else made_up.features(1000, 2))
     unseen = made_up.features(4000, 3).values
-    assert classifier.decide(unseen).unfamiliar.mean() == pytest.approx(0.02, abs=0.012)
-    assert classifier.decide(-unseen).abstain.all()
-    assert classifier.promise.evidence == ("out_of_fold" if is_pool else "validation")
+    assert model.decisions(unseen).unfamiliar.mean() == pytest.approx(0.02, abs=0.012)
+    assert model.decisions(-unseen).abstain.all()
+    assert model.promise.evidence == ("out_of_fold" if is_pool else "validation")
 
 
 def test_a_large_training_set_gives_a_small_model_that_keeps_its_rare_class(tmp_path):
     pool = made_up.features(30000, 1, shares=[0.9, 0.098, 0.002])
-    classifier = made_up.classifier(pool, pool)
-    write_arrays(tmp_path / "file", "classifier", *pack_classifier(classifier))
-    assert len(classifier.reference) == 2048
-    assert len(classifier.held_out.labels) == 20000
-    assert classifier.unfamiliarity(pool.values[pool.examples.labels == 2]).max() < 1e-5
-    stored = unpack_classifier(*read_arrays(tmp_path / "file", "classifier"), tmp_path / "file")
-    assert stored.rules == classifier.rules
-    before, after = (each.decide(-pool.values[:9]) for each in (classifier, stored))
+    model = made_up.model(pool, pool)
+    assert len(model.reference) == 2048
+    assert len(model.held_out.labels) == 20000
+    assert model.unfamiliarity(pool.values[pool.examples.labels == 2]).max() < 1e-5
+    stored = load_model(model.save(tmp_path))
+    assert stored.rules == model.rules
+    before, after = (each.decisions(-pool.values[:9]) for each in (model, stored))
     np.testing.assert_equal(vars(after), vars(before))
 
 
 def test_two_images_a_class_give_labels_and_no_promise():
     pool = made_up.features(6, 1, signal=5)
-    classifier, unseen = made_up.classifier(pool, pool, signal=5), made_up.features(200, 2, 5)
-    found = assess(classifier.decide(unseen.values), unseen.examples.labels)
+    model, unseen = made_up.model(pool, pool, signal=5), made_up.features(200, 2, 5)
+    found = assess(model.decisions(unseen.values), unseen.examples.labels)
     assert (found.accuracy, found.answered, found.set_size) == (1, 0, 3)
-    assert "6 labelled images cannot show" in str(classifier.promise)
+    assert "6 labelled images cannot show" in str(model.promise)
     assert verdict(found, 0.05) == "no_answers"
 
 
@@ -207,6 +219,6 @@ def test_the_interval_is_clopper_pearson_on_groups():
 )
 def test_a_verdict_respects_the_interval(wrong, expected):
     logits = np.tile([3.0, 0], (200, 1))
-    rules = fit_rules(logits, np.zeros(200, int), np.arange(200), "ab", Policy())
-    found = assess(decide(rules, logits), (np.arange(200) < wrong).astype(int))
+    rules = fit_rules(HeldOut(logits, np.zeros(200, int), np.arange(200)), "ab", Policy())
+    found = assess(decide(rules, probabilities_of(logits)), (np.arange(200) < wrong).astype(int))
     assert (found.wrong, verdict(found, 0.05)) == (wrong, expected)

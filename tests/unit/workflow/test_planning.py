@@ -12,7 +12,7 @@ from frozencal.config.loading import load_config, overlay, preset
 from frozencal.errors import InputError
 from frozencal.files import Fingerprints
 from frozencal.plan import extraction
-from frozencal.plan.code_keys import ON_IMPORT, reach
+from frozencal.plan.code_keys import reach
 from frozencal.plan.experiment import plan_experiment
 from frozencal.plan.prompt_cells import coop_epochs
 from frozencal.probing.recipe import assign_folds
@@ -157,10 +157,9 @@ def test_an_experiment_that_cannot_work_is_refused(plan, given, message):
 
 def third_party_imports(stage):
     """What the code that a stage can reach imports, at any depth."""
-    reached = reach(STAGES / f"{stage}.py", [], [], BUILT_IN)
+    on_use = ["model/onnx.py", *["model/reader.py"] * (stage != "label_images")]  # by `Model`
+    reached = reach(STAGES / f"{stage}.py", [], on_use, BUILT_IN)
     statements = [each for found in reached.values() for each in found]
-    if stage == "label_images":  # it reaches all of `Model`, whose other methods import on use
-        statements = [each for each in statements if ON_IMPORT in each.defines]
     targets = {imported for each in statements for _, _, imported in each.imports}
     return {each.split(".")[0] for each in targets} - sys.stdlib_module_names - {"frozencal", ""}
 

@@ -47,12 +47,13 @@ def test_swaps_are_found_in_every_split_with_their_true_label(seed, folds):
 def test_the_held_out_predictions_decide_where_there_are_some():
     rng = np.random.default_rng(0)
     data, swaps = blobs(rng, folds=True).with_swaps(0.05, rng)
-    *sets, rows, logits = fitted(data)
+    model, *sets = fitted(data)
     training = set(sets[1].examples.ids)
-    undecided = audit_data(*sets, rows, 0 * logits)
-    assert not ids_of(undecided, "label_doubt") & training
-    some_folds = audit_data(*sets, rows[:100], 0 * logits[:100])
-    assert ids_of(some_folds, "label_doubt") & training == swaps & set(sets[1].examples.ids[100:])
+    model.held_out = replace(model.held_out, logits=0 * model.held_out.logits)
+    assert not ids_of(audit_data(model, *sets), "label_doubt") & training
+    model.held_out = model.held_out.take(np.arange(100))
+    doubted = ids_of(audit_data(model, *sets), "label_doubt")
+    assert doubted & training == swaps & set(sets[1].examples.ids[100:])
 
 
 def test_features_that_say_nothing_raise_no_doubts():
@@ -110,13 +111,13 @@ def test_the_scores_without_copies_are_those_of_the_other_test_images():
     rng = np.random.default_rng(0)
     clean = blobs(rng, gap=0.3)
     data, _ = copied(clean, rows_of(clean, "train")[:40], rng)
-    audit, classifier, test = audit_of(data), fitted(data)[0], clean.split("test")
-    decisions, labels = classifier.decide(test.values), test.examples.labels
+    audit, model, test = audit_of(data), fitted(data)[0], clean.split("test")
+    decisions, labels = model.decisions(test.values), test.examples.labels
     correct, scores = decisions.predicted == labels, audit.test_without_copies
     assert (audit.test.images, scores.images) == (len(labels) + 40, len(labels))
     assert audit.test.accuracy > scores.accuracy == correct.mean()
     assert scores.nll == pytest.approx(
-        log_loss(labels, probabilities_of(classifier.logits(test.values)))
+        log_loss(labels, probabilities_of(model.logits(test.values)))
     )
     assert scores.answered == (~decisions.abstain).sum()
     assert scores.wrong_answers == (~decisions.abstain & ~correct).sum()
@@ -131,16 +132,16 @@ def test_strangers_lead_the_unfamiliar_images_of_any_split(folds):
     listed = audit_of(data).of_kind("unfamiliar")
     assert {each.id for each in listed[: len(strangers)]} == set(map(str, strangers))
     assert len(listed) < 0.05 * len(data.labels)
-    classifier, test = fitted(data)[0], data.split("test")
-    flagged = np.array(test.examples.ids)[classifier.decide(test.values).unfamiliar]
+    model, test = fitted(data)[0], data.split("test")
+    flagged = np.array(test.examples.ids)[model.decisions(test.values).unfamiliar]
     assert {each.id for each in listed if each.split == "test"} == set(flagged)
     assert not audit_of(data, Policy(unfamiliar_rate=None)).of_kind("unfamiliar")
 
 
 def test_the_most_confident_mistakes_come_first():
     data = blobs(np.random.default_rng(0), gap=0.2)
-    classifier, test = fitted(data)[0], data.split("test")
-    decisions = classifier.decide(test.values)
+    model, test = fitted(data)[0], data.split("test")
+    decisions = model.decisions(test.values)
     wrong = decisions.confidence[decisions.predicted != test.examples.labels]
     mistakes = audit_of(data).mistakes
     assert [each.confidence for each in mistakes] == sorted(wrong, reverse=True)[:GALLERY_SIZE]
@@ -175,8 +176,8 @@ def test_tiny_and_degenerate_sets_give_a_sound_audit(seed):
 def test_a_model_without_training_images_is_audited_on_the_rest():
     rng = np.random.default_rng(0)
     data, swaps = blobs(rng).with_swaps(0.05, rng)
-    classifier, _, *rest = fitted(data)
-    audit = audit_data(replace(classifier, reference=None), None, *rest)
+    model, _, *rest = fitted(data)
+    audit = audit_data(replace(model, reference=None), None, *rest)
     assert audit.images == (data.splits != "train").sum()
     assert {each.split for each in audit.findings if each.id in swaps} == {"val", "test"}
 

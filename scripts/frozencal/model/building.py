@@ -1,0 +1,122 @@
+"""Build a study's best candidate into a model. Nothing here sees test data."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from frozencal.analysis.predictions import Block
+from frozencal.analysis.results import Results, label_of
+from frozencal.analysis.scoring import calibration_groups
+from frozencal.analysis.studies import Study
+from frozencal.arrays import Array
+from frozencal.calibrators import Calibrator
+from frozencal.features import FeatureSet
+from frozencal.findings import Finding
+from frozencal.heads import Head, Heads, Run
+from frozencal.model.choosing import choose_candidate, held_out_losses
+from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity, unit_length
+from frozencal.model.folder import BackboneCard, Card, FeatureLayout
+from frozencal.model.model import Model
+from frozencal.model.rules import HeldOut, Policy, fit_rules
+from frozencal.probing.selection import clearly_below_class_shares
+
+UNINFORMATIVE = Finding("uninformative")
+
+
+def build_model(
+    study: Study,
+    results: Results,
+    blocks: Sequence[Block[Array]],
+    trained: Heads,
+    features_of: Callable[[Run], tuple[FeatureSet | None, FeatureSet]],
+    policy: Policy,
+    alpha: float,
+) -> Model:
+    """Choose a candidate, average its heads, calibrate on its held-out logits, and set the rules.
+
+    Under folds it takes all of the candidate's runs, and otherwise that of its first seed.
+    `features_of` gives a run's training and validation features.
+    """
+    chosen, reason, warnings = choose_candidate(study, results, blocks, alpha)
+    group = next(
+        each
+        for each in calibration_groups(study, blocks)
+        if label_of(each.members[0].run, chosen.calibrator) == chosen.candidate
+    )
+    runs = [member.run for member in group.members]
+    head = average_heads([head for head in trained.heads if head.run in runs])
+    fit = group.calibrate([chosen.calibrator] if chosen.calibrator else [])[chosen.calibrator]
+    train, val = features_of(runs[0])
+    rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
+    model = fit_model(head, fit.calibrator, train, val, rows, fit.held_out, policy)
+
+    nll = held_out_losses(study, results, blocks)[chosen.candidate].losses.mean()
+    if not nll <= clearly_below_class_shares(np.bincount(group.examples.labels)):
+        warnings.append(UNINFORMATIVE)
+    model.about = replace(
+        model.about,
+        dataset=study.dataset,
+        track=study.track,
+        backbone=BackboneCard(name=study.backbone),
+        method=chosen.method,
+        reason=reason,
+        scores={"validation": chosen.validation},
+        warnings=warnings,
+    )
+    return model
+
+
+def average_heads(heads: Sequence[Head]) -> Head:
+    """Heads are affine, so the mean of their weights gives the mean of their logits."""
+    if len(heads) == 1:
+        return heads[0]
+    return replace(
+        heads[0],
+        run=replace(heads[0].run, fold=None),
+        weight=np.mean([head.weight for head in heads], axis=0),
+        bias=np.mean([head.bias for head in heads], axis=0),
+    )
+
+
+def fit_model(
+    head: Head,
+    calibrator: Calibrator | None,
+    train: FeatureSet | None,
+    val: FeatureSet,
+    held_out_rows: Array,
+    held_out_logits: Array,
+    policy: Policy,
+) -> Model:
+    """Add rules to a trained head and its calibrator.
+
+    `held_out_logits` belong to the rows `held_out_rows` of `val`, and are already calibrated by
+    cross-fitting. Under folds `train` and `val` are the same pool, and they are out-of-fold.
+    Without `train`, as for zero-shot, there is no unfamiliar flag.
+    """
+    is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
+    classes = list(val.examples.classes)
+    labels, groups = val.examples.labels[held_out_rows], val.examples.groups[held_out_rows]
+    reference = scores = None
+    if train is not None and policy.unfamiliar_rate is not None:
+        kept = reference_rows(train.examples.labels)
+        reference = unit_length(final_features(train)[kept])
+        own_groups = (groups, train.examples.groups[kept]) if is_pool else None
+        scores = unfamiliarity(final_features(val)[held_out_rows], reference, own_groups)
+    held_out = HeldOut(held_out_logits, labels, groups, scores, held_out_rows)
+    layout = FeatureLayout(
+        width=head.weight.shape[1],
+        final_width=val.final_width,
+        middle_width=val.values.shape[-1] - val.final_width,
+        columns=val.columns,
+    )
+    return Model(
+        classes=classes,
+        head=head,
+        calibrator=calibrator,
+        rules=fit_rules(held_out, classes, policy, "out_of_fold" if is_pool else "validation"),
+        about=Card(features=layout, class_names=list(val.class_names or classes)),
+        reference=reference,
+        held_out=held_out.sample(),
+    )
