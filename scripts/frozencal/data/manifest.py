@@ -100,7 +100,7 @@ def write_manifest(path: PathLike, manifest: Manifest) -> None:
 def read_manifest(path: PathLike) -> Manifest:
     table, metadata = read_table(path, "manifest")
     metadata["warnings"] = unpack_findings(metadata["warnings"])
-    stored = metadata.pop("rendering", {})  # older manifests have none
+    stored = metadata.pop("rendering")
     rendering = Rendering(**{name: value and tuple(value) for name, value in stored.items()})
     if metadata.get("feature_source"):
         metadata["feature_source"] = FeatureSource(**metadata["feature_source"])

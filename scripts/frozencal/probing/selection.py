@@ -43,7 +43,7 @@ class Cell:
     select_on: str
     val_class_counts: Sequence[int]
     trials: Sequence[Trial]
-    epochs: int = 0  # the most that a configuration may run; 0 if unknown or there are none
+    epochs: int = 0  # the most that a configuration may run; 0 for a method without epochs
     heads: Sequence[Head] = ()  # a converged head's best, by seed. Adam's are trained again
     warnings: Sequence[Finding] = ()
 
@@ -79,26 +79,24 @@ def write_cell(path: PathLike, cell: Cell) -> None:
 def read_cell(path: PathLike) -> Cell:
     table, metadata = read_table(path, "cell")
     rows, counts = table.to_pylist(), metadata["val_class_counts"]
-    # Release 0.1.0 wrote one seed and fold, and no epochs, heads or warnings.
-    seeds = metadata.get("folds_of_seeds") or [(metadata["seed"], metadata["fold"])]
     trials = [
         Trial(
             json.loads(row["params"]),
             {name: row[f"val_{name}"] for name in TRIAL_SCORES},
-            **{name: row[name] for name in _COUNTERS if name in row},
+            **{name: row[name] for name in _COUNTERS},
         )
         for row in rows
     ]
     return Cell(
         variant=metadata["variant"],
         method=metadata["method"],
-        folds_of_seeds=dict(seeds),
+        folds_of_seeds=dict(metadata["folds_of_seeds"]),
         select_on=metadata["select_on"],
         val_class_counts=counts,
         trials=trials,
-        epochs=metadata.get("epochs", 0),
-        heads=[_unpacked(each, len(counts), path) for row in rows for each in row.get("heads", [])],
-        warnings=unpack_findings(metadata.get("warnings", [])),
+        epochs=metadata["epochs"],
+        heads=[_unpacked(each, len(counts), path) for row in rows for each in row["heads"]],
+        warnings=unpack_findings(metadata["warnings"]),
     )
 
 

@@ -1,30 +1,31 @@
-import json
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
-from frozencal.arrays import write_table
 from frozencal.files import read_json
 from frozencal.findings import Finding, unpack_findings
-from frozencal.probing.selection import TRIAL_SCORES, read_cell, select_configurations
+from frozencal.probing.selection import (
+    TRIAL_SCORES,
+    Cell,
+    Trial,
+    read_cell,
+    select_configurations,
+    write_cell,
+)
 from frozencal.stages import select_probes
 
 
 def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=None, **columns):
-    """A cell's file as release 0.1.0 wrote it."""
-    size = len(next(iter(columns.values())))
-    table = {
-        "params": [json.dumps({"lr": index + 1}) for index in range(size)],
-        "epoch": [seed + index for index in range(size)],
-        "diverged": [False] * size,
-        **{f"val_{name}": [0.9] * size for name in TRIAL_SCORES},
-        **columns,
-    }
-    metadata = {"variant": "1L", "method": method, "seed": seed, "fold": fold}
-    metadata |= {"select_on": select_on, "classes": len(counts), "val_class_counts": counts}
-    write_table(path := folder / f"{method}{seed}.parquet", "cell", pa.table(table), metadata)
+    """A cell's file. Each of `columns` has a value for each configuration."""
+    trials = []
+    for index, values in enumerate(zip(*columns.values(), strict=True)):
+        row = {"epoch": seed + index} | dict(zip(columns, values, strict=True))
+        scores = {name: row.pop(f"val_{name}", 0.9) for name in TRIAL_SCORES}
+        trials.append(Trial({"lr": index + 1}, scores, **row))
+    described = {"variant": "1L", "method": method, "select_on": select_on, "trials": trials}
+    path = folder / f"{method}{seed}.parquet"
+    write_cell(path, Cell(folds_of_seeds={seed: fold}, val_class_counts=counts, **described))
     return path
 
 
