@@ -65,8 +65,7 @@ def require_checksum(path: PathLike, start: int, checksum: int, expected: str) -
 # Safetensors files, written piece by piece and read by memory map.
 #
 # The safetensors library holds whole arrays in memory both ways; features and logits can outgrow
-# it. Beside our metadata the header holds a checksum of it and of the arrays. Release 0.1.0 wrote
-# none.
+# it. Beside our metadata the header holds a checksum of it and of the arrays, which is optional.
 
 _CODES = {
     "float64": "F64", "float32": "F32", "float16": "F16",

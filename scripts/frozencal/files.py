@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from frozencal.errors import DamagedFileError, InputError
-from frozencal.migrations import FORMAT_VERSION, migrate
+from frozencal.migrations.formats import FORMAT_VERSION, migrate
 
 RESULTS = "results"
 CACHE = f"{RESULTS}/cache"

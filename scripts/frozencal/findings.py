@@ -52,7 +52,7 @@ def warn(finding: Finding, stacklevel: int = 1) -> None:
 
 
 def as_finding(warning: Finding | str) -> Finding:
-    """A plugin words its own warnings, and so did the earlier releases."""
+    """A plugin words its own warnings."""
     return warning if isinstance(warning, Finding) else Finding("text", text=warning)
 
 

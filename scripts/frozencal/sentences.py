@@ -365,7 +365,7 @@ _ANALYSIS: dict[str, Wording] = {
 }
 
 WARNINGS: dict[str, Wording] = {
-    "text": "{text}",  # a plugin's warning, or one that an earlier release stored
+    "text": "{text}",  # a warning that came as words, such as a plugin's
     **_FOLDERS_AND_TABLES,
     **_LABELS,
     **_IMAGES,

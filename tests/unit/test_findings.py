@@ -93,14 +93,11 @@ def test_a_warning_of_format_1_keeps_its_text(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "holding"),
     [
-        *(
-            (kind, lambda said: {"warnings": said})
-            for kind in ["cell", "features", "heads", "manifest", "predictions", "results"]
-        ),
+        *((kind, lambda said: {"warnings": said}) for kind in ["features", "heads", "results"]),
         ("experiment", lambda said: {"datasets": {"pets": {"warnings": said, "classes": 2}}}),
         ("finalist", lambda said: {"finalist": {"study_warnings": said, "model_warnings": said}}),
         ("finalist", lambda _: {"finalist": None}),
-        ("usage", lambda said: {"notices": said}),
+        ("predictions", lambda said: {"warnings": said, "blocks": []}),
     ],
 )
 def test_each_kind_of_file_of_format_1_gets_findings(kind, holding):

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from frozencal.analysis.studies import Experiment, experiment_from_plain
+from frozencal.analysis.studies import Experiment
 from frozencal.errors import InputError
-from frozencal.files import PathLike, atomic, file_digest, unseal
+from frozencal.files import PathLike, atomic, file_digest, from_plain, unseal
 
 EXPERIMENT_MEMBER = "experiment.json"
 CHECKSUMS_MEMBER = "SHA256SUMS"
@@ -40,7 +40,7 @@ def read_index(archive: PathLike) -> tuple[Experiment, dict[str, str]]:
         description = (root / EXPERIMENT_MEMBER).read_bytes()
         if hashlib.sha256(description).hexdigest() != checksums[EXPERIMENT_MEMBER]:
             raise zipfile.BadZipFile(f"{EXPERIMENT_MEMBER} fails its checksum")
-    return experiment_from_plain(unseal(archive, "experiment", description), archive), checksums
+    return from_plain(Experiment, unseal(archive, "experiment", description), archive), checksums
 
 
 def unpack_member(archive: PathLike, output: PathLike, *, member: str, checksum: str) -> None:

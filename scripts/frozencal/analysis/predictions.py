@@ -74,7 +74,7 @@ def read_predictions(path: PathLike) -> tuple[list[Block[Array]], list[Finding]]
             unpack_examples(arrays, f"{index}/"),
             from_plain(list[Run], entry["runs"], path),
             arrays[f"{index}/logits"],
-            {run: arrays[f"{index}/drift/{run}"] for run in entry.get("drift", [])},
+            {run: arrays[f"{index}/drift/{run}"] for run in entry["drift"]},
         )
         for index, entry in enumerate(metadata["blocks"])
     ]

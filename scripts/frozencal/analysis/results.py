@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -77,21 +76,12 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
-class Export:
-    """The run and calibrator that the first release would export for a candidate."""
-
-    run: Run
-    calibrator: dict[str, Any] | None
-
-
-@dataclass(frozen=True)
 class Results:
     candidates: Mapping[str, Candidate]  # by label
     evaluations: Sequence[Evaluation]
     classes: Sequence[Sequence[str]]  # of each block
     select_on: str  # the validation score that the papers' choices minimise: ece, nll or brier
     warnings: Sequence[Finding]
-    exports: Mapping[str, Export] = field(default_factory=dict)  # only in files of that release
 
     def sets(self) -> list[tuple[str, str]]:
         """The (eval_set, subset) pairs other than validation."""
@@ -126,7 +116,6 @@ def write_results(path: PathLike, results: Results) -> None:
                 arrays[f"{name}/{index}"] = np.asarray(values, dtype)
     metadata = vars(results) | {
         "candidates": {label: vars(each) for label, each in results.candidates.items()},
-        "exports": {label: to_plain(each) for label, each in results.exports.items()},
         "evaluations": entries,
         "warnings": pack_findings(results.warnings),
     }
@@ -155,7 +144,6 @@ def read_results(path: PathLike) -> Results:
         metadata["classes"],
         metadata["select_on"],
         unpack_findings(metadata["warnings"]),
-        from_plain(dict[str, Export], metadata["exports"], path),
     )
 
 

@@ -1,7 +1,7 @@
 """A study is one set of comparable runs, and an experiment is the studies of one config."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from frozencal.files import PathLike, from_plain, read_json, to_plain, write_json
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run
-from frozencal.registry import Method, built_in_methods
+from frozencal.registry import Method
 
 # A study is one set of comparable runs: a dataset, a backbone and perhaps a protocol.
 
@@ -49,7 +49,7 @@ class Study:
         return any(method.role == "given" for method in self.methods.values())
 
     def method(self, name: str) -> Method:
-        """An objective, head or calibrator. An old archive knows a user's own only by name."""
+        """An objective, head or calibrator. One that is not described goes by its name."""
         return self.methods.get(name) or Method(name, name)
 
     def title_of(self, objective: str, calibrator: str = "") -> str:
@@ -67,7 +67,6 @@ class AnalysisSettings:
     calibrators: Sequence[str] = ()
     ts_on_all: bool = True
     select_on: str = "auto"
-    target_error: float = 0.05  # read only when an archive of the first release is rebuilt
 
 
 GIVEN = Method("given", "Your model", "The predictions as you gave them.", role="given")
@@ -153,14 +152,4 @@ def write_experiment(path: PathLike, experiment: Experiment) -> None:
 
 
 def read_experiment(path: PathLike) -> Experiment:
-    return experiment_from_plain(read_json(path, "experiment"), path)
-
-
-def experiment_from_plain(plain: object, path: PathLike) -> Experiment:
-    experiment = from_plain(Experiment, plain, path)
-    return replace(experiment, studies=[_with_methods(study) for study in experiment.studies])
-
-
-def _with_methods(study: StudyEntry) -> StudyEntry:
-    """The first release did not record its methods' titles and roles."""
-    return study if study.methods else replace(study, methods=built_in_methods(study.track))
+    return from_plain(Experiment, read_json(path, "experiment"), path)

@@ -168,7 +168,7 @@ def _resume(path: Path, network: nn.Module, optimiser: torch.optim.SGD, checksum
     except DamagedFileError:
         print(f"{path} is damaged; training starts again")
         return 0
-    if metadata.get("pixels", checksum) != checksum:  # the first release did not record it
+    if metadata["pixels"] not in (checksum, None):
         print("the same files now give other pixels; training starts again")
         return 0
     state = to_tensors(arrays)

@@ -1,8 +1,9 @@
 """The experiment that rebuilds tables and figures from an archive alone."""
 
-from frozencal.analysis.archive import EXPERIMENT_MEMBER, member_of, read_index
+from frozencal.analysis.archive import EXPERIMENT_MEMBER, member_of
 from frozencal.config.loading import load_config
 from frozencal.config.schema import Config
+from frozencal.migrations.archives import read_index
 from frozencal.plan.experiment import PlannedExperiment
 from frozencal.plan.jobs import Cost, Job, Jobs
 from frozencal.plan.stored import plan_file, read_plan

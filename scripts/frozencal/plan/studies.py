@@ -174,7 +174,4 @@ def _for_analysis(entry: StudyEntry) -> Record:
     """A study and its settings, less what only readers and the model need, to keep keys narrow."""
     study = {each.name: getattr(entry, each.name) for each in fields(Study)}
     study["methods"] = {name: replace(each, summary="") for name, each in entry.methods.items()}
-    settings = {
-        name: value for name, value in vars(entry.settings).items() if name != "target_error"
-    }
-    return {"study": study, "settings": settings}
+    return {"study": study, "settings": entry.settings}

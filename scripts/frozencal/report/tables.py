@@ -36,7 +36,6 @@ from frozencal.findings import Finding
 from frozencal.metrics import METRICS, bin_edges, bin_of, risk_coverage
 from frozencal.model.audit import Audit, read_audit
 from frozencal.model.choosing import on_shared_examples
-from frozencal.model.first_release import first_release_finalist
 from frozencal.model.recommendation import Finalist, NoModel, Recommendations, read_finalist
 from frozencal.model.rules import ANSWER_COLUMNS, as_text
 from frozencal.probing.selection import Selection, SweptConfiguration, read_selection
@@ -323,10 +322,8 @@ def confusion_rows(model: Finalist) -> Iterator[Row]:
         }
 
 
-def recommend(rivals: Sequence[ScoredStudy], settings: AnalysisSettings) -> Finalist | None:
+def recommend(rivals: Sequence[ScoredStudy]) -> Finalist | None:
     """The one with the lowest NLL on the images that all held out. None if all are at chance."""
-    if any(each.results.exports for each in rivals):
-        return first_release_finalist(rivals, settings)
     finalists = [each.finalist for each in rivals if each.finalist and each.finalist.beats_chance]
     if len(finalists) < 2:
         return finalists[0] if finalists else None
@@ -365,7 +362,7 @@ def build_tables(studies: Sequence[ScoredStudy], settings: AnalysisSettings) -> 
 
     recommended, without_model = [], []
     for (dataset, track), field in rivals.items():
-        if model := recommend(field, settings):
+        if model := recommend(field):
             chosen = next(each for each in field if each.study.id == model.recommendation.study)
             _add_model(rows, chosen, model)
             recommended.append(model.recommendation)

@@ -1,6 +1,6 @@
 """Take one verified file from an archive."""
 
-from frozencal.analysis.archive import unpack_member
+from frozencal.migrations.archives import unpack_member
 
 
 def run(output: str, *, archive: str, member: str, checksum: str) -> None:

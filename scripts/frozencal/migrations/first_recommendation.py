@@ -1,4 +1,4 @@
-"""The recommendation as the first release made it, for rebuilding that release's archives.
+"""The recommendation as 0.1.0 made it, for rebuilding that release's archives.
 
 They hold no features or logits, so today's model cannot be built from them. The rule was: of the
 most accurate candidates the best calibrated, or the simplest if it is as good.
@@ -13,9 +13,11 @@ import numpy as np
 from scipy.special import entr
 
 from frozencal.analysis.bootstrap import could_be_highest, pool, resample, resample_seeds
-from frozencal.analysis.results import Candidate, Evaluation, Outcomes, Results
+from frozencal.analysis.results import Candidate, Evaluation, Outcomes, Results, read_results
 from frozencal.analysis.studies import AnalysisSettings, Study
-from frozencal.arrays import Array
+from frozencal.arrays import Array, read_arrays
+from frozencal.files import PathLike, from_plain
+from frozencal.heads import Run
 from frozencal.metrics import mean_recall, noise_floor, top_label_ece
 from frozencal.model.building import UNINFORMATIVE
 from frozencal.model.choosing import HeldOutLosses
@@ -30,11 +32,20 @@ _CRITERIA = {"ece": "ECE", "nll": "NLL", "brier": "Brier score"}
 
 
 @dataclass(frozen=True)
+class _Export:
+    """The run and calibrator that would be exported for a candidate."""
+
+    run: Run
+    calibrator: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
 class _Contender:
     study: Study
     results: Results
     candidate: Candidate
     validation: Sequence[Evaluation]
+    export: _Export
 
     @property
     def samples(self) -> list[Outcomes]:
@@ -52,17 +63,20 @@ class _Contender:
         return tuple(self.study.method(name).role for name in names)
 
 
-def first_release_finalist(rivals: Sequence[Any], settings: AnalysisSettings) -> Finalist | None:
-    field = [each for scored in rivals for each in _contenders(scored.study, scored.results)]
+def recommend(
+    rivals: Sequence[tuple[Study, PathLike]], settings: AnalysisSettings, target_error: float
+) -> Finalist | None:
+    """`rivals` are a dataset's studies, each with its results file."""
+    field = [each for study, path in rivals for each in _contenders(study, path)]
     if not field:
         return None
     chosen, reason = _choose(field, settings)
     study, candidate, results = chosen.study, chosen.candidate, chosen.results
-    export = results.exports[candidate.candidate]
+    export = chosen.export
     test = next(each for each in results.on("test")[candidate.candidate] if each.run == export.run)
     classes, answers = results.classes[test.block], test.outcomes
     validation = pool([v.outcomes for v in chosen.validation if study.folds or v.run == export.run])
-    promise = fit_promise(validation, classes, Policy(settings.target_error, assurance=None))
+    promise = fit_promise(validation, classes, Policy(target_error, assurance=None))
     abstain = answers.confidence.astype(float) < (promise.threshold or np.inf)
     decisions = Decisions(answers.predicted, answers.confidence, abstain, np.zeros_like(abstain))
     assessment = assess(decisions, answers.labels, answers.groups)
@@ -86,18 +100,20 @@ def first_release_finalist(rivals: Sequence[Any], settings: AnalysisSettings) ->
     )
 
 
-def _contenders(study: Study, results: Results) -> list[_Contender]:
+def _contenders(study: Study, path: PathLike) -> list[_Contender]:
     """The study's usable candidates: at the most shots or none, and better than one answer."""
+    results = read_results(path)
+    exports = from_plain(dict[str, _Export], read_arrays(path, "results")[1]["exports"], path)
     most_shots = max((each.shots or 0 for each in results.candidates.values()), default=0)
     found = []
     for label, validation in results.on("val").items():
         candidate = results.candidates[label]
-        if label in results.exports and candidate.selected:
+        if label in exports and candidate.selected:
             pooled = pool([each.outcomes for each in validation])
             chance = 1 / max(2, len(np.unique(pooled.labels)))
             learned = mean_recall(pooled.labels, pooled.correct) > chance
             if learned and candidate.shots in (None, 0, most_shots):
-                found.append(_Contender(study, results, candidate, validation))
+                found.append(_Contender(study, results, candidate, validation, exports[label]))
     return found
 
 

@@ -21,7 +21,9 @@ def migrate(kind: str, version: int, content: Content) -> Content:
     return content
 
 
-# From version 1, which held warnings as sentences.
+# From version 1, of 0.1.0 and 51b046b, which held warnings as sentences. There are steps only for
+# what users keep and for costly work: the rest of the cache has new keys, and is made again.
+# Files of arrays from 0.1.0 have no checksum, so only gross damage to them is noticed.
 
 
 def _as_findings(content: Content, *names: str) -> Content:
@@ -54,23 +56,28 @@ def _model_from_1(content: Content) -> Content:
     return content | {"rules": {"policy": policy, "promise": promise}}
 
 
-def _usage_from_1(content: Content) -> Content:
-    return _as_findings(content, "notices")
+def _predictions_from_1(content: Content) -> Content:
+    """0.1.0 did not measure how far prompts drift."""
+    blocks = [{"drift": []} | block for block in content["blocks"]]
+    return _warnings_from_1(content) | {"blocks": blocks}
 
 
-# By the version that a step starts from, and the kind of file. Other kinds did not change.
+def _training_state_from_1(content: Content) -> Content:
+    """0.1.0 kept no checksum of the pixels that it trained on."""
+    return {"pixels": None} | content
+
+
+# By the version that a step starts from, and the kind of file.
 _STEPS: dict[int, dict[str, Callable[[Content], Content]]] = {
     1: {
-        "cell": _warnings_from_1,
         "experiment": _experiment_from_1,
         "features": _warnings_from_1,
         "finalist": _finalist_from_1,
         "heads": _warnings_from_1,
-        "manifest": _warnings_from_1,
         "model": _model_from_1,
-        "predictions": _warnings_from_1,
+        "predictions": _predictions_from_1,
         "results": _warnings_from_1,
         "selection": _warnings_from_1,
-        "usage": _usage_from_1,
+        "training state": _training_state_from_1,
     },
 }
