@@ -175,10 +175,6 @@ _ARRAYS: dict[str, Wording] = {
         "The file does not say whether it holds logits or probabilities, and was read as "
         "probabilities. Set `outputs` to say which."
     ),
-    "file_logits_like_probabilities": _cases(
-        "Logits that look like probabilities",
-        "If they are, set `outputs: probabilities` and name them so.",
-    ),
     "training_predictions_unused": "The {rows:,} predictions on training rows were not used.",
     "column_order_guessed": (
         "The file does not name its columns, which were taken in sorted order as {classes:some}. "

@@ -3,10 +3,9 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,15 +14,18 @@ from frozencal.data.array_files import StoredArray, held, list_arrays
 from frozencal.data.columns import FEATURE_SPELLINGS, FEATURES, OUTPUTS, split_in
 from frozencal.data.feature_tables import table_arrays
 from frozencal.data.label_tables import split_by_folders
+from frozencal.data.manifest import Manifest
 from frozencal.data.names import bare, natural_order, split_named
 from frozencal.data.source import Entry, FeatureSource, Listing, Outputs, Problems, Source
 from frozencal.errors import InputError, did_you_mean, some
 from frozencal.features import unit_parts
 from frozencal.findings import Finding
+from frozencal.inputs import as_logits, checked_predictions
 
 MEND = "Save the file again with this mended."
 
 _NO_LABELS = "; name a file of labels under `labels`, or a column with `columns: {label: HEADER}`"
+_PREDICTIONS_AT_ONCE = 1 << 22  # values
 _PART_ORDER = ("train", "", "val", "test")  # plain `x` and `y` have no split
 # The names that give an array its role whatever it holds. An array of `paths` is no id.
 _SURE = {
@@ -41,6 +43,7 @@ Part = dict[str, StoredArray]  # by role
 class FeatureFile:
     """A file of sound shapes. Its rows are numbered on through its parts."""
 
+    path: str
     parts: dict[str, Part]  # by split
     shared: Part
     outputs: Outputs | None  # what a file of predictions holds
@@ -63,10 +66,11 @@ class FeatureFile:
         """All rows in order, as float32 [some rows, final + middle]. Predictions come as logits."""
         for part in self.parts.values():
             streams = [part[role].pieces() for role in ("x", "mid") if role in part]
+            if self.outputs:
+                streams = [_logits(f"{self.path}: {part['x'].name}", part["x"], self.outputs)]
             for sides in zip(*streams, strict=True):
-                columns = [to_logits(sides[0], self.outputs)] if self.outputs else sides
                 with np.errstate(over="ignore"):  # the data check reports the infinities
-                    piece = np.concatenate(columns, axis=1, dtype=np.float32)
+                    piece = np.concatenate(sides, axis=1, dtype=np.float32)
                 yield piece
 
     def head(self) -> tuple[Array, Array] | None:
@@ -75,6 +79,20 @@ class FeatureFile:
         weight = self.shared["head_weight"].read().astype(np.float32)
         bias = self.shared["head_bias"].read() if "head_bias" in self.shared else 0 * weight[:, 0]
         return weight, bias.astype(np.float32)
+
+
+def _logits(name: str, array: StoredArray, outputs: Outputs) -> Iterator[Array]:
+    """Rows that are not finite stay so, for the data check to report or skip."""
+    step = _PREDICTIONS_AT_ONCE // array.shape[1]
+    for number, piece in enumerate(array.pieces(step)):
+        is_finite = (piece < np.inf).all(axis=1) & (piece > -np.inf).any(axis=1)
+        logits = np.full((len(piece), max(2, piece.shape[1])), np.nan)
+        if is_finite.any():
+            stand_ins = np.where(is_finite[:, None], piece, piece[is_finite.argmax()])
+            place = f"{name}[{number * step}:]" if number else name
+            table = checked_predictions(place, stand_ins, outputs, "`outputs: {}`")
+            logits[is_finite] = as_logits(table, outputs)[is_finite]
+        yield logits
 
 
 def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
@@ -97,7 +115,7 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
     problems.stop_if_any()
     for name in unused:
         problems.warn(Finding("arrays_unused"), name)
-    return FeatureFile(parts, shared, _outputs(source, parts, problems))
+    return FeatureFile(source.path, parts, shared, _outputs(source, parts, problems))
 
 
 def _by_split_and_role(
@@ -149,7 +167,11 @@ def _in_plain_shapes(part: Part, source: FeatureSource, problems: Problems) -> P
             problems.error("Labels with several columns that are not one-hot", y.name, fix)
         changed["y"] = held(y.name, values.argmax(axis=1))
     if x and source.holds_predictions and len(x.shape) == 1:
-        changed["x"] = held(x.name, x.read()[:, None])
+        changed["x"] = x = held(x.name, x.read()[:, None])
+    is_single = x and source.holds_predictions and x.shape[1:] == (1,) and x.dtype.kind in "fiub"
+    if x and is_single and not (x.read() != np.round(x.read().astype(float))).any():
+        fix = "Save a logit or a probability for each class."
+        problems.error("Predicted labels in place of scores", x.name, fix)
     return changed
 
 
@@ -264,8 +286,6 @@ def read_feature_rows(source: Source) -> Listing:
 
     start = 0
     for split, part in file.parts.items():
-        if file.outputs:
-            check_outputs(part["x"].name, part["x"].pieces(), file.outputs, problems)
         for row in (row for row, label in enumerate(labels[split]) if not label):
             problems.error("Rows without a label", f"{part['y'].name}[{row}]", MEND)
         classes = [class_of.get(label, "") for label in labels[split]]
@@ -278,6 +298,8 @@ def read_feature_rows(source: Source) -> Listing:
     if file.has_ids:
         listing.entries = split_by_folders(listing.entries, problems)
     if file.outputs:
+        for _ in file.pieces():  # which checks them, before any job starts
+            pass
         _keep_scored_rows(listing, source)
     return listing
 
@@ -376,51 +398,7 @@ def _classes_of_columns(
     return names
 
 
-# A model's outputs that the user already has: checked, and turned into logits.
-
-_FOR_ZERO = 1e-12  # or the row's least other probability if that is lower, so logits are finite
-_MASKED = 1e4  # a logit further below its row's best, such as -inf, is raised to that distance
-_ROUNDING = 0.05  # by which the sum of a row of rounded probabilities may miss 1
-
-
-def to_logits(values: Array, outputs: Outputs) -> Array:
-    """A column for each class. A single column is about the second of two classes."""
-    values = values.astype(np.float64)
-    if outputs == "probabilities":
-        values = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
-        least = values.min(axis=1, keepdims=True, where=values > 0, initial=_FOR_ZERO)
-        return np.log(np.maximum(values, least))
-    if values.shape[1] == 1:
-        return np.hstack([np.zeros_like(values), values.clip(-_MASKED, _MASKED)])
-    return np.maximum(values, values.max(axis=1, keepdims=True) - _MASKED)
-
-
-def check_outputs(name: str, pieces: Iterable[Array], outputs: Outputs, problems: Problems) -> None:
-    """Values that contradict what they are called are reported, never reinterpreted."""
-    fits, is_whole = [], True
-    for piece in pieces:
-        values = piece.astype(np.float64)
-        fit = ((values >= 0) & (values <= 1 + 1e-6)).all(axis=1)
-        if values.shape[1] > 1:
-            fit &= abs(values.sum(axis=1) - 1) <= _ROUNDING
-        fits.append(fit | np.isnan(values).any(axis=1))  # the data check reports those
-        is_whole &= values.shape[1] == 1 and bool((values == values.round()).all())
-    misfits = np.flatnonzero(~np.concatenate(fits))
-    if is_whole:
-        fix = "Save a logit or a probability for each class."
-        problems.error("Predicted labels in place of scores", name, fix)
-    elif outputs == "probabilities":
-        for row in misfits.tolist():
-            fix = "Each row must lie in 0 to 1 and sum to 1. For logits, set `outputs: logits`."
-            problems.error("Rows that are not probabilities", f"{name}[{row}]", fix)
-    elif not len(misfits):
-        problems.warn(Finding("file_logits_like_probabilities"), name)
-
-
 # One set of a user's feature file, as the encoders would give it.
-
-if TYPE_CHECKING:
-    from frozencal.data.manifest import Manifest
 
 
 @dataclass(frozen=True)
@@ -432,7 +410,7 @@ class Precomputed:
     columns: Sequence[str]
 
 
-def read_precomputed(selected: "Manifest", *, normalize: bool = False) -> Precomputed:
+def read_precomputed(selected: Manifest, *, normalize: bool = False) -> Precomputed:
     """The manifest's rows. `normalize` scales the final and middle parts to unit length."""
     source = selected.feature_source
     assert source

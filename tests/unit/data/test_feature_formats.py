@@ -206,13 +206,9 @@ def test_two_classes_may_come_as_one_column(write, second):
 
 def test_the_values_never_decide_between_logits_and_probabilities():
     npz(outputs=X, y=Y)
-    assert "set `outputs: logits`" in refusal(built, predictions="f")
+    assert "`outputs: logits`" in refusal(built, predictions="f")
     npz(outputs=P, y=Y)
-    assert (
-        built(predictions="f", outputs="logits").warnings[0].code
-        == "file_logits_like_probabilities"
-    )
-    np.testing.assert_allclose(features_of("val").values, P[:30], rtol=1e-6)
+    assert "`outputs: probabilities`" in refusal(built, predictions="f", outputs="logits")
     npy("my_logits.npy", X), npy("labels", Y)
     assert built(predictions="my_logits.npy", labels="labels").warnings == []
     npz(predictions=Y, y=Y)
@@ -263,3 +259,11 @@ def test_a_table_of_features_has_the_headers_of_a_label_table():
     assert found.query("split == 'test'")["row"].tolist() == [*range(40, 60)]
     assert found["group"].nunique() == 30
     assert features_of("test").values.shape == (20, 3)
+
+
+def test_predictions_that_are_not_finite_stop_the_run_or_are_skipped():
+    npz(probabilities=np.where(np.arange(60)[:, None] == 7, np.nan, P), y=Y)
+    assert "not finite (1)" in refusal(built, predictions="f")
+    built(predictions="f", unreadable="skip")
+    found = softmax(features_of("val", "test").values, axis=1)
+    np.testing.assert_allclose(found, np.delete(P, 7, axis=0), rtol=1e-5)
