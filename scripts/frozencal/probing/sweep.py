@@ -31,7 +31,13 @@ from frozencal.probing.logits import (
 )
 from frozencal.probing.objectives import Objective
 from frozencal.probing.recipe import Recipe, split_rows
-from frozencal.probing.rows import ROWS_AT_ONCE, Conditioner, class_sums, fit_conditioner
+from frozencal.probing.rows import (
+    ROWS_AT_ONCE,
+    Conditioner,
+    TrainingRows,
+    class_sums,
+    fit_conditioner,
+)
 from frozencal.probing.selection import TRIAL_SCORES, Trial
 
 # The data, starting head and resolved recipe that all the heads of a sweep share.
@@ -47,7 +53,7 @@ class Rows:
     features: Tensor  # [all rows, width]
     labels: Tensor  # [all rows], on the device that trains
     rows: Array  # sorted indices of this part's rows
-    centre: Tensor | None = None  # [width], taken off every row
+    levelling: Tensor | None = None  # [2, width]: every row becomes (row - first) * second
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -59,8 +65,8 @@ class Rows:
         index = send(index, self.features.device)
         for chosen, batch_labels in zip(index.split(size), labels, strict=True):
             features = send(self.features.index_select(0, chosen), device)
-            if self.centre is not None:
-                features -= self.centre
+            if self.levelling is not None:
+                features.sub_(self.levelling[0]).mul_(self.levelling[1])
             yield torch.cat([features, features.new_ones(len(chosen), 1)], dim=1), batch_labels
 
 
@@ -89,8 +95,10 @@ class Problem:
         """A trained head [classes, width + 1] as the same map on the features as they came."""
         if self.conditioner:
             return self.conditioner.on_stored_features(head)
-        if self.train.centre is not None:
-            head[:, -1] -= head[:, :-1] @ self.train.centre.cpu().numpy().astype(np.float64)
+        if self.train.levelling is not None:
+            centre, scale = self.train.levelling.cpu().numpy().astype(np.float64)
+            head[:, :-1] *= scale
+            head[:, -1] -= head[:, :-1] @ centre
         return head
 
     @property
@@ -134,8 +142,8 @@ def make_problem(
         conditioner = fit_conditioner(recipe.conditioning, values, labels, train_rows)
         train = conditioner.apply(train, variant)
         val = conditioner.apply(val, variant) if fold is None else train
-    centre = middle_centre(train, variant, train_rows)
-    placed = None if centre is None else torch.from_numpy(centre).to(device)
+    levelling = level_middle(train, variant, train_rows)
+    placed = None if levelling is None else torch.from_numpy(levelling).to(device)
     training = Rows(*_place(train, variant, device), train_rows, placed)
     if fold is None:
         validation = Rows(*_place(val, variant, device), val_rows, placed)
@@ -146,24 +154,28 @@ def make_problem(
         folds = train.examples.folds
         train_size = len(folds) - int(np.unique(folds, return_counts=True)[1].max())
         val_size = len(folds)
-    head = starting_head(train, variant, train_rows, centred=conditioner is not None)
+    head = starting_head(train, variant, train_rows, levelling, centred=conditioner is not None)
     start = torch.from_numpy(head).to(training.features.dtype)
     resolved = resolve_auto(recipe, train_size, val_size)
     return Problem(training, validation, start.to(device), recipe, *resolved, seed, conditioner)
 
 
-def middle_centre(source: FeatureSet, variant: str, rows: Array) -> Array | None:
-    """The mean middle feature of the `rows`, and 0 for the final one. None without a middle one.
+def level_middle(source: FeatureSet, variant: str, rows: Array) -> Array | None:
+    """The shift and scale that centre the middle feature, and cap its spread at the final one's.
 
-    No training has shaped a middle feature to be read, and it can be mostly a constant. That says
-    nothing which the bias cannot, but every step of Adam would move all logits by a multiple of it.
+    No training has shaped a middle feature to be read. Where it is mostly a constant, each step of
+    Adam moves all logits at once; where it varies more, it drowns the final one in the prototypes.
     """
-    values = source.variant(variant)
-    if values.shape[1] == source.final_width:
+    values, final = source.variant(variant), source.final_width
+    if values.shape[1] == final:
         return None
-    centre: Array = class_sums(values, rows, np.zeros_like(rows), 1)[0] / len(rows)
-    centre[: source.final_width] = 0
-    return centre.astype(values.dtype)
+    training = TrainingRows(values, source.examples.labels, rows, torch.device("cpu"))
+    of_final, of_middle = (float(each.sum()) for each in training.variances.tensor_split([final]))
+    levelling = np.stack([training.mean, np.ones_like(training.mean)])
+    levelling[0, :final] = 0
+    if of_middle > of_final > 0:
+        levelling[1, final:] = (of_final / of_middle) ** 0.5
+    return levelling
 
 
 def resolve_auto(recipe: Recipe, train_size: int, val_size: int) -> tuple[int, str]:
@@ -175,7 +187,9 @@ def resolve_auto(recipe: Recipe, train_size: int, val_size: int) -> tuple[int, s
     )
 
 
-def starting_head(source: FeatureSet, variant: str, rows: Array, centred: bool = False) -> Array:
+def starting_head(
+    source: FeatureSet, variant: str, rows: Array, levelling: Array | None, centred: bool
+) -> Array:
     """The backbone's own classifier padded with zeros, or else unit-length class means."""
     values = source.variant(variant)
     head = np.zeros((len(source.examples.classes), values.shape[1] + 1))
@@ -184,8 +198,9 @@ def starting_head(source: FeatureSet, variant: str, rows: Array, centred: bool =
         return head
     labels = source.examples.labels[rows]
     sums = class_sums(values, rows, labels, len(head))
-    if (centre := middle_centre(source, variant, rows)) is not None:
-        sums -= np.outer(np.bincount(labels, minlength=len(head)), centre)
+    if levelling is not None:
+        sums -= np.outer(np.bincount(labels, minlength=len(head)), levelling[0])
+        sums *= levelling[1]
     lengths = np.linalg.norm(sums, axis=1, keepdims=True).clip(1e-12)  # an absent class stays at 0
     head[:, :-1] = sums / lengths
     if centred:  # then only the bias can say how rare a class is, and Adam moves it slowly

@@ -77,18 +77,22 @@ def plain_run(problem, configuration):
     model.weight.data, model.bias.data = problem.start[:, :-1].clone(), problem.start[:, -1].clone()
     adam = torch.optim.Adam(model.parameters(), params["lr"], weight_decay=recipe["weight_decay"])
     name, seen, best, changed_at, step = configuration.objective.name, [], None, 0, 0
-    centre = 0 if train.centre is None else train.centre
+    centre, scale = (0, 1) if train.levelling is None else train.levelling
     for epoch in range(1, recipe["epochs"] + 1):
         order = epoch_order(train.rows, recipe["batch_size"], problem.seed, epoch)
         for rows in torch.from_numpy(order).split(recipe["batch_size"]):
             step += 1
             adam.zero_grad()
-            x, y = train.features[rows] - centre, train.labels[rows]
+            x, y = (train.features[rows] - centre) * scale, train.labels[rows]
             plain_loss(name, model, x, y, params, recipe, problem.seed, step).backward()
             adam.step()
-        scores = plain_scores(model(val.features[val.rows] - centre).detach(), val.labels[val.rows])
-        bias = model.bias - (model.weight * centre).sum(1)
-        seen.append((epoch, scores, torch.column_stack([model.weight, bias]).detach().numpy()))
+        scores = plain_scores(
+            model((val.features[val.rows] - centre) * scale).detach(), val.labels[val.rows]
+        )
+        bias = model.bias - (model.weight * scale * centre).sum(1)
+        seen.append(
+            (epoch, scores, torch.column_stack([model.weight * scale, bias]).detach().numpy())
+        )
         least = 0
         if recipe["guard_accuracy"] and recipe["select_on"] == "ece":
             least = max(each[1]["accuracy"] for each in seen) - 0.03

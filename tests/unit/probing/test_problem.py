@@ -25,10 +25,11 @@ def test_the_backbones_own_head_is_padded_with_zeros(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_constant_in_the_middle_feature_changes_no_logit(tmp_path, seed):
+def test_a_constant_in_a_large_middle_feature_or_its_scale_changes_no_logit(tmp_path, seed):
     random = np.random.default_rng(seed)
     labels = random.integers(4, size=200)
     values = random.normal(size=(4, 12))[labels] + random.normal(size=(200, 12))
+    larger = np.repeat([1, 5], 6)
     constant = np.r_[np.zeros(6), 30 * random.normal(size=6)]
 
     def logits(values):
@@ -36,7 +37,9 @@ def test_a_constant_in_the_middle_feature_changes_no_logit(tmp_path, seed):
         ((head, _),) = retrain(problem_of([file, file]), configurations_of("ce", [0.01]), [3])
         return values @ head[:, :-1].T + head[:, -1]
 
-    np.testing.assert_allclose(logits(values + constant), logits(values), atol=1e-6)
+    np.testing.assert_allclose(
+        logits(values * larger**2 + constant), logits(values * larger), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(
