@@ -22,7 +22,7 @@ from frozencal.model.folder import BACKBONE_FILE, Card, require
 Picture = PathLike | Image.Image
 Pictures = Picture | Iterable[Picture]
 
-_READING_KEYS = frozenset(
+READING_KEYS = frozenset(
     ["root", "columns", "encoding", "exclude", "group_pattern", "domain_folders", "unreadable"]
 )
 
@@ -104,8 +104,8 @@ class ImageReader:
         self, source: PathLike, dataset_keys: Mapping[str, Any]
     ) -> tuple[list[str], list[str], list[str]]:
         """The paths, labels and groups of a folder of class folders, or of a label table."""
-        for key in dataset_keys.keys() - _READING_KEYS:
-            raise InputError(f"There is no argument {key}={did_you_mean(key, _READING_KEYS)}.")
+        for key in dataset_keys.keys() - READING_KEYS:
+            raise InputError(f"There is no argument {key}={did_you_mean(key, READING_KEYS)}.")
         labelled = list_labelled(source, **dataset_keys)
         for warning in labelled.warnings:
             warn(warning, stacklevel=4)

@@ -4,8 +4,7 @@ import pytest
 import yaml
 
 import frozencal
-from frozencal.cli import main
-from frozencal.commands.workflow import WORKFLOW, snakemake_arguments
+from frozencal.cli import WORKFLOW, main, snakemake_arguments
 from frozencal.errors import InputError
 
 

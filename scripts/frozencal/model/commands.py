@@ -10,13 +10,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from frozencal.commands.arguments import DATASET_KEYS
 from frozencal.errors import InputError
 from frozencal.files import to_plain
 from frozencal.model.folder import require_room
 from frozencal.model.labelling import holds_labels, stream_labels, write_labels
 from frozencal.model.model import Model, load_model
-from frozencal.model.reader import listed
+from frozencal.model.reader import READING_KEYS, listed
 from frozencal.model.rules import Policy
 from frozencal.registry import load_plugins
 
@@ -61,7 +60,7 @@ def predict(model: Model, options: Namespace) -> None:
 
 
 def evaluate(model: Model, options: Namespace) -> None:
-    found = model.evaluate(options.images, **_given(options, *DATASET_KEYS))
+    found = model.evaluate(options.images, **_given(options, *READING_KEYS))
     if options.json:
         parts = {"assessment": to_plain(found.assessment), "promise": to_plain(found.promise)}
         print(json.dumps({"scores": found.scores, **parts}, indent=1))
@@ -73,7 +72,7 @@ def recalibrate(model: Model, options: Namespace) -> None:
     if options.images is None and options.class_shares in (None, ["estimate"]):
         raise InputError("Give the images after the model, or --class-shares CLASS=SHARE ...")
     require_room(options.output, options.overwrite)
-    keys = _given(options, *DATASET_KEYS, *(each.name for each in fields(Policy)))
+    keys = _given(options, *READING_KEYS, *(each.name for each in fields(Policy)))
     shares = options.class_shares and _class_shares(options.class_shares)
     new = model.recalibrate(
         options.images, calibrator=options.calibrator, class_shares=shares, **keys
