@@ -1,7 +1,8 @@
 # frozencal: which way of training a classifier on frozen features gives trustworthy confidences?
 #
-# Every job is planned, and named by a key, before any runs (scripts/frozencal/plan/). A rule looks
-# its job's files up in that plan, and runs the stage of its own name (scripts/frozencal/stages/).
+# Every job is planned, and named by a key, before any runs. A rule looks its job's files up in that
+# plan, and runs the stage of its own name. scripts/frozencal/workflow/ has a module for each file in
+# rules/, with its stages and their planning.
 
 import sys
 from pathlib import Path
@@ -20,10 +21,8 @@ include: "rules/probing.smk"
 include: "rules/prompting.smk"
 include: "rules/analysis.smk"
 include: "rules/publishing.smk"
+include: "rules/model.smk"
 include: "rules/targets.smk"
-
-
-LOOKUP.complete_inputs(workflow.rules)
 
 
 rule all:
@@ -33,8 +32,7 @@ rule all:
 
 
 onstart:
-    drop_default_rate_limit(workflow.scheduler)
-    RUN.start(logger, {file for job in workflow.dag.needrun_jobs() for file in job.output})
+    RUN.start(logger)
 
 
 onsuccess:

@@ -6,7 +6,6 @@ parts: {}
 data_dir: data
 skip: []
 plugins: []
-objectives: []
 export: true
 archive_logits: false
 thumbnails: true

@@ -1,48 +1,39 @@
 import shlex
 import sys
 
-from snakemake.settings.types import DeploymentMethod
+from frozencal.workflow.costs import GPU_SHARES
+from frozencal.workflow.jobs import RUN_PLANS_VARIABLE
+from frozencal.workflow.run import Invocation, Lookup
+from frozencal.workflow.snakemake_internals import Internals
 
-from frozencal.runtime.orders import ORDERS_VARIABLE
-from frozencal.runtime.resources import GPU_SHARES
-from frozencal.runtime.rules import Lookup
-from frozencal.runtime.run import Invocation
-from frozencal.runtime.scheduling import Scheduling, drop_default_rate_limit
-
-if workflow.is_main_process:
-    RUN = Invocation.lead(
-        config, workflow.overwrite_configfiles, is_dry=workflow.output_settings.dryrun
-    )
-else:
-    RUN = Invocation.follow()
+SNAKEMAKE = Internals(workflow)
+RUN = Invocation(SNAKEMAKE, config)
 
 
 envvars:
-    ORDERS_VARIABLE,
+    RUN_PLANS_VARIABLE,
 
 
 wildcard_constraints:
     name=r"(?!cache/)[^/]+",
 
 
-# What a rule asks the plan about its job.
-LOOKUP = Lookup(
-    RUN,
-    ancient,
-    force=lambda file: workflow.dag.forcefiles.add(file),
-    is_forcing=lambda: workflow.dag_settings.forceall or workflow.dag_settings.forcerun,
-)
-planned, outputs_of, argument = LOOKUP.planned, LOOKUP.outputs_of, LOOKUP.argument
+resource_scopes:
+    gpu_shares="local",
+
+
+# What a rule asks the plan about its job: its inputs, its needs, and its group on a cluster.
+LOOKUP = Lookup(RUN, ancient)
+planned, latest_plan, finished_jobs = LOOKUP.planned, LOOKUP.latest_plan, LOOKUP.finished_jobs
 planned_threads, memory, minutes = LOOKUP.threads, LOOKUP.memory, LOOKUP.minutes
+cell_share, one_at_a_time_in_group = LOOKUP.cell_share, LOOKUP.one_at_a_time_in_group
+short_cells, short_jobs_of_setting = LOOKUP.short_cells, LOOKUP.short_jobs_of_setting
+GPUS, WHOLE_GPU = int(RUN.plans.asks_for_gpus), GPU_SHARES
 
 DATA_ENV = "../envs/data.yaml"
-TORCH_ENV = f"../envs/torch-{RUN.orders.torch_build}.yaml"
+TORCH_ENV = f"../envs/torch-{RUN.plans.torch_build}.yaml"
 ANALYSIS_ENV = "../envs/analysis.yaml"
-
-# A job calls scripts/frozencal/stages/<rule>.py with the arguments in the plan, which its key
-# covers. It is a shell command because `script:` takes longer to start than a small cell to train.
-USES_CONDA = DeploymentMethod.CONDA in workflow.deployment_settings.deployment_method
-PYTHON = "python" if USES_CONDA else sys.executable
+PYTHON = "python" if SNAKEMAKE.uses_conda else sys.executable
 
 
 def python_command(script, arguments, options=()):
@@ -50,18 +41,6 @@ def python_command(script, arguments, options=()):
     return " ".join([command.replace("{", "{{").replace("}", "}}"), arguments])
 
 
-RUN_STAGE = python_command("run_stage.py", "{output:q} {log:q} {threads}", options=["-S"])
-
-# What a job takes of a GPU, and which jobs share an allocation on a cluster.
-SCHEDULING = Scheduling(workflow, RUN)
-GPUS, WHOLE_GPU = int(RUN.orders.asks_for_gpus), GPU_SHARES
-cell_share, taking_turns = SCHEDULING.cell_share, SCHEDULING.taking_turns
-short_cells, short_jobs_of_setting = SCHEDULING.short_cells, SCHEDULING.short_jobs_of_setting
-
-
-resource_scopes:
-    gpu_shares="local",
-
-
-def requested_targets():
-    return workflow.dag_settings.targets
+# A job runs its rule's stage with the arguments in the plan, which its key covers. It is a shell
+# command because `script:` takes longer to start than a small cell to train.
+RUN_STAGE = python_command("run_stage.py", "{rule} {output:q} {log:q} {threads}", options=["-S"])

@@ -17,7 +17,7 @@ rule download_dataset:
 rule build_manifest:
     """Read, check and split a dataset."""
     input:
-        download=planned("root"),
+        root=planned("root"),
     output:
         "results/cache/manifests/{job}.parquet",
     log:

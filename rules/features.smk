@@ -16,9 +16,6 @@ rule train_cnn:
         runtime=minutes,
         gpu=GPUS,
         gpu_shares=WHOLE_GPU,
-    params:
-        model=argument("model"),
-        recipe=argument("recipe"),
     shell:
         RUN_STAGE
 
@@ -37,8 +34,6 @@ rule store_weights:
     resources:
         mem_mb=memory,
         runtime=minutes,
-    params:
-        spec=argument("spec"),
     shell:
         RUN_STAGE
 
@@ -46,7 +41,7 @@ rule store_weights:
 rule encode_part:
     """Load a network once, and encode those images of its sets that no shard holds."""
     input:
-        manifests=planned("sets"),
+        sets=planned("sets"),
         weights=planned("weights"),
     output:
         "results/cache/encoded_parts/{job}.json",
@@ -70,6 +65,7 @@ rule extract_features:
     """Gather the features of one set from the shards."""
     input:
         manifest=planned("manifest"),
+        trained_on=planned("trained_on"),
         weights=planned("weights"),
         parts=planned("parts"),
     output:
@@ -83,10 +79,7 @@ rule extract_features:
     resources:
         mem_mb=memory,
         runtime=minutes,
-        gpu_shares=taking_turns,
-    params:
-        selection=argument("selection"),
-        view=argument("view"),
+        gpu_shares=one_at_a_time_in_group,
     shell:
         RUN_STAGE
 
@@ -106,8 +99,6 @@ rule import_features:
     resources:
         mem_mb=memory,
         runtime=minutes,
-        gpu_shares=taking_turns,
-    params:
-        selection=argument("selection"),
+        gpu_shares=one_at_a_time_in_group,
     shell:
         RUN_STAGE

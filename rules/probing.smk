@@ -19,11 +19,6 @@ rule probe_cell:
         runtime=minutes,
         gpu=GPUS,
         gpu_shares=cell_share,
-    params:
-        variant=argument("variant"),
-        method=argument("method"),
-        grid=argument("grid"),
-        folds_of_seeds=argument("folds_of_seeds"),
     shell:
         RUN_STAGE
 
@@ -41,8 +36,6 @@ rule select_probes:
     resources:
         mem_mb=memory,
         runtime=minutes,
-    params:
-        guard=argument("guard"),
     shell:
         RUN_STAGE
 

@@ -41,10 +41,6 @@ rule prompt_cell:
         runtime=minutes,
         gpu=GPUS,
         gpu_shares=cell_share,
-    params:
-        method=argument("method"),
-        shots=argument("shots"),
-        seed=argument("seed"),
     shell:
         RUN_STAGE
 
@@ -66,10 +62,6 @@ rule few_shot_cell:
     resources:
         mem_mb=memory,
         runtime=minutes,
-        gpu_shares=taking_turns,
-    params:
-        method=argument("method"),
-        shots=argument("shots"),
-        seed=argument("seed"),
+        gpu_shares=one_at_a_time_in_group,
     shell:
         RUN_STAGE

@@ -4,8 +4,12 @@ report: "captions/workflow.rst"
 rule describe_experiment:
     """Provenance, and the time and memory that each job took."""
     input:
-        manifests=outputs_of("build_manifest"),
-        weights=outputs_of("store_weights"),
+        outline=planned("outline", of="describe_experiment"),
+        manifests=planned("manifests", of="describe_experiment"),
+        weights=planned("weights", of="describe_experiment"),
+        recorded=planned("recorded", of="describe_experiment"),
+        finished=finished_jobs,
+        plan=latest_plan(of="describe_experiment"),
     output:
         "results/{name}/experiment.json",
     log:
@@ -22,8 +26,8 @@ rule describe_experiment:
 rule link_features:
     """Fixed names for your own rules: features/<study>/<set>.safetensors."""
     input:
-        encoded=outputs_of("extract_features"),
-        imported=outputs_of("import_features"),
+        files=planned("files", of="link_features"),
+        plan=latest_plan(of="link_features"),
     output:
         directory("results/{name}/features"),
     log:
@@ -41,7 +45,8 @@ rule link_features:
 rule link_logits:
     """Fixed names for your own rules: logits/<study>.safetensors."""
     input:
-        predictions=outputs_of("predict_study"),
+        files=planned("files", of="link_logits"),
+        plan=latest_plan(of="link_logits"),
     output:
         directory("results/{name}/logits"),
     log:
@@ -60,9 +65,8 @@ rule write_tables:
     """Every table, as CSV; the papers' also as LaTeX."""
     input:
         experiment="results/{name}/experiment.json",
-        scores=outputs_of("score_study"),
-        comparisons=outputs_of("compare_study"),
-        selections=outputs_of("select_probes"),
+        files=planned("files", of="write_tables"),
+        plan=latest_plan(of="write_tables"),
     output:
         report(
             directory("results/{name}/tables"),
@@ -86,7 +90,9 @@ rule draw_figures:
     """Every figure, as PNG and PDF."""
     input:
         experiment="results/{name}/experiment.json",
+        files=planned("files", of="draw_figures"),
         tables="results/{name}/tables",
+        plan=latest_plan(of="draw_figures"),
     output:
         report(
             directory("results/{name}/figures"),
@@ -110,8 +116,10 @@ rule write_report:
     """One page that works offline."""
     input:
         experiment="results/{name}/experiment.json",
+        files=planned("files", of="write_report"),
         tables="results/{name}/tables",
         figures="results/{name}/figures",
+        plan=latest_plan(of="write_report"),
     output:
         report("results/{name}/report.html", caption="captions/report.rst", category="Report"),
     log:
@@ -125,58 +133,13 @@ rule write_report:
         RUN_STAGE
 
 
-rule export_models:
-    """The recommended classifier of each dataset."""
-    input:
-        tables="results/{name}/tables",
-        models=outputs_of("build_model"),
-        weights=outputs_of("store_weights"),
+rule unpack_archive:
+    """One file of an archive. It stands in for the rules that made the file."""
     output:
-        directory("results/{name}/models"),
+        "results/cache/unpacked/{job}.bin",
     log:
-        "results/{name}/logs/export_models.log",
-    conda:
-        ANALYSIS_ENV
-    resources:
-        mem_mb=memory,
-        runtime=minutes,
-    shell:
-        RUN_STAGE
-
-
-rule label_images:
-    """Predictions for the `predict` folder."""
-    input:
-        models="results/{name}/models",
-    output:
-        "results/{name}/predictions.csv",
-    log:
-        "results/{name}/logs/label_images.log",
-    benchmark:
-        "results/{name}/logs/label_images.tsv"
-    conda:
-        TORCH_ENV
-    threads: planned_threads
-    resources:
-        mem_mb=memory,
-        runtime=minutes,
-        gpu=GPUS,
-        gpu_shares=WHOLE_GPU,
-    shell:
-        RUN_STAGE
-
-
-rule pack_archive:
-    """What a reviewer needs to rebuild the tables and figures."""
-    input:
-        experiment="results/{name}/experiment.json",
-        scores=outputs_of("score_study"),
-        comparisons=outputs_of("compare_study"),
-        selections=outputs_of("select_probes"),
-    output:
-        "results/{name}/artifact.zip",
-    log:
-        "results/{name}/logs/pack_archive.log",
+        "results/cache/logs/unpacked/{job}.log",
+    localrule: True
     conda:
         ANALYSIS_ENV
     resources:

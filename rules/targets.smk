@@ -8,7 +8,7 @@ rule artifact:
 rule plan:
     """Print the downloads, disk, jobs and time that the experiment will take."""
     input:
-        lambda wildcards: RUN.add_parts(requested_targets()),
+        lambda wildcards: RUN.add_parts(SNAKEMAKE.targets),
     log:
         f"results/{RUN.name}/logs/plan.log",
     localrule: True
@@ -40,10 +40,10 @@ rule clean:
 
 # Each table of a preset, and each setting, is a target of its own.
 # With the `plan` target, print this part's cost and do not run it.
-for part in RUN.orders.parts:
+for part in RUN.plans.parts:
 
     rule:
         name:
             part
         input:
-            lambda wildcards, part=part: [] if "plan" in requested_targets() else RUN.targets(part),
+            lambda wildcards, part=part: [] if "plan" in SNAKEMAKE.targets else RUN.targets(part),

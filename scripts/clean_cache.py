@@ -2,13 +2,13 @@
 
 import sys
 
-from frozencal.plan.cleaning import clean_cache
-from frozencal.runtime.job import run_logged
-from frozencal.runtime.orders import current_orders
+from frozencal.workflow.jobs import current_run_plans
+from frozencal.workflow.targets import clean_cache
+from frozencal.workflow.worker import run_logged
 
 
 def clean() -> None:
-    print(clean_cache(current_orders().plans.values()), file=sys.__stdout__)
+    print(clean_cache(current_run_plans().plans.values()), file=sys.__stdout__)
 
 
 if __name__ == "__main__":

@@ -3,18 +3,18 @@
 import sys
 
 from frozencal.devices import matmul_rate
-from frozencal.plan.overview import Machine, overview
-from frozencal.runtime.job import run_logged
-from frozencal.runtime.orders import current_orders
+from frozencal.workflow.jobs import current_run_plans
+from frozencal.workflow.targets import Machine, overview
+from frozencal.workflow.worker import run_logged
 
 
 def show() -> None:
-    orders = current_orders()
+    run = current_run_plans()
     # A cluster's login node has no GPU, and the plan gives an estimate for one.
-    rate, device = matmul_rate("auto" if orders.asks_for_gpus else orders.device)
+    rate, device = matmul_rate("auto" if run.asks_for_gpus else run.device)
     machine = Machine(device, rate, cores=int(sys.argv[2]))
-    parts = [plan for part, plan in orders.plans.items() if part]
-    for plan in parts or orders.plans.values():
+    parts = [plan for part, plan in run.plans.items() if part]
+    for plan in parts or run.plans.values():
         print(overview(plan, machine), file=sys.__stdout__)
 
 

@@ -24,7 +24,7 @@ from frozencal.backbones.weights import Weights, load_library, read_weights, wri
 from frozencal.data.manifest import Manifest, RowSelection, write_manifest
 from frozencal.devices import pick_device, product
 from frozencal.features import read_features
-from frozencal.stages import extract_features
+from frozencal.workflow.features import ExtractFeatures
 from tests.benchmarks.timing import against, interleaved, print_table, run
 
 # Name: (spec, images on a CPU, GFLOP an image). DINOv2's leave out the last MLP, which we skip.
@@ -63,8 +63,7 @@ def extract(folder: Path, loaded: encoder.Encoder) -> None:
         tempfile.TemporaryDirectory(dir=folder) as shards,
         contextlib.redirect_stdout(io.StringIO()),
     ):
-        extract_features.run(
-            folder / "features",
+        ExtractFeatures(
             manifest=folder / "manifest",
             weights=folder / "weights",
             shards=Shards(shards, "", ""),
@@ -72,7 +71,7 @@ def extract(folder: Path, loaded: encoder.Encoder) -> None:
             view=View(),
             options={},
             threads=torch.get_num_threads(),
-        )
+        ).run(folder / "features")
 
 
 def speed(folder: Path, count: int, repeats: int) -> dict[str, float]:
@@ -130,7 +129,7 @@ def speed(folder: Path, count: int, repeats: int) -> dict[str, float]:
 
 def extraction_peak(folder: Path) -> float:
     """Run in a fresh process: extract with a one-layer network, and report the peak."""
-    from frozencal.runtime.usage import peak_megabytes
+    from frozencal.workflow.worker import peak_megabytes
 
     network = torch.nn.Conv2d(3, TRIVIAL_WIDTH, 2)
     tower = Tower(network, lambda pixels: network(pixels).flatten(1), stage_taps([network]))

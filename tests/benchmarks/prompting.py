@@ -19,7 +19,7 @@ from torch.nn import functional
 from frozencal.devices import pick_device
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.prompts import PromptEncoder, context_prompts, initial_context
-from frozencal.runtime.usage import peak_megabytes
+from frozencal.workflow.worker import peak_megabytes
 from tests.benchmarks.timing import against, interleaved, print_table, run
 from tests.unit.prompting.plain import PlainPrompts, loss_of, random_clip, tower_in
 

@@ -13,7 +13,7 @@ from frozencal.backbones.extraction import Shards
 from frozencal.backbones.views import View
 from frozencal.data.manifest import Manifest, RowSelection, write_manifest
 from frozencal.features import read_features
-from frozencal.stages import extract_features
+from frozencal.workflow.features import ExtractFeatures
 from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {
@@ -49,11 +49,15 @@ def cifar(real_data, tmp_path_factory):
 
 
 def features_of_test_rows(manifest, weights, folder, **arguments):
-    extract_features.run(
-        folder / "features", manifest=manifest, weights=weights, options={}, view=View(),
-        selection=RowSelection(splits=["test"]), shards=Shards(str(folder / "shards"), "", ""),
+    ExtractFeatures(
+        manifest=manifest,
+        weights=weights,
+        options={},
+        view=View(),
+        selection=RowSelection(splits=["test"]),
+        shards=Shards(str(folder / "shards"), "", ""),
         **arguments,
-    )  # fmt: skip
+    ).run(folder / "features")
     return read_features(folder / "features")
 
 
@@ -88,10 +92,11 @@ def test_a_cnn_learns_and_resumes_after_a_kill(cifar, tmp_path):
             "manifest": str(manifest),
             "model": "resnet8",
             "recipe": RECIPE,
+            "state_dir": str(tmp_path / name),
             "device": "cpu",
         }
         call = f"run_stage('train_cnn', '{tmp_path / name}.safetensors', 1, {arguments})"
-        return [sys.executable, "-c", f"from frozencal.runtime.stage import run_stage; {call}"]
+        return [sys.executable, "-c", f"from frozencal.workflow.worker import run_stage; {call}"]
 
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run(command("whole"), env=environment, check=True)

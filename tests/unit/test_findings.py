@@ -79,7 +79,11 @@ def test_a_python_warning_is_the_sentence_and_keeps_the_finding():
 
 def test_jobs_that_read_encode_train_or_score_do_not_import_the_sentences():
     stages = ["build_manifest", "extract_features", "probe_cell", "prompt_cell", "score_study"]
-    imports = "".join(f"import frozencal.stages.{name}\n" for name in stages)
+    imports = (
+        "from frozencal.workflow.jobs import stage_class\n"
+        "from frozencal.workflow.warm_server import imports_of\n"
+        f"[__import__(module) for rule in {stages} for module in imports_of(stage_class(rule))]\n"
+    )
     check = "import sys; assert 'frozencal.sentences' not in sys.modules"
     subprocess.run([sys.executable, "-c", imports + check], check=True)
 

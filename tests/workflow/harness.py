@@ -19,8 +19,8 @@ import yaml
 from PIL import Image
 
 from frozencal.config.loading import overlay
-from frozencal.runtime.planning import Planner
 from frozencal.spreadsheets import read_csv
+from frozencal.workflow.experiment import Planner
 from tests.unit.backbones.tiny import write_tiny_checkpoint
 from tests.workflow.preloaded_python import preloaded_python
 
@@ -164,7 +164,7 @@ class Project:
         """The plan of the whole experiment, made in this process."""
         self.command()
         with chdir(self.folder):
-            return Planner(self.config, ["mine.yaml"]).orders().plans[""]
+            return Planner(self.config, ["mine.yaml"]).plans.plans[""]
 
     def results(self, name=None):
         return self.folder / "results" / (name or self.config["name"])

@@ -44,7 +44,7 @@ def touch_everything(project):
 
 def reword(project):
     edit(project, "frozencal/probing/sweep.py", '"""', '# A comment.\n"""Reworded. ')
-    edit(project, "frozencal/stages/extract_features.py", '"""', '"""Reworded. ')
+    edit(project, "frozencal/workflow/features.py", '"""', '"""Reworded. ')
 
 
 def reorder(project):
@@ -72,7 +72,7 @@ CHANGES = {
         PUBLISH,
     ),
     "a cell's log line": (
-        lambda p: edit(p, "frozencal/stages/probe_cell.py", " diverged, on ", " failed, on "),
+        lambda p: edit(p, "frozencal/workflow/probing.py", " diverged, on ", " failed, on "),
         ALL_PROBES,
     ),
     "lists reordered": (reorder, {}),

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 
-from frozencal.runtime.resources import megabytes_allowed, minutes_allowed
+from frozencal.workflow.costs import megabytes_allowed, minutes_allowed
 from tests.workflow.harness import ROOT, features_project
 
 pytest.importorskip("snakemake_executor_plugin_slurm")

@@ -1,7 +1,9 @@
 """Checks of a whole configuration: every name must refer to something."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from frozencal.config.schema import Config, Training, needs_no_shots, resolve_protocols
@@ -16,8 +18,16 @@ from frozencal.registry import (
 )
 
 SCRIPTS = PACKAGE.parent
-STAGES = PACKAGE / "stages"
 CONFIGS = SCRIPTS.parent / "config"
+
+
+@cache
+def topics_of_rules() -> dict[str, str]:
+    """Each rule's file in rules/, in the order in which the Snakefile includes them."""
+    root = SCRIPTS.parent
+    topics = re.findall(r'^include: "rules/(\w+)', (root / "Snakefile").read_text("utf-8"), re.M)
+    texts = {topic: (root / "rules" / f"{topic}.smk").read_text("utf-8") for topic in topics}
+    return {rule: t for t in topics for rule in re.findall(r"^rule (\w+):", texts[t], re.M)}
 
 
 # The methods that a configuration can name: the built-in ones, and those in users' files.
@@ -218,14 +228,12 @@ def _without_text_tower(config: Config, settings: list[str]) -> Iterator[Problem
 
 # Checks of a whole configuration: every name must refer to something.
 
-_TARGETS = {"all", "artifact", "clean", "plan", *(file.stem for file in STAGES.glob("*.py"))}
-
 
 def find_problems(config: Config, known: KnownMethods) -> Iterator[Problem]:
     has_prompts = any(protocol.settings for protocol in resolve_protocols(config.prompting))
     if not (config.archive or config.probing.settings or has_prompts):
         yield ("probing", "settings"), "nothing to run. List DATASET/BACKBONE pairs here"
-    for part in config.parts.keys() & _TARGETS:
+    for part in config.parts.keys() & {"all", *topics_of_rules()}:
         yield ("parts", part), "the workflow has a target of this name. Choose another"
     images = [s for s in config.probing.settings if not s.endswith(f"/{PRECOMPUTED}")]
     if config.shift.corruptions and not (images or has_prompts):

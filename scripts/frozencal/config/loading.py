@@ -133,6 +133,8 @@ def _right_place(key: str) -> str:
         )
         example = f"--config '{places[0].partition('.')[0]}={{{nested}'"
         return f" here. It belongs under {' or '.join(places)}; on the command line, {example}"
+    if key == "objectives":
+        return '. Files of your own methods go under "plugins"'
     if key in Config.model_fields:
         return " here. It belongs at the top level"
     return " here. It goes with --config images=PATH" if key == "backbone" else ""
@@ -210,7 +212,7 @@ def load_config(given: Mapping[str, Any], files: Sequence[PathLike] = ()) -> Con
     except ValidationError as error:
         refuse(schema_problems(error), files)
         raise
-    known = find_methods(config.plugin_files)
+    known = find_methods(config.plugins)
     refuse(uncalibrated_methods(config, known), files)
     for section in (config.probing, config.prompting):
         # `ce_ts` and its like have no cell of their own, but users may well list them.

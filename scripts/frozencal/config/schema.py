@@ -420,7 +420,6 @@ class Config(Section):
     data_dir: str
     skip: Values[str]
     plugins: Values[ExistingPath]
-    objectives: Values[ExistingPath]  # another name for plugins
     export: bool
     archive_logits: bool
     thumbnails: bool
@@ -437,10 +436,6 @@ class Config(Section):
     analysis: Analysis
     predict: Predict | None = None
     archive: ExistingPath | None = None
-
-    @property
-    def plugin_files(self) -> list[str]:
-        return sorted({*self.plugins, *self.objectives})
 
     @field_validator("predict", mode="before")
     @classmethod

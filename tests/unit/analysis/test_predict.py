@@ -5,8 +5,7 @@ from frozencal.analysis.predictions import read_predictions
 from frozencal.errors import InputError
 from frozencal.features import Examples, write_features
 from frozencal.heads import Head, Heads, Run, write_heads
-from frozencal.stages import predict_study
-from frozencal.stages.inputs import StoredSet
+from frozencal.workflow.analysis import PredictStudy, StoredSet
 
 CLASSES = list("abcde")
 RNG = np.random.default_rng(0)
@@ -24,7 +23,7 @@ def predict(tmp_path):
         examples = Examples([*map(str, rows)], rows % len(classes), rows, rows % 2, classes)
         write_features(tmp_path / "features", VALUES, 3, examples)
         sets = [StoredSet(eval_set="test", features=tmp_path / "features", **entry)]
-        predict_study.run(tmp_path / "out", heads=[tmp_path / "heads"], sets=sets, seeds=[1, 2])
+        PredictStudy(heads=[tmp_path / "heads"], sets=sets, seeds=[1, 2]).run(tmp_path / "out")
         [block], warnings = read_predictions(tmp_path / "out")
         return block, warnings
 

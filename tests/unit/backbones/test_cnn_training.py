@@ -11,7 +11,7 @@ from frozencal.backbones.from_cifar import cifar_network
 from frozencal.backbones.weights import read_weights
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.files import CACHE
-from frozencal.runtime.stage import run_stage
+from frozencal.workflow.worker import run_stage
 from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {
@@ -27,7 +27,7 @@ RECIPE = {
 
 @pytest.fixture
 def train(manifest_of, tmp_path):
-    def run(state, numbers=range(12), split="train", model="resnet8", folders=(), **recipe):
+    def run(state, numbers=range(12), split="train", model="resnet8", **recipe):
         manifest, output = manifest_of(numbers, 3, split), tmp_path / f"{state}.safetensors"
         settings = {"model": model, "recipe": RECIPE | recipe, "device": "cpu"}
         run_stage(
@@ -36,7 +36,7 @@ def train(manifest_of, tmp_path):
             1,
             {
                 "manifest": str(manifest),
-                "state_dirs": [tmp_path / each for each in folders],
+                "state_dir": str(tmp_path / state),
                 **settings,
             },
         )
@@ -92,14 +92,14 @@ def test_a_damaged_or_foreign_state_is_not_resumed(train, tmp_path, capsys):
     assert "resuming" not in capsys.readouterr().out
 
 
-def test_a_finished_state_in_any_folder_serves_until_the_pixels_change(train, capsys, tmp_path):
-    first = train("old")
+def test_a_finished_state_serves_until_the_pixels_change(train, capsys, tmp_path):
+    first = train("state")
     capsys.readouterr()
-    assert train("new", folders=["new", "old"]) == first
+    assert train("state") == first
     assert capsys.readouterr().out == "resuming after epoch 3\n"
 
     np.save(tmp_path / "store.npy", 255 - np.load(tmp_path / "store.npy"))
-    assert train("new", folders=["new", "old"]) != first
+    assert train("state") != first
     assert "other pixels" in capsys.readouterr().out
 
 

@@ -20,7 +20,7 @@ from frozencal.data.manifest import RowSelection
 from frozencal.errors import InputError
 from frozencal.features import read_features
 from frozencal.findings import as_finding
-from frozencal.stages import encode_part, extract_features
+from frozencal.workflow.features import EncodePart, ExtractFeatures
 from tests.unit.backbones.tiny import store_weights, write_tiny_clip
 
 ARGUMENTS = {"selection": RowSelection(splits=["train"]), "options": {}, "device": "cpu"}
@@ -43,13 +43,12 @@ def extract(tmp_path, tiny_weights, manifest_of, capsys):
 
     def run(numbers, cache="shards", weights=tiny_weights, classes=10, code=(1, 1), **arguments):
         arguments["view"] = views.View(**arguments.get("view", {}))
-        extract_features.run(
-            tmp_path / "out",
+        ExtractFeatures(
             manifest=manifest_of(numbers, classes),
             weights=weights,
             shards=Shards(tmp_path / cache, *code),
             **ARGUMENTS | arguments,
-        )
+        ).run(tmp_path / "out")
         encoded = re.findall(r"encoded (\d+) of", capsys.readouterr().out)[-1]
         return read_features(tmp_path / "out"), int(encoded)
 
@@ -134,7 +133,7 @@ def test_concurrent_jobs_share_a_cache(extract, manifest_of, tiny_weights, tmp_p
         selection = RowSelection(splits=["train"], shots=shots, seed=0)
         arguments = ARGUMENTS | {"selection": selection, "manifest": manifest, "view": views.View()}
         arguments |= {"weights": tiny_weights, "shards": Shards(tmp_path / "shards", 1, 1)}
-        extract_features.run(tmp_path / str(shots), **arguments)
+        ExtractFeatures(**arguments).run(tmp_path / str(shots))
         return read_features(tmp_path / str(shots))
 
     with ThreadPoolExecutor(4) as pool:
@@ -160,9 +159,9 @@ def test_every_view_differs(extract):
 def test_imports_only_what_the_job_needs(manifest_of, tiny_weights, tmp_path):
     arguments = ARGUMENTS | {"manifest": str(manifest_of(range(3))), "weights": str(tiny_weights)}
     job = (
-        "import sys; from frozencal.stages.extract_features import *;"
+        "import sys; from frozencal.workflow.features import *;"
         f"folder = {str(tmp_path)!r};"
-        f"run(folder + '/out', view=View(), shards=Shards(folder, '', ''), **{arguments});"
+        f"ExtractFeatures(shards=Shards(folder, '', ''), **{arguments}).run(folder + '/out');"
         "print({'torch', 'timm', 'open_clip', 'transformers', 'torchvision'} & {*sys.modules})"
     )
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
@@ -242,8 +241,7 @@ def image_set(manifest, view):
 
 
 def encode_sets(image_sets, weights, folder, part=0, parts=1):
-    encode_part.run(
-        folder / "part",
+    EncodePart(
         sets=image_sets,
         weights=weights,
         options={},
@@ -251,7 +249,7 @@ def encode_sets(image_sets, weights, folder, part=0, parts=1):
         part=part,
         parts=parts,
         device="cpu",
-    )
+    ).run(folder / "part")
 
 
 def test_a_job_loads_the_network_once_for_all_its_sets(

@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 from frozencal.backbones.from_cifar import cifar_network
-from frozencal.runtime.stage import run_stage
+from frozencal.workflow.worker import run_stage
 
 TINY_CLIP = {
     "embed_dim": 32,
@@ -18,7 +18,12 @@ TINY_CLIP = {
 
 
 def store_weights(spec, output, checkpoint=None):
-    run_stage("store_weights", str(output), 1, {"spec": spec, "checkpoint": checkpoint})
+    run_stage(
+        "store_weights",
+        str(output),
+        1,
+        {"spec": spec, "checkpoint": checkpoint and str(checkpoint)},
+    )
 
 
 def write_tiny_clip(folder) -> Path:

@@ -133,16 +133,21 @@ def test_an_empty_config_is_named(load, text):
         load(text)
 
 
+def test_the_old_name_of_plugins_is_refused_with_the_new_one(load):
+    with pytest.raises(InputError, match=r'line 1: objectives: unknown key.*"plugins"'):
+        load(f"objectives: [losses.py]\n{MINIMAL}")
+
+
 def test_a_users_objective_needs_its_grid_and_a_free_name(load, tmp_path):
     losses = tmp_path / "losses.py"
     losses.write_text("@objective\ndef mine(logits, lambda_, *, option=1): ...\n")
-    text = f"objectives: [losses.py]\n{MINIMAL}  methods: [mine]\n"
+    text = f"plugins: [losses.py]\n{MINIMAL}  methods: [mine]\n"
     with pytest.raises(InputError, match="no values for lambda"):
         load(text)
     assert load(text + "  grids: {mine: {lambda: [-1]}}").probing.methods == ["mine"]
     (tmp_path / "clash.py").write_text("\n@objective\ndef focal(logits): ...\n")
     with pytest.raises(InputError, match=r'clash\.py, line 3: the name "focal" is taken'):
-        load(f"objectives: [clash.py]\n{MINIMAL}")
+        load(f"plugins: [clash.py]\n{MINIMAL}")
 
 
 PRESETS = {file.stem for file in CONFIGS.glob("*.yaml")} - {"datasets", "defaults", "own_images"}

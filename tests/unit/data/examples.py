@@ -15,7 +15,8 @@ from frozencal.data.source import Source
 from frozencal.errors import InputError
 from frozencal.features import read_features
 from frozencal.files import Fingerprints
-from frozencal.stages import build_manifest, download_dataset, import_features
+from frozencal.workflow.data import BuildManifest, DownloadDataset
+from frozencal.workflow.features import ImportFeatures
 
 
 def write_image(path, content=None):
@@ -34,14 +35,14 @@ def write_folders(counts, root="photos"):
 
 
 def built(**keys):
-    build_manifest.run(Path("out/manifest.parquet"), name="data", source=Source(**keys))
+    BuildManifest(name="data", source=Source(**keys)).run(Path("out/manifest.parquet"))
     return read_manifest("out/manifest.parquet")
 
 
 def features_of(*splits, normalize=False):
     """One set of the dataset that was built last."""
     manifest, selection = Path("out/manifest.parquet"), RowSelection(splits=splits)
-    import_features.run(Path("out/f"), manifest=manifest, selection=selection, normalize=normalize)
+    ImportFeatures(manifest=manifest, selection=selection, normalize=normalize).run(Path("out/f"))
     return read_features("out/f")
 
 
@@ -59,8 +60,8 @@ def entry_of(keys):
 
 def download(name, keys, archives, output):
     entry = entry_of(keys)
-    download_dataset.run(
-        output, name=name, title=entry.title, offers=entry.offers, archives=archives
+    DownloadDataset(name=name, title=entry.title, offers=entry.offers, archives=archives).run(
+        output
     )
 
 

@@ -11,7 +11,7 @@ from frozencal.data.catalogue.layouts import READERS
 from frozencal.data.images import open_image
 from frozencal.data.manifest import SPLITS, read_manifest
 from frozencal.errors import InputError
-from frozencal.stages import build_manifest
+from frozencal.workflow.data import BuildManifest
 from tests.unit.data.examples import download, entry_of
 from tests.unit.data.miniatures import BUILDERS, CATALOGUE, COLOURS, WNIDS
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
@@ -38,7 +38,7 @@ def manifest_of(host, tmp_path):
         download(name, entry, before.path, root)
         assert locate(name, entry_of(entry), tmp_path) == before
         source = Dataset(**entry).source()
-        build_manifest.run(tmp_path / "manifest.parquet", name=name, source=source, root=str(root))
+        BuildManifest(name=name, source=source, root=str(root)).run(tmp_path / "manifest.parquet")
         return read_manifest(tmp_path / "manifest.parquet")
 
     return run

@@ -10,9 +10,9 @@ from frozencal.config.loading import load_config
 from frozencal.data import survey as surveying
 from frozencal.data.manifest import read_manifest
 from frozencal.files import Fingerprints
-from frozencal.plan.datasets import plan_dataset, retry_downloads
-from frozencal.plan.jobs import Jobs
-from frozencal.runtime.stage import run_stage
+from frozencal.workflow.data import plan_dataset, retry_downloads
+from frozencal.workflow.jobs import Jobs
+from frozencal.workflow.worker import run_stage
 from tests.unit.data.examples import refusal, write_folders, write_image
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
 
@@ -71,14 +71,14 @@ def test_predictions_are_planned_without_training_rows():
 def test_a_dataset_that_is_only_scored_is_not_split_again(folders, keys, scored):
     write_folders(dict.fromkeys(folders, 21))
     dataset = planned({"folder": "photos", **keys}, scored=True)
-    rows = read_manifest(run(dataset.manifest)).rows
+    rows = read_manifest(run(dataset.manifest.job)).rows
     assert (rows["split"] == "test").sum() == scored
     assert dataset.sizes["test"] == pytest.approx(scored, abs=1)
 
 
 def test_a_manifest_is_refused_if_files_were_removed_after_planning():
     write_folders({"a": 5, "b": 5, "c": 5})
-    job = planned({"folder": "photos"}).manifest
+    job = planned({"folder": "photos"}).manifest.job
     Path("photos/c").rename("c")
     assert "photos changed after" in refusal(run, job)
     assert not Path(job.output).exists()
@@ -91,7 +91,7 @@ def test_moving_the_data_keeps_the_key_and_swapping_its_tables_does_not():
 
     def key(folder, train, test):
         tables = {"train": f"{folder}/{train}.csv", "test": f"{folder}/{test}.csv"}
-        return planned({"table": tables}).manifest.key
+        return planned({"table": tables}).manifest.job.key
 
     before = key("photos", "one", "two")
     Path("photos").rename("moved")
@@ -123,7 +123,7 @@ def test_an_unchanged_source_is_not_read_again_and_a_changed_one_is(monkeypatch,
     assert (planned(keys), len(readings)) == (first, 1)
     time.sleep(0.02)  # file dates come from a coarser clock
     CHANGES[change]()
-    assert planned(keys).manifest.key != first.manifest.key
+    assert planned(keys).manifest.job.key != first.manifest.job.key
 
 
 def test_a_source_written_within_the_clocks_tick_is_not_remembered():
@@ -140,7 +140,7 @@ def test_a_split_file_that_failed_is_fetched_before_the_next_run(monkeypatch):
         for job in jobs.upstream_of([manifest]):
             if not Path(job.output).exists():
                 run(job)
-        return bool(read_manifest(manifest.output).made_splits)
+        return bool(read_manifest(manifest).made_splits)
 
     with running_host(monkeypatch) as host:
         config = config_of(serve_entry("dtd", host, Path("data/dtd")), "dtd")

@@ -12,7 +12,7 @@ from frozencal.few_shot.built_in import ALPHAS, clap, gda, lp_plus_plus
 from frozencal.few_shot.registry import FewShotTask, fit_few_shot_head
 from frozencal.heads import Head, Heads, Run, read_heads, write_heads
 from frozencal.registry import built_in
-from frozencal.runtime.stage import run_stage
+from frozencal.workflow.worker import run_stage
 
 CLASSES, WIDTH, SCALE = 5, 24, 30.0
 HEADS = list(built_in("few_shot_head"))

@@ -1,6 +1,6 @@
 from frozencal.config.loading import load_config
 from frozencal.files import Fingerprints
-from frozencal.plan.experiment import plan_experiment
+from frozencal.workflow.experiment import plan_experiment
 
 
 def test_without_thumbnails_the_plan_loses_those_jobs_and_no_key_changes(tmp_path, monkeypatch):

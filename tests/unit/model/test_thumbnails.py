@@ -15,7 +15,7 @@ from frozencal.model.audit import (
     read_thumbnails,
     write_audit,
 )
-from frozencal.stages import make_thumbnails
+from frozencal.workflow.model import MakeThumbnails
 
 SCORES = SetScores(images=1, accuracy=0, ece=0, nll=0, answered=0, wrong_answers=0)
 
@@ -43,7 +43,7 @@ def thumbnails_of(tmp_path):
     def make(audit):
         write_audit(tmp_path / "audit", audit)
         files = {name: str(tmp_path / name) for name in ("audit", "manifest")}
-        make_thumbnails.run(str(tmp_path / "thumbnails"), **files)
+        MakeThumbnails(**files).run(str(tmp_path / "thumbnails"))
         return read_thumbnails(tmp_path / "thumbnails")
 
     return make

@@ -21,7 +21,7 @@ from frozencal.probing.selection import (
     write_selection,
 )
 from frozencal.probing.training import train_probes
-from frozencal.stages import fit_probes, probe_cell, select_probes
+from frozencal.workflow.probing import FitProbes, ProbeCell, SelectProbes
 from tests.unit.probing.plain import RECIPE, plain_scores, write_blobs
 
 GRIDS = {"ce": {"lr": [0.01, 0.2]}, "v2": {"tau": [2], "lr": [0.01, 0.2], "gamma": [1, 3]}}
@@ -44,7 +44,7 @@ def cell(files, method, seed=1, fold=None, **changes):
     output = files[0].with_name("cell.parquet")
     settings = {"variant": "1L", "grid": GRIDS.get(method), "recipe": RECIPE} | changes
     sets = {"train": files[0], "val": files[1], "folds_of_seeds": {seed: fold}}
-    probe_cell.run(output, method=method, device="cpu", **sets, **settings)
+    ProbeCell(method=method, device="cpu", **sets, **settings).run(output)
     return read_cell(output)
 
 
@@ -53,8 +53,8 @@ def fit(files, choices, folds=NO_FOLDS, plugin=None):
     write_selection(selection, Selection(choices, [as_finding("passed on")], []))
     objectives = {choice.method: plugin for choice in choices}
     sets = {"train": files[0], "val": files[1], "folds_of_seeds": folds}
-    fit_probes.run(
-        output, selection=selection, objectives=objectives, recipe=RECIPE, device="cpu", **sets
+    FitProbes(selection=selection, objectives=objectives, recipe=RECIPE, device="cpu", **sets).run(
+        output
     )
     return read_heads(output)
 
@@ -151,16 +151,14 @@ def test_training_in_memory_gives_what_the_stages_give(files, tmp_path, folds):
         for seed, fold in folds.items()
     }
     for path, each in cells.items():
-        probe_cell.run(path, variant="1L", grid=GRIDS[each["method"]], **each, **shared)
+        ProbeCell(variant="1L", grid=GRIDS[each["method"]], **each, **shared).run(path)
     solved = [tmp_path / "blend", tmp_path / "lda"]
     for path in solved:
-        probe_cell.run(
-            path, method=path.name, variant="1L", grid={}, folds_of_seeds=folds, **shared
-        )
+        ProbeCell(method=path.name, variant="1L", grid={}, folds_of_seeds=folds, **shared).run(path)
     chosen, output = tmp_path / "selection", tmp_path / "heads"
-    select_probes.run(chosen, cells=[*cells, *solved], guard="balanced_accuracy")
+    SelectProbes(cells=[*cells, *solved], guard="balanced_accuracy").run(chosen)
     methods = {"objectives": dict.fromkeys(GRIDS), "converged_cells": solved}
-    fit_probes.run(output, selection=chosen, **methods, folds_of_seeds=folds, **shared)
+    FitProbes(selection=chosen, **methods, folds_of_seeds=folds, **shared).run(output)
 
     settings = {"grids": GRIDS, "recipe": RECIPE, "folds_of_seeds": folds, "device": "cpu"}
     heads, selection = train_probes(
@@ -177,7 +175,7 @@ def test_training_in_memory_gives_what_the_stages_give(files, tmp_path, folds):
 def test_selection_needs_no_torch_and_training_nothing_heavy_beyond_it(files):
     script = """
 import sys
-import frozencal.stages.select_probes
+import frozencal.probing.selection, frozencal.workflow.probing
 assert "torch" not in sys.modules
 from frozencal.probing.train import train_probes
 from frozencal.features import read_features

@@ -5,7 +5,7 @@ import pytest
 from frozencal.config.loading import load_config
 from frozencal.errors import InputError
 from frozencal.files import Fingerprints
-from frozencal.plan.experiment import plan_experiment
+from frozencal.workflow.experiment import plan_experiment
 
 PROBING = {"variants": ["1L"], "seeds": [1, 2], "methods": ["ce", "lda", "blend"]}
 

@@ -9,7 +9,7 @@ import pytest
 from frozencal.errors import InputError
 from frozencal.probing.search import HEADS
 from frozencal.probing.selection import read_cell
-from frozencal.stages import probe_cell
+from frozencal.workflow.probing import ProbeCell
 from tests.unit.probing.plain import write_blobs
 
 HEADER = "from frozencal import head\n@head(grid={'size': [1, 2]})\n"
@@ -24,7 +24,7 @@ def solve(tmp_path, monkeypatch):
     def cell_of(source, method="mine"):
         (plugin := tmp_path / "my_heads.py").write_text(source)
         sets = {"train": train, "val": val, "variant": "1L", "folds_of_seeds": {1: None}}
-        probe_cell.run(tmp_path / "cell", method=method, grid={}, plugin=plugin, **sets)
+        ProbeCell(method=method, grid={}, plugin=plugin, **sets).run(tmp_path / "cell")
         return read_cell(tmp_path / "cell")
 
     return cell_of

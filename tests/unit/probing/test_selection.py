@@ -13,7 +13,7 @@ from frozencal.probing.selection import (
     select_configurations,
     write_cell,
 )
-from frozencal.stages import select_probes
+from frozencal.workflow.probing import SelectProbes
 
 
 def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=None, **columns):
@@ -30,7 +30,7 @@ def cell(folder, seed=1, method="ce", counts=(100,) * 10, select_on="ece", fold=
 
 
 def selection(folder, cells, guard="twice_chance"):
-    select_probes.run(folder / "selection.json", cells=cells, guard=guard)
+    SelectProbes(cells=cells, guard=guard).run(folder / "selection.json")
     content = read_json(folder / "selection.json", "selection")
     return content | {"warnings": [str(each) for each in unpack_findings(content["warnings"])]}
 

@@ -25,7 +25,7 @@ from frozencal.prompting.causal_tower import CausalTower
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.methods import PromptRecipe
 from frozencal.prompting.prompts import PromptEncoder, context_prompts, initial_context
-from frozencal.runtime.stage import run_stage
+from frozencal.workflow.worker import run_stage
 from tests.unit.prompting.plain import PlainPrompts, loss_of, tower_in
 
 NAMES = ["cat", "great white shark", "pickup truck", "owl", "annual crop land"]
@@ -287,7 +287,7 @@ def test_a_cell_imports_nothing_slow(cell, tiny, tmp_path):
     script = f"""
 import sys
 sys.path.insert(0, {str(Path(frozencal.__file__).parents[1])!r})
-from frozencal.runtime.stage import run_stage
+from frozencal.workflow.worker import run_stage
 run_stage("prompt_cell", "again", 1, dict(
     train="train", weights={str(tiny.path)!r}, method="calshift", seed=1, shots=2,
     params=dict(lambda1=1, lambda2=1), recipe={RECIPE!r}))

@@ -15,7 +15,7 @@ from frozencal.data.manifest import Manifest, write_manifest
 from frozencal.errors import InputError
 from frozencal.heads import Run
 from frozencal.prompting.prompts import zero_shot_head
-from frozencal.runtime.stage import run_stage
+from frozencal.workflow.worker import run_stage
 from tests.unit.backbones.tiny import store_weights
 from tests.unit.prompting.plain import tower_in
 

@@ -12,8 +12,7 @@ from frozencal.analysis.studies import write_experiment
 from frozencal.model.rules import Policy
 from frozencal.report.page import render_page
 from frozencal.spreadsheets import read_csv
-from frozencal.stages import write_tables
-from frozencal.stages.report_inputs import read_contents
+from frozencal.workflow.publishing import FromTables, WriteTables
 from tests import simulated
 
 IN_ONE_WORKER = pytest.mark.xdist_group("report")  # so that each run is simulated once
@@ -35,7 +34,8 @@ class Published:
     folder: Path
 
     def __post_init__(self):
-        self.contents = read_contents(self.folder / "experiment.json", self.folder / "tables")
+        experiment, tables = self.folder / "experiment.json", self.folder / "tables"
+        self.contents = FromTables(experiment=experiment, tables=tables).contents()
         self.lines = (self.folder / "tables/summary.txt").read_text().splitlines()
         self.terminal = " ".join(" ".join(self.lines).split())
 
@@ -64,7 +64,7 @@ def publish(folder, studies, **facts):
     experiment = simulated.simulate_experiment(folder, settings=0)
     experiment = replace(experiment, studies=studies, settings=ANALYSIS, note="")
     write_experiment(folder / "experiment.json", replace(experiment, **facts))
-    write_tables.run(folder / "tables", experiment=folder / "experiment.json")
+    WriteTables(experiment=folder / "experiment.json").run(folder / "tables")
     return Published(folder)
 
 

@@ -14,7 +14,7 @@ from frozencal.report import plots as dots
 from frozencal.report import study_plots as calibration
 from frozencal.report import study_plots as maps
 from frozencal.report.style import read_figures
-from frozencal.stages import draw_figures
+from frozencal.workflow.publishing import DrawFigures
 from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, probes, prompts, publish, words
 
 pytestmark = IN_ONE_WORKER
@@ -45,8 +45,8 @@ def drawn(tmp_path_factory):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Text, "draw", record)
-        draw_figures.run(
-            folder / "figures", experiment=folder / "experiment.json", tables=folder / "tables"
+        DrawFigures(experiment=folder / "experiment.json", tables=folder / "tables").run(
+            folder / "figures"
         )
     names = [each.entry.name for each in read_figures(folder / "figures")]
     return run, run.contents.studies, dict(zip(names, texts.items(), strict=True))

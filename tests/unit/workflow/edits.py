@@ -49,9 +49,9 @@ def losses_of(objective):
 
 
 def keys_and_losses(folder):
-    from frozencal.plan.code_keys import method_key, remembering_code
     from frozencal.probing.objectives import OBJECTIVES
     from frozencal.registry import built_in
+    from frozencal.workflow.code_keys import method_key, remembering_code
 
     with remembering_code(folder / "memory.json"):
         declared = built_in("objective").items()

@@ -9,10 +9,11 @@ import sys
 
 import pytest
 
-from frozencal.plan import code_keys
-from frozencal.plan.code_keys import code_key, method_key, part_key, reach
 from frozencal.probing.objectives import OBJECTIVES, load_objective
 from frozencal.registry import BUILT_IN, PACKAGE, built_in, declared_in
+from frozencal.workflow import code_keys
+from frozencal.workflow.code_keys import method_key, part_key, reach
+from frozencal.workflow.jobs import stage_class, stage_rules
 from tests.unit.workflow import edits
 
 LOSSES = '''
@@ -103,7 +104,7 @@ def key_of(tmp_path):
         folder.mkdir(parents=True)
         for name, text in files.items():
             (folder / f"{name}.py").write_text(text)
-        return code_key(folder / "main.py")
+        return part_key(str(folder / "main.py"))
 
     return of
 
@@ -166,7 +167,8 @@ def test_a_name_can_be_left_out():
 
 
 def test_every_exclusion_names_something():
-    for each in itertools.chain(code_keys._GUARDS, *code_keys._ALSO_LEFT_OUT.values()):
+    left_out = [stage_class(rule).code_left_out for rule in stage_rules()]
+    for each in itertools.chain(code_keys._GUARDS, *left_out):
         path, _, name = each.partition(":")
         assert part_key(path, name) if name else (PACKAGE / path).exists()
 
@@ -212,11 +214,12 @@ def test_only_what_can_run_is_in_the_key(key_of):
 
 KEYS = """
 import json
-from frozencal.config.checks import STAGES
-from frozencal.plan.code_keys import code_key, remembering_code
-from frozencal.plan.upgrade import cnn_code
-with remembering_code(STAGES.parents[1] / "memory.json"):
-    keys = {file.stem: code_key(file) for file in STAGES.glob("*.py")}
+from frozencal.config.checks import SCRIPTS
+from frozencal.workflow.code_keys import remembering_code
+from frozencal.workflow.features import cnn_code
+from frozencal.workflow.jobs import code_key, stage_rules
+with remembering_code(SCRIPTS / "memory.json"):
+    keys = {rule: code_key(rule) for rule in stage_rules()}
     print(json.dumps(keys | {"cnn_state": cnn_code()}))
 """
 COSTLY = {"download_dataset", "store_weights", "train_cnn", "cnn_state", "train_miniature"}
@@ -225,7 +228,9 @@ COSTLY = {"download_dataset", "store_weights", "train_cnn", "cnn_state", "train_
 @pytest.fixture(scope="module")
 def changed_by(tmp_path_factory):
     """The rules whose keys change when a statement is added to a function of this package."""
-    folder = tmp_path_factory.mktemp("code")
+    root, folder = PACKAGE.parents[1], tmp_path_factory.mktemp("code") / "scripts"
+    shutil.copy(root / "Snakefile", folder.parent)
+    shutil.copytree(root / "rules", folder.parent / "rules")
     shutil.copytree(PACKAGE, folder / PACKAGE.name)
 
     def keys():
@@ -234,10 +239,12 @@ def changed_by(tmp_path_factory):
 
     before = keys()
 
-    def edit(module):
+    def edit(place):
+        module, _, function = place.partition(":")
         file = folder / PACKAGE.name / module
         text = file.read_text()
-        new = text.replace("\n    return ", "\n    edited()\n    return ")
+        start, count = (text.index(f"def {function}("), 1) if function else (0, -1)
+        new = text[:start] + text[start:].replace("\n    return ", "\n    pass\n    return ", count)
         file.write_text(new if file.suffix == ".py" else text + "edited")
         after = keys()
         file.write_text(text)
@@ -255,9 +262,11 @@ def changed_by(tmp_path_factory):
         ("data/catalogue/download.py", set(), COSTLY),
         ("backbones/from_cifar.py", {"cnn_state", "extract_features"}, {"probe_cell"}),
         ("calibrators.py", {"score_study"}, COSTLY | {"probe_cell"}),
-        ("metrics.py", {"score_study"}, COSTLY | {"probe_cell"}),
+        ("metrics.py:auroc", {"score_study"}, COSTLY | {"probe_cell"}),
+        ("workflow/experiment.py", set(), COSTLY | {"extract_features", "probe_cell"}),
+        ("workflow/probing.py", set(), COSTLY | {"probe_cell"}),  # its planning alone
         ("devices.py", {"probe_cell"}, {"cnn_state", "download_dataset"}),
-        ("report/assets/report.css", {"report_inputs"}, COSTLY | {"probe_cell", "score_study"}),
+        ("report/assets/report.css", {"write_report"}, COSTLY | {"probe_cell", "score_study"}),
     ],
 )
 def test_an_edit_to_this_package_changes_the_keys_that_it_should(changed_by, module, changed, kept):

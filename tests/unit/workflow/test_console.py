@@ -5,9 +5,9 @@ import pytest
 
 from frozencal.errors import InputError
 from frozencal.findings import as_finding, warn
-from frozencal.plan.jobs import Job
-from frozencal.runtime.console import Console
-from frozencal.runtime.job import run_logged
+from frozencal.workflow.jobs import Job
+from frozencal.workflow.snakemake_internals import Console
+from frozencal.workflow.worker import run_logged
 
 
 @pytest.fixture

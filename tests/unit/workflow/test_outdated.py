@@ -3,9 +3,12 @@ import shutil
 
 import pytest
 
-from frozencal.plan.jobs import Job
-from frozencal.plan.stored import Plan, RunSettings
-from frozencal.runtime.outdated import drop_unchanged_models, keep_models, set_aside_unplanned
+from frozencal.workflow.jobs import Job, Plan, RunSettings
+from frozencal.workflow.results_folder import (
+    drop_unchanged_models,
+    keep_models,
+    set_aside_unplanned,
+)
 
 
 @pytest.fixture

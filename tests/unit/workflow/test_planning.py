@@ -7,17 +7,18 @@ import numpy as np
 import pytest
 import yaml
 
-from frozencal.config.checks import SCRIPTS, STAGES
+from frozencal.config.checks import SCRIPTS, topics_of_rules
 from frozencal.config.loading import load_config, overlay, preset
 from frozencal.errors import InputError
 from frozencal.files import Fingerprints
-from frozencal.plan import extraction
-from frozencal.plan.code_keys import reach
-from frozencal.plan.experiment import plan_experiment
-from frozencal.plan.prompt_cells import coop_epochs
 from frozencal.probing.recipe import assign_folds
-from frozencal.registry import BUILT_IN
-from frozencal.runtime.provenance import is_whole
+from frozencal.registry import BUILT_IN, PACKAGE
+from frozencal.workflow import features
+from frozencal.workflow.code_keys import reach
+from frozencal.workflow.experiment import plan_experiment
+from frozencal.workflow.jobs import stage_class, stage_rules
+from frozencal.workflow.prompting import coop_epochs
+from frozencal.workflow.publishing import is_whole
 
 providers = cache(packages_distributions)
 
@@ -112,10 +113,10 @@ def test_a_held_out_domain_reaches_neither_training_nor_validation(plan):
     assert len(experiment.studies) == 4
     for study in experiment.studies:
         domain = [study.study.held_out]
-        for cell in study.predictions.arguments["heads"]:
+        for cell in study.predictions.job.arguments["heads"]:
             rows = jobs[jobs[cell].arguments["train"]].arguments["selection"]
             assert rows["exclude_domains"] == domain
-        for entry in study.predictions.arguments["sets"]:
+        for entry in study.predictions.job.arguments["sets"]:
             rows = jobs[entry["features"]].arguments["selection"]
             assert rows["exclude_domains" if entry["eval_set"] == "val" else "domains"] == domain
 
@@ -157,8 +158,10 @@ def test_an_experiment_that_cannot_work_is_refused(plan, given, message):
 
 def third_party_imports(stage):
     """What the code that a stage can reach imports, at any depth."""
-    on_use = ["model/onnx.py", *["model/reader.py"] * (stage != "label_images")]  # by `Model`
-    reached = reach(STAGES / f"{stage}.py", [], on_use, BUILT_IN)
+    # What only other methods of `Model` import.
+    on_use = ["model/onnx.py", "data/reading.py" if stage == "label_images" else "model/reader.py"]
+    topic = PACKAGE / f"workflow/{topics_of_rules()[stage]}.py"
+    reached = reach(topic, [stage_class(stage).__name__], on_use, BUILT_IN)
     statements = [each for found in reached.values() for each in found]
     targets = {imported for each in statements for _, _, imported in each.imports}
     return {each.split(".")[0] for each in targets} - sys.stdlib_module_names - {"frozencal", ""}
@@ -167,12 +170,11 @@ def third_party_imports(stage):
 def rules_with_stages():
     text = "".join(file.read_text() for file in (SCRIPTS.parent / "rules").glob("*.smk"))
     found = re.findall(r"^rule (\w+):\n(?: .*\n)*? +(\w+)_ENV\n", text, re.M)
-    return [(rule, kind) for rule, kind in found if (STAGES / f"{rule}.py").exists()]
+    return [(rule, kind) for rule, kind in found if rule in stage_rules()]
 
 
 def test_every_stage_has_a_rule_with_an_env():
-    stages = {file.stem for file in STAGES.glob("*.py") if "\ndef run(" in file.read_text()}
-    assert stages == dict(rules_with_stages()).keys()
+    assert set(stage_rules()) == dict(rules_with_stages()).keys()
 
 
 @pytest.mark.parametrize(("stage", "kind"), rules_with_stages())
@@ -229,7 +231,7 @@ def test_a_study_that_runs_alone_encodes_no_set_of_another(plan):
 def test_a_very_large_set_is_spread_over_jobs_without_changing_its_key(plan, monkeypatch):
     given = {"probing": {"settings": ["stl10/resnet18"]}, "shift": {"corruptions": ["blur"]}}
     _, whole = encoding_jobs(plan(given))
-    monkeypatch.setattr(extraction, "IMAGES_PER_JOB", 3000)
+    monkeypatch.setattr(features, "IMAGES_PER_JOB", 3000)
 
     _, spread = encoding_jobs(plan(given))
 
@@ -243,7 +245,7 @@ def test_what_may_change_the_features_changes_all_keys_after_them(plan, monkeypa
     given = {"probing": {"settings": ["stl10/resnet18"]}}
     before = plan(given).jobs.by_output
     if cause == "library":
-        monkeypatch.setattr(extraction, "installed_versions", lambda _: {"torch": "99"})
+        monkeypatch.setattr(features, "installed_versions", lambda _: {"torch": "99"})
     after = plan(given | {"tf32": cause == "tf32"}).jobs.by_output
     kept = {job.rule for path, job in after.items() if path in before}
     assert kept == {"download_dataset", "build_manifest", "store_weights"}

@@ -5,10 +5,10 @@ import pytest
 from frozencal.config.loading import load_config, overlay, preset
 from frozencal.errors import InputError
 from frozencal.files import Fingerprints
-from frozencal.plan.experiment import plan_experiment
-from frozencal.plan.features import FeaturePlanner
-from frozencal.plan.jobs import Jobs
-from frozencal.plan.prompting import plan_zero_shot
+from frozencal.workflow.experiment import plan_experiment
+from frozencal.workflow.features import FeaturePlanner
+from frozencal.workflow.jobs import Jobs
+from frozencal.workflow.prompting import plan_zero_shot
 
 STUDY = {
     "prompting": {
@@ -69,7 +69,7 @@ def test_the_lambda_sweep_runs_the_baseline_and_each_penalty_alone(cells):
 def test_the_siglip_preset_trains_each_prompt_for_coops_full_epochs(cells):
     found, _ = cells(base=preset("siglip"))
     prompts = [job.arguments for job in found if job.rule == "prompt_cell"]
-    recipes = [each["recipe"] for each in prompts if "recipe" in each]
+    recipes = [each["recipe"] for each in prompts if each["recipe"]]
     assert [recipe["epochs"] for recipe in recipes] == [100] * 12
 
 
@@ -94,7 +94,5 @@ def test_what_cannot_run_is_refused_before_any_job(cells, change, message):
 def test_probes_get_a_zero_shot_head_where_there_is_a_text_tower(cells, backbone, has_text):
     planner = FeaturePlanner(load_config(STUDY), Jobs(), Fingerprints())
     setting = planner.setting(f"pacs/{backbone}")
-    job = plan_zero_shot(
-        planner, setting, planner.features(setting, "train", {"splits": ["train"]})
-    )
-    assert bool(job and job.arguments["optional"]) == has_text
+    head = plan_zero_shot(planner, setting, planner.split(setting, "train"))
+    assert bool(head and head.job.arguments["optional"]) == has_text

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from frozencal.config.loading import preset
-from frozencal.plan import costs
-from frozencal.plan.overview import Machine, overview
+from frozencal.workflow.probing import sweep_cost
+from frozencal.workflow.targets import Machine, overview
 from tests.workflow.harness import Project, features_project, write_feature_file
 
 FOUR_CORES = Machine("cpu", 340e9, cores=4)
@@ -11,7 +11,7 @@ FOUR_CORES = Machine("cpu", 340e9, cores=4)
 
 def test_a_sweep_asks_for_more_memory_than_it_was_seen_to_use():
     """190,000 training and 4,000 validation rows, 4,096 wide, took 3,902 MB."""
-    assert 3902 < costs.sweep(190_000, 4096, 10, 25, 6, 2000).memory_mb < 2 * 3902
+    assert 3902 < sweep_cost(190_000, 4096, 10, 25, 6, 2000).memory_mb < 2 * 3902
 
 
 def test_memory_follows_the_splits_that_were_given(tmp_path):

@@ -20,7 +20,7 @@ def start(code, tmp_path, **variables):
 
 def test_jobs_spread_over_the_gpus_and_a_killed_one_frees_its_place(tmp_path):
     code = (
-        "from frozencal.runtime.gpus import claim_gpu; claim_gpu();"
+        "from frozencal.workflow.worker import claim_gpu; claim_gpu();"
         "print(os.environ['CUDA_VISIBLE_DEVICES'])"
     )
     jobs = [start(code, tmp_path, CUDA_VISIBLE_DEVICES="2,5") for _ in range(4)]
@@ -34,7 +34,7 @@ def test_jobs_spread_over_the_gpus_and_a_killed_one_frees_its_place(tmp_path):
 
 
 def test_locks_are_released_only_when_no_other_run_is_alive(tmp_path):
-    code = "from frozencal.runtime.locks import *; release_stale_locks(); mark_alive(); print(1)"
+    code = "from frozencal.workflow.run import *; release_stale_locks(); mark_alive(); print(1)"
     first, _ = start(code, tmp_path)
     locks = tmp_path / ".snakemake/locks"
     locks.mkdir()

@@ -9,7 +9,7 @@ from frozencal.config.checks import SCRIPTS
 SNAKEFILE = f"""
 import sys
 sys.path.insert(0, {str(SCRIPTS)!r})
-from frozencal.runtime.scheduling import drop_default_rate_limit
+from frozencal.workflow.snakemake_internals import Internals
 
 rule all:
     input: expand("{{job}}.done", job=range(12))
@@ -19,7 +19,7 @@ rule wait:
     shell: "sleep 0.3"
 
 onstart:
-    drop_default_rate_limit(workflow.scheduler)
+    Internals(workflow).drop_default_rate_limit()
 """
 
 

@@ -1,1 +1,0 @@
-"""From a configuration to jobs, with every path known before one runs."""

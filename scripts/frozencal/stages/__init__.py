@@ -1,1 +1,0 @@
-"""A module for each rule of the workflow. It reads files, calls the library and writes files."""
