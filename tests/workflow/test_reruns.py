@@ -13,7 +13,7 @@ from tests.workflow.harness import PUBLISHING, write_image
 pytestmark = pytest.mark.xdist_group("finished")
 
 PUBLISH = dict.fromkeys([*PUBLISHING, "label_images"], 1)
-AFTER_SCORES = ("compare_study", "build_model", "audit_data", "make_thumbnails")
+AFTER_SCORES = ("compare_study", "build_model", "test_model", "audit_data", "make_thumbnails")
 ANALYSE = dict.fromkeys(["predict_study", "score_study", *AFTER_SCORES], 1)
 BOTH_SCORED = dict.fromkeys(["score_study", *AFTER_SCORES], 2) | PUBLISH
 AFTER_PROBES = {"select_probes": 1, "fit_probes": 1, **ANALYSE, **PUBLISH}

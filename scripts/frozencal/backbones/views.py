@@ -5,6 +5,7 @@ import io
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -12,8 +13,10 @@ from PIL import Image, ImageFilter
 from frozencal.arrays import Array
 from frozencal.backbones.shards import KEY
 from frozencal.data.images import open_image
-from frozencal.data.manifest import Manifest
 from frozencal.files import Record
+
+if TYPE_CHECKING:  # it imports pandas, which a prompt's cell does without
+    from frozencal.data.manifest import Manifest
 
 # How a picture becomes a backbone's square input.
 
@@ -176,7 +179,7 @@ class View:
 class ShownImages:
     """Every copy of a manifest's images, by position: all first copies, then all second ones."""
 
-    def __init__(self, manifest: Manifest, view: View, preprocessing: Preprocessing) -> None:
+    def __init__(self, manifest: "Manifest", view: View, preprocessing: Preprocessing) -> None:
         self.view = view
         self.keys = np.concatenate([view.keys(manifest.rows["hash"], n) for n in range(view.views)])
         self._images, self._rows = manifest.rows["image"].array, manifest.rows["row"].to_numpy()

@@ -177,7 +177,7 @@ def test_selection_needs_no_torch_and_training_nothing_heavy_beyond_it(files):
 import sys
 import frozencal.probing.selection, frozencal.workflow.probing
 assert "torch" not in sys.modules
-from frozencal.probing.train import train_probes
+from frozencal.probing.training import train_probes
 from frozencal.features import read_features
 keys = {"mixup": "alpha", "bcalerr": "lambda", "fisher": "lambda1"}
 grids = {method: {"lr": [0.1], key: [1]} for method, key in keys.items()}
