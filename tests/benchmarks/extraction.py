@@ -59,7 +59,7 @@ def extract(folder: Path, loaded: encoder.Encoder) -> None:
     """A whole job on an empty cache, but for loading the model, which no side is timed on."""
     with (
         mock.patch.object(encoder, "load_encoder", return_value=loaded),
-        mock.patch.object(sets, "_content_of", return_value=""),
+        mock.patch.object(sets, "content_of", return_value=""),
         tempfile.TemporaryDirectory(dir=folder) as shards,
         contextlib.redirect_stdout(io.StringIO()),
     ):

@@ -10,7 +10,6 @@ from safetensors.numpy import load_file
 from frozencal import arrays as checksums
 from frozencal import files as fingerprints
 from frozencal.arrays import Streamed, read_arrays, read_table, write_arrays, write_table
-from frozencal.backbones.cnn_training import state_file
 from frozencal.errors import DamagedFileError, InputError
 from frozencal.files import atomic, read_json, write_json
 
@@ -80,17 +79,6 @@ def test_a_large_cached_file_is_checked_once_and_again_when_it_is_written_to(tmp
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
     with pytest.raises(DamagedFileError, match="large is damaged"):
         read_arrays(path, "k")
-
-
-def test_training_resumes_from_the_furthest_sound_state_and_leaves_the_others(tmp_path):
-    folders = [tmp_path / name for name in ("own", "early", "late", "damaged", "absent")]
-    for folder, done in zip(folders, [1, 2, 5, 9], strict=False):
-        write_arrays(folder / "f", "training state", {"a": np.ones(3)}, {"done": done})
-    (tmp_path / "damaged/f").write_bytes((tmp_path / "damaged/f").read_bytes()[:-1] + b"x")
-
-    assert state_file(folders, "f") == tmp_path / "own/f"
-    assert (tmp_path / "own/f").read_bytes() == (tmp_path / "late/f").read_bytes()
-    assert not state_file(folders, "other").exists()
 
 
 def test_another_kind_or_a_later_format_is_refused(tmp_path):

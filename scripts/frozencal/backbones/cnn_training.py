@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import shutil
 import zlib
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -22,7 +20,6 @@ from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, select_rows
 from frozencal.devices import pick_device
 from frozencal.errors import DamagedFileError, InputError
-from frozencal.files import PathLike, atomic
 
 # Training a CIFAR network. It resumes after any epoch to the result of an unbroken run.
 
@@ -46,15 +43,14 @@ def train_cnn(
     model: str,
     recipe: SgdRecipe,
     *,
-    state_dirs: Sequence[Path],
+    state_dir: Path,
     seed: int = 0,
     device: str = "auto",
     threads: int = 1,
 ) -> dict[str, Array]:
     """Train on the manifest's training rows, and return a checkpoint for library cifar.
 
-    Each epoch's state is kept in the first of `state_dirs`. Training goes on from the furthest
-    state that any of them holds for these images and this recipe.
+    Each epoch's state is kept in `state_dir`, under a name made from these images and this recipe.
     """
     train = select_rows(manifest, splits=["train"])
     where = pick_device(device)
@@ -70,7 +66,7 @@ def train_cnn(
     )
     decoded = _decode(train, threads)
     checksum = zlib.crc32(decoded.data)
-    saved = state_file(state_dirs, f"{_fingerprint(train, model, recipe, seed)}.safetensors")
+    saved = state_dir / f"{_fingerprint(train, model, recipe, seed)}.safetensors"
     done = _resume(saved, network, optimiser, checksum)
     pixels = torch.from_numpy(decoded).to(where)
     labels = torch.tensor(train.rows["label"].to_numpy(np.int64), device=where)
@@ -178,20 +174,3 @@ def _resume(path: Path, network: nn.Module, optimiser: torch.optim.SGD, checksum
     network.load_state_dict(state)
     print(f"resuming after epoch {metadata['done']}")
     return metadata["done"]
-
-
-def state_file(folders: Sequence[PathLike], name: str) -> Path:
-    """The file `name` in the first folder, made a copy of the furthest state that any holds."""
-    files = [Path(folder, name) for folder in folders]
-    furthest = max(files, key=_epochs_done)
-    if furthest != files[0]:
-        with atomic(files[0]) as partial:
-            shutil.copyfile(furthest, partial)
-    return files[0]
-
-
-def _epochs_done(file: Path) -> int:
-    try:
-        return int(read_arrays(file, "training state")[1]["done"])
-    except (FileNotFoundError, DamagedFileError):
-        return 0

@@ -5,7 +5,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -19,8 +19,8 @@ from frozencal.backbones.shards import CachedRows, Encoded, append_shards, in_ba
 from frozencal.backbones.views import ShownImages, View
 from frozencal.backbones.weights import Weights, installed_versions, read_weights
 from frozencal.data.manifest import Manifest, RowSelection, read_manifest, select_rows
-from frozencal.errors import DamagedFileError, InputError
-from frozencal.files import Record, digest
+from frozencal.errors import InputError
+from frozencal.files import PathLike, Record, digest
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,6 @@ class Shards:
     folder: str  # of one backbone
     code: str  # the key of all the code that extracts
     rendering_code: str  # the key of the part that turns an image into the network's input
-    # What release 0.1.0 left with the same options: each weights file, and its folder of shards.
-    released: dict[str, str] = field(default_factory=dict)
 
 
 Task = TypeVar("Task")
@@ -69,7 +67,6 @@ class Folders:
     own: Path
     renderer: str  # names the code and library that turn an image into pixels
     earlier: Sequence[Path] = ()  # of other versions, the newest first
-    released: Sequence[Path] = ()  # of release 0.1.0
 
 
 @dataclass(frozen=True)
@@ -88,19 +85,14 @@ class Extraction:
             return positions[positions * parts // len(self.images.keys) == part]
 
         unseen = np.ones(len(self.images.keys), bool)
-        for folder in [*self.folders.earlier, *self.folders.released]:
+        for folder in self.folders.earlier:
             if not len(wanted := missing()):
                 break
             other = self._rows_in(folder)
             wanted = wanted[other.holds(wanted)]
-            if folder in self.folders.released:
-                # It kept no checksums of pixels, so it must not overrule a folder that did.
-                wanted = wanted[unseen[wanted]]
-            else:
-                unseen[wanted] = False
             if len(wanted) and self._passes_spot_check(other, wanted):
-                kept = in_batches(self._shown_as_before(other, wanted), shards.SHARD_ROWS)
-                self._store(cached, map(other.read, kept))
+                self._store(cached, self._shown_as_before(other, wanted, unseen))
+            unseen[wanted] = False
 
         wanted = missing()
         if len(wanted):
@@ -145,16 +137,22 @@ class Extraction:
         )
         return is_same
 
-    def _shown_as_before(self, other: CachedRows, positions: Array) -> Array:
-        """A change in rendering may touch few images, which a spot check would miss."""
-        if other.renderer in {self.folders.renderer, None}:
-            return positions
+    def _shown_as_before(
+        self, other: CachedRows, positions: Array, unseen: Array
+    ) -> Iterator[Encoded]:
+        """A change in rendering may touch few images, which a spot check would miss.
+
+        A row without a checksum gets one now, unless a newer folder had its say on that image.
+        """
+        if other.renderer == self.folders.renderer:
+            yield from map(other.read, in_batches(positions, shards.SHARD_ROWS))
+            return
         batches = in_batches(positions, _RENDERED_AT_ONCE)
-        same = [
-            batch[checksums == other.read(batch).pixel_checksums]
-            for batch, _, checksums in prefetched(self._render, batches, self.threads)
-        ]
-        return np.concatenate(same)
+        for batch, _, now in prefetched(self._render, batches, self.threads):
+            then = other.read(batch).pixel_checksums
+            same = (then == now) | ((then == shards.UNKNOWN) & unseen[batch])
+            if same.any():
+                yield other.read(batch[same])._replace(pixel_checksums=now[same])
 
 
 def _agree(then: Encoded, now: Encoded, rounding: float) -> bool:
@@ -200,7 +198,7 @@ class SetEncoder:
         self, weights: str, options: Record, shards: Shards, device: str, threads: int
     ) -> None:
         self.weights = read_weights(weights)
-        self.folders = _folders(weights, self.weights, options, shards)
+        self.folders = _folders(self.weights, options, shards)
         self._preprocessing = self.weights.preprocessing.with_options(options)
         self._encoder = cache(partial(_load_encoder, weights, options, device))
         self._threads = threads
@@ -216,32 +214,24 @@ def _load_encoder(weights: str, options: Record, device: str) -> "Encoder":
     return load_encoder(weights, options, device)
 
 
-def _folders(path: str, weights: Weights, options: Record, shards: Shards) -> Folders:
-    content, versions = _content_of(weights), installed_versions(weights.library)
-    # By the weights' content and not their key, which changes with the code that stores them.
-    encoding = Path(shards.folder, digest([content, options])[:_NAME_LENGTH])
+def encoding_folder(of_backbone: PathLike, content: str, options: Record) -> Path:
+    """By the weights' content and not their key, which changes with the code that stores them."""
+    return Path(of_backbone, digest([content, options])[:_NAME_LENGTH])
+
+
+def _folders(weights: Weights, options: Record, shards: Shards) -> Folders:
+    versions = installed_versions(weights.library)
+    encoding = encoding_folder(shards.folder, content_of(weights), options)
     own = encoding / digest([shards.code, versions])[:_NAME_LENGTH]
     earlier = sorted(set(encoding.glob("*/")) - {own}, key=lambda each: -each.stat().st_mtime)
-    released = [
-        Path(folder)
-        for file, folder in shards.released.items()
-        if file == path or _holds(file, content)
-    ]
     renderer = digest([shards.rendering_code, versions["pillow"]])[:_NAME_LENGTH]
-    return Folders(own, renderer, earlier, released)
+    return Folders(own, renderer, earlier)
 
 
-def _content_of(weights: Weights) -> str:
+def content_of(weights: Weights) -> str:
     described = [weights.library, weights.architecture, vars(weights.preprocessing)]
     content = hashlib.sha256(digest(described).encode())
     for name, array in sorted(weights.state.items()):
         content.update(f"{name}{array.shape}".encode())
         content.update(np.ascontiguousarray(array).data)
     return content.hexdigest()
-
-
-def _holds(weights: str, content: str) -> bool:
-    try:
-        return _content_of(read_weights(weights)) == content
-    except (FileNotFoundError, DamagedFileError):
-        return False

@@ -6,7 +6,6 @@ without locks, and one that is killed loses only the shard that it was filling.
 
 import hashlib
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from frozencal.arrays import Array, read_arrays, write_arrays
 from frozencal.errors import DamagedFileError
 
 KEY = np.dtype("S16")
-UNKNOWN = -1  # in place of a checksum of pixels, which release 0.1.0 did not keep
+UNKNOWN = -1  # in place of a checksum of pixels that was never taken
 
 SHARD_ROWS = 2048
 SHARD_SECONDS = 30
@@ -53,7 +52,7 @@ class CachedRows:
     def __init__(self, folder: Path, keys: Array) -> None:
         self.folder = folder
         self.width = self.final_width = 0
-        self.renderer: str | None = None
+        self.renderer = ""
         self._keys, self._first, self._slots = np.unique(
             keys, return_index=True, return_inverse=True
         )
@@ -84,14 +83,13 @@ class CachedRows:
         slots = self._slots[positions]
         shards, rows = self._shard[slots], self._row[slots]
         values = np.empty((len(slots), self.width), np.float32)
-        checksums = np.full(len(slots), UNKNOWN, np.int64)
+        checksums = np.empty(len(slots), np.int64)
         for shard in np.unique(shards):
             # Mapped anew each time: the pages of a mapping that stays open count as our memory.
             arrays = read_arrays(self._paths[shard], "shard", verify=False)[0]
             here = shards == shard
             values[here] = arrays["values"][rows[here]]
-            if "pixel_checksums" in arrays:
-                checksums[here] = arrays["pixel_checksums"][rows[here]]
+            checksums[here] = arrays["pixel_checksums"][rows[here]]
         return Encoded(self._keys[slots], values, checksums, self.final_width)
 
     def pieces(self) -> Iterator[Array]:
@@ -105,13 +103,9 @@ class CachedRows:
         rows = np.flatnonzero((self._keys[slots] == keys) & (self._shard[slots] < 0))
         if len(rows):
             arrays, metadata = read_arrays(path, "shard")
-            if "checksum" in metadata:  # where release 0.1.0 kept it
-                found = zlib.crc32(arrays["values"].data, zlib.crc32(keys.tobytes()))
-                if found != metadata["checksum"]:
-                    raise DamagedFileError(path, "its checksum is wrong")
             self._shard[slots[rows]], self._row[slots[rows]] = len(self._paths), rows
             self.width, self.final_width = arrays["values"].shape[1], metadata["final_width"]
-            self.renderer = metadata.get("renderer")
+            self.renderer = metadata["renderer"]
             self._paths.append(path)
 
 

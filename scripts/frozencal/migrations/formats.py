@@ -56,6 +56,11 @@ def _model_from_1(content: Content) -> Content:
     return content | {"rules": {"policy": policy, "promise": promise}}
 
 
+def _plan_from_1(content: Content) -> Content:
+    """Its jobs have keys that nothing asks for. Their costly work is kept by `cache.py`."""
+    return content | {"jobs": []}
+
+
 def _predictions_from_1(content: Content) -> Content:
     """0.1.0 did not measure how far prompts drift."""
     blocks = [{"drift": []} | block for block in content["blocks"]]
@@ -75,6 +80,7 @@ _STEPS: dict[int, dict[str, Callable[[Content], Content]]] = {
         "finalist": _finalist_from_1,
         "heads": _warnings_from_1,
         "model": _model_from_1,
+        "plan": _plan_from_1,
         "predictions": _predictions_from_1,
         "results": _warnings_from_1,
         "selection": _warnings_from_1,

@@ -65,7 +65,7 @@ class TrainCnn(Stage):
             read_manifest(self.manifest),
             self.model,
             SgdRecipe(**self.recipe.model_dump()),
-            state_dirs=[Path(self.state_dir)],
+            state_dir=Path(self.state_dir),
             device=self.device,
             threads=self.threads,
         )

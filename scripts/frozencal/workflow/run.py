@@ -1,6 +1,6 @@
 """One invocation of Snakemake, and what its rules ask about their jobs.
 
-Until `start`, a run writes nothing that another run reads.
+Until `start`, a run changes nothing that another run reads, but to adopt an earlier release's work.
 """
 
 import fcntl
@@ -16,6 +16,7 @@ from typing import Any
 
 from frozencal.errors import InputError
 from frozencal.files import CACHE, PLANNED_AT, Fingerprints
+from frozencal.migrations.cache import adopt_old_work
 from frozencal.workflow import costs
 from frozencal.workflow.experiment import Planner
 from frozencal.workflow.jobs import (
@@ -82,6 +83,8 @@ class Invocation:
         os.environ[RUN_PLANS_VARIABLE] = str(file)
         if is_live:
             self._is_alone, self._plans_file = is_alone, file
+            resolved = self._planner.whole.config.model_dump(exclude_none=True)
+            adopt_old_work(resolved, self.plans.jobs)
             if is_alone:
                 shutil.rmtree(_RUN_PLANS, ignore_errors=True)
             write_run_plans(file, self.plans)

@@ -10,6 +10,7 @@ from pathlib import Path
 from frozencal.errors import DamagedFileError
 from frozencal.features import shards_behind
 from frozencal.files import CACHE, RESULTS
+from frozencal.migrations.cache import inherited_paths
 from frozencal.workflow.jobs import (
     FINISHED_PLAN,
     LATEST_PLAN,
@@ -186,6 +187,7 @@ def clean_cache(current: Iterable[Plan]) -> str:
     stored = [f for name in (LATEST_PLAN, FINISHED_PLAN) for f in Path(RESULTS).glob(f"*/{name}")]
     plans = [*current, *map(read_plan, stored)]
     listed = {path for plan in plans for job in plan.jobs for path in _files_of(job)}
+    listed |= inherited_paths()
     on_the_way = {parent for path in listed for parent in path.parents}
 
     def unlisted(folder: Path) -> Iterator[Path]:

@@ -219,8 +219,13 @@ def test_a_change_in_the_network_is_noticed(extract, monkeypatch, part, cause):
     np.testing.assert_array_equal(undone.values, before.values)
 
 
-def test_a_change_in_the_rendering_of_one_image_is_noticed(extract, monkeypatch):
-    before, _ = extract(range(30))
+@pytest.mark.parametrize("had_checksums", [True, False])
+def test_a_change_in_the_rendering_of_one_image_is_noticed(extract, monkeypatch, had_checksums):
+    if not had_checksums:
+        with mock.patch.object(sets, "zlib", crc32=lambda _: shards.UNKNOWN):
+            extract(range(30), code=(0, 0))
+    before, encoded = extract(range(30))
+    assert encoded == (30 if had_checksums else 0)
 
     def turning_one(image, row, rendering):
         return open_image(image, row, rendering).rotate(180 if row == 5 else 0)
