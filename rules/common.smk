@@ -22,7 +22,7 @@ resource_scopes:
     gpu_shares="local",
 
 
-# What a rule asks the plan about its job: its inputs, its needs, and its group on a cluster.
+# Through these a rule asks the plan for its inputs, its needs, and its group on a cluster.
 LOOKUP = Lookup(RUN, ancient)
 planned, latest_plan, finished_jobs = LOOKUP.planned, LOOKUP.latest_plan, LOOKUP.finished_jobs
 planned_threads, memory, minutes = LOOKUP.threads, LOOKUP.memory, LOOKUP.minutes
@@ -43,4 +43,4 @@ def python_command(script, arguments, options=()):
 
 # A job runs its rule's stage with the arguments in the plan, which its key covers. It is a shell
 # command because `script:` takes longer to start than a small cell to train.
-RUN_STAGE = python_command("run_stage.py", "{rule} {output:q} {log:q} {threads}", options=["-S"])
+RUN_STAGE = python_command("run_stage.py", "{output:q} {log:q} {threads}", options=["-S"])

@@ -1,4 +1,4 @@
-"""Run a planned job: python -S run_stage.py RULE OUTPUT LOG THREADS
+"""Run the stage that makes OUTPUT: python -S run_stage.py OUTPUT LOG THREADS
 
 Without site-packages (-S) it starts at once, and hands the job to a warm process if it can.
 """
@@ -23,6 +23,6 @@ if __name__ == "__main__":
     else:
         from frozencal.workflow.worker import run_job
 
-        rule, output, log, threads = arguments
-        status = run_job(rule, output, log, int(threads))
+        output, log, threads = arguments
+        status = run_job(output, log, int(threads))
     os._exit(status)  # tearing torch down takes longer than many a cell, and all files are closed

@@ -342,8 +342,9 @@ class RunPlans:
     def jobs(self) -> list[Job]:
         return [job for plan in self.plans.values() for job in plan.jobs]
 
-    def job(self, rule: str, output: str) -> Job:
-        return next(job for job in self.jobs if job.rule == rule and job.output == output)
+    def job(self, output: str) -> Job:
+        """Names are compared first, since asking for a job's output imports its topic."""
+        return next(job for job in self.jobs if job.name in output and job.output == output)
 
     @property
     def device(self) -> str:

@@ -33,7 +33,7 @@ def run_warm(arguments: list[str], server_command: list[str]) -> int | None:
             return None
         status = connection.recv(1)
     if not status:
-        _rule, output, log, _threads = arguments
+        output, log, _threads = arguments
         with open(log, "a", encoding="utf-8") as file:
             print(f"{ERROR_MARK}The job for {output} was killed. {_KILLED_HINT}", file=file)
     return status[0] if status else 1

@@ -74,7 +74,7 @@ def _answer(connection: socket.socket, listener: socket.socket, lifeline: int) -
     try:
         with connection.makefile("rb") as request:
             arguments, environment = marshal.load(request)
-        if not _preload(*arguments[:2]):
+        if not _preload(arguments[0]):
             connection.sendall(REFUSED)
             return
         gc.freeze()  # or a job's first collection would copy every page of the server
@@ -109,10 +109,10 @@ def _run(arguments: list[str], connection: socket.socket, lifeline: int) -> None
         os._exit(1)
 
     threading.Thread(target=end_with_client_or_snakemake, daemon=True).start()
-    rule, output, log, threads = arguments
+    output, log, threads = arguments
     if int(threads) > 1:
         _use_threads(int(threads))
-    connection.sendall(bytes([run_job(rule, output, log, int(threads))]))
+    connection.sendall(bytes([run_job(output, log, int(threads))]))
 
 
 def _use_threads(threads: int) -> None:
@@ -137,24 +137,24 @@ _RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part",
 _FOR_PROMPTS_ON_CUDA = ["torch._inductor.config"]  # by torch.use_deterministic_algorithms
 
 
-def _preload(rule: str, output: str) -> bool:
+def _preload(output: str) -> bool:
     """Import what the job will need. False if it is better started cold."""
     # NumPy comes with these, and must come only now that threads are limited.
     from frozencal.workflow.costs import is_long
     from frozencal.workflow.jobs import current_run_plans
 
     plans = current_run_plans()
-    job, on_gpu = plans.job(rule, output), plans.torch_build == "cuda"
+    job, on_gpu = plans.job(output), plans.torch_build == "cuda"
     if is_long(job, on_gpu):
         return False  # it gains little, and a benchmark follows only a cold job's memory
     with suppress(Exception):  # the job meets the same error, and reports it
         modules = [*imports_of(type(job.stage)), *_FOR_EVERY_JOB]
-        if rule in _RULES_THAT_BUILD_NETWORKS:
+        if job.rule in _RULES_THAT_BUILD_NETWORKS:
             stored = (each for each in plans.jobs if each.rule == "store_weights")
             weights = next(each for each in stored if each.output in [output, *job.inputs])
             modules += _FOR_EVERY_NETWORK
             modules += _FOR_LIBRARY.get(weights.arguments["spec"]["library"], [])
-            modules += _FOR_PROMPTS_ON_CUDA if rule == "prompt_cell" and on_gpu else []
+            modules += _FOR_PROMPTS_ON_CUDA if job.rule == "prompt_cell" and on_gpu else []
         for module in modules:
             import_module(module)
     torch = sys.modules.get("torch")

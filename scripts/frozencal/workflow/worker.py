@@ -35,15 +35,15 @@ from frozencal.workflow.jobs import current_run_plans, load_stage
 ON_CLUSTER_VARIABLE = "FROZENCAL_ON_CLUSTER"  # set for the jobs of a cluster's allocation
 
 
-def run_job(rule: str, output: str, log: str, threads: int) -> int:
+def run_job(output: str, log: str, threads: int) -> int:
     """Make `output`, and return the exit status."""
-    job = current_run_plans().job(rule, output)
-    may_be_grouped = ON_CLUSTER_VARIABLE in os.environ and rule.endswith("_cell")
+    job = current_run_plans().job(output)
+    may_be_grouped = ON_CLUSTER_VARIABLE in os.environ and job.rule.endswith("_cell")
 
     def work() -> None:
         if job.takes_device:
             claim_gpu()
-        run_stage(rule, output, threads, job.arguments)
+        run_stage(job.rule, output, threads, job.arguments)
         if may_be_grouped:
             _copy(Path(output), spare_file(output))
 
