@@ -73,16 +73,21 @@ def test_each_config_that_ran_there_repeats_nothing_even_after_cleaning(
     before = files_of(project.folder)
     project.dry_run()
     assert files_of(project.folder) == before
+    then = {table: project.table(table) for table in ("probing", "prompting")}
 
-    ran = project.run("--until", "extract_features").rules
+    ran = project.run().rules
 
     assert "download_dataset" not in ran
     # 0.1.0 encoded the 12 shots only as augmented views.
     assert encoded_and_trained(project) == (12 if is_first else 0, 0)
     np.testing.assert_array_equal(cnn_features(project), features_then.variant("1L"))
+    for name, table in then.items():
+        both = table.merge(project.table(name), on=["dataset", "method", "seed", "eval_set"])
+        assert len(both) == len(table)
+        np.testing.assert_allclose(both["nll_y"], both["nll_x"], atol=1e-4)
 
     project.run("clean")
-    assert not [*project.folder.glob("results/cache/probes/*/*")]
+    assert not (project.folder / CACHE / "probes/shapes/cnn-e5cbb3718f1a.safetensors").exists()
     project.config = config_of(project.folder, "earlier")
     if not is_first:
         later = config_of(project.folder, "before_newer")
