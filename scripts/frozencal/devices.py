@@ -14,25 +14,6 @@ from torch import Tensor
 from frozencal.errors import InputError, did_you_mean
 from frozencal.findings import Finding, warn
 
-
-def cpu_has_bfloat16() -> bool:
-    """Whether it multiplies bfloat16 in hardware. Emulation is slower than float32."""
-    capabilities = torch.cpu.get_capabilities()
-    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-
-
-@contextmanager
-def tuned_cpu() -> Iterator[None]:
-    """Avoid fresh pages for each temporary, and denormal numbers."""
-    # glibc hands large freed blocks back to the system, until it has seen one this large freed.
-    torch.empty(31 * 2**20, dtype=torch.uint8)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-
-
 # Choosing a device, and recognising when it is full.
 
 _AVAILABLE: dict[str, Callable[[], bool]] = {  # in order of preference
@@ -98,6 +79,27 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
 
 
+# The fastest kernels that PyTorch ships.
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether it multiplies bfloat16 in hardware. Emulation is slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+@contextmanager
+def tuned_cpu() -> Iterator[None]:
+    """Avoid fresh pages for each temporary, and denormal numbers."""
+    # glibc hands large freed blocks back to the system, until it has seen one this large freed.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+
+
 def still_works(name: str, example: Callable[[], Tensor], expected: Tensor) -> bool:
     """Whether `example` runs, and gives what the plain code gave."""
     try:
@@ -111,9 +113,6 @@ def still_works(name: str, example: Callable[[], Tensor], expected: Tensor) -> b
         stacklevel=2,
     )
     return False
-
-
-# Matrix products through the fastest kernel that PyTorch ships.
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:

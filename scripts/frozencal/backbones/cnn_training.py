@@ -21,8 +21,6 @@ from frozencal.data.manifest import Manifest, select_rows
 from frozencal.devices import pick_device
 from frozencal.errors import DamagedFileError, InputError
 
-# Training a CIFAR network. It resumes after any epoch to the result of an unbroken run.
-
 _MOMENTUM = 0.9
 _PADDING = 4
 

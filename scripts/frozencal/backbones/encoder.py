@@ -17,7 +17,7 @@ from frozencal.devices import is_out_of_memory, pick_device, tuned_cpu
 from frozencal.errors import InputError
 from frozencal.files import PathLike, Record
 
-# A network of any library, reduced to what probing needs: final and middle features.
+# A tower: a network of any library, reduced to its final and middle features.
 
 Pool = Callable[[Tensor], Tensor]
 
@@ -89,7 +89,7 @@ class Tower:
                 hook.remove()
 
 
-# A frozen backbone on a device, from images to features.
+# The encoder, which runs a tower on batches of images.
 
 # Pixels in a batch. A CPU is quickest while activations fit its cache; a GPU needs filling.
 _BATCH_PIXELS = {"cpu": 8 * 224**2, "mps": 32 * 224**2, "cuda": 128 * 224**2}

@@ -22,6 +22,9 @@ from frozencal.data.manifest import Manifest, RowSelection, read_manifest, selec
 from frozencal.errors import InputError
 from frozencal.files import PathLike, Record, digest
 
+if TYPE_CHECKING:
+    from frozencal.backbones.encoder import Encoder
+
 
 @dataclass(frozen=True)
 class Shards:
@@ -52,9 +55,6 @@ def prefetched(
 #
 # Each version of the code and libraries has its own folder. It takes over the rows of another
 # version's folder once a few of them, encoded again, come out the same.
-
-if TYPE_CHECKING:
-    from frozencal.backbones.encoder import Encoder
 
 SPOT_CHECK_IMAGES = 4
 _RENDERED_AT_ONCE = 32
@@ -170,9 +170,6 @@ def _agree(then: Encoded, now: Encoded, rounding: float) -> bool:
 
 
 # From a set of a manifest's rows and a weights file to the shards that hold its features.
-
-if TYPE_CHECKING:
-    from frozencal.backbones.encoder import Encoder
 
 _NAME_LENGTH = 12
 

@@ -1,4 +1,4 @@
-"""The CIFAR networks, trained by the workflow or by the user."""
+"""The CIFAR ResNets of He et al., and the wide ones of Zagoruyko and Komodakis."""
 
 import re
 from collections.abc import Callable
@@ -18,8 +18,6 @@ from frozencal.backbones.encoder import Tower, stage_taps
 from frozencal.backbones.views import Preprocessing
 from frozencal.backbones.weights import Weights, WeightsSpec
 from frozencal.errors import InputError, did_you_mean
-
-# The CIFAR ResNets of He et al. and the wide ones of Zagoruyko and Komodakis.
 
 PREPROCESSING = Preprocessing(32, 32, "bicubic", (0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616))
 

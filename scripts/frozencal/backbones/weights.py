@@ -76,7 +76,7 @@ def read_weights(path: PathLike) -> Weights:
     )
 
 
-# Fetching published weights, with errors that say what to do.
+# What the libraries' modules share for a download, with errors that say what to do.
 
 # One repository may hold the same weights in several formats, and for several libraries.
 HUB_NAMES = ("model.safetensors", "model-*.safetensors", "pytorch_model*.bin")
@@ -124,7 +124,7 @@ def require_known(what: str, name: str, known: Iterable[str]) -> None:
         raise InputError(f'There is no {what} "{name}"{nearest}.{choices}')
 
 
-# Find a library's module. Each takes seconds to import, so a job imports only its own.
+# The libraries and their versions. Each takes seconds to import, so a job imports only its own.
 
 LIBRARIES = ("timm", "open_clip", "transformers", "torchvision", "cifar")
 
@@ -166,8 +166,8 @@ def fetch_weights(spec: WeightsSpec, checkpoint: Path | None = None) -> Weights:
     return weights
 
 
-_ALWAYS = ("torch", "pillow")
-_BY_LIBRARY = {
+_COMMON_PACKAGES = ("torch", "pillow")
+_PACKAGES = {
     "timm": ("timm",),
     "open_clip": ("open_clip_torch", "timm"),
     "transformers": ("transformers",),
@@ -179,7 +179,7 @@ _BY_LIBRARY = {
 def installed_versions(library: str) -> dict[str, str]:
     """Builds of one version for different devices count as the same."""
     versions = {}
-    for name in (*_ALWAYS, *_BY_LIBRARY.get(library, ())):
+    for name in (*_COMMON_PACKAGES, *_PACKAGES.get(library, ())):
         with suppress(metadata.PackageNotFoundError):  # jobs may have it in their conda env
             versions[name] = metadata.version(name).partition("+")[0]
     return versions
@@ -188,6 +188,6 @@ def installed_versions(library: str) -> dict[str, str]:
 @cache
 def pinned_versions(library: str, envs: Path) -> list[str]:
     """What jobs get in the conda envs of the folder `envs`."""
-    names = "|".join((*_ALWAYS, *_BY_LIBRARY.get(library, ())))
+    names = "|".join((*_COMMON_PACKAGES, *_PACKAGES.get(library, ())))
     text = "".join(file.read_text("utf-8") for file in sorted(envs.glob("torch-*.yaml")))
     return re.findall(rf"(?:{names})[\w-]*=+[\w.]+", text)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from frozencal.few_shot.registry import Affine, FewShotTask, few_shot_head
 
-# Silva-Rodriguez et al. 2024, "A closer look at the few-shot adaptation of large VLMs".
+# CLAP: Silva-Rodriguez et al. 2024, "A closer look at the few-shot adaptation of large VLMs".
 
 EPOCHS = 300
 BATCH_SIZE = 256
@@ -42,6 +42,8 @@ def clap(task: FewShotTask) -> Affine:
     return head_of(vectors)
 
 
+# GDA: Wang et al. 2024, "A hard-to-beat baseline for training-free CLIP-based adaptation".
+
 ALPHAS = (1e-4, 1e-3, 1e-2, 1e-1, 1, 10, 100)
 
 
@@ -66,7 +68,7 @@ def discriminant(task: FewShotTask) -> Affine:
     return Affine(weight.float(), -(weight * means).sum(1).float() / 2)
 
 
-# Huang et al. 2024, "LP++: a surprisingly strong linear probe for few-shot CLIP".
+# LP++: Huang et al. 2024, "LP++: a surprisingly strong linear probe for few-shot CLIP".
 
 STEPS = 300
 STEPS_PER_TEXT_STEP = 10

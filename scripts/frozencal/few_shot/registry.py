@@ -15,8 +15,6 @@ from frozencal.features import FeatureSet, base_class_count
 from frozencal.heads import Head, Run
 from frozencal.registry import Registry, Role
 
-# What a few-shot head is given and returns, and the decorator that declares one.
-
 
 @dataclass(frozen=True)
 class Affine:
@@ -83,9 +81,6 @@ def few_shot_head(
         return function
 
     return register
-
-
-# Fit any few-shot head, from records to a record.
 
 
 def fit_few_shot_head(

@@ -96,7 +96,7 @@ def _group_attention(paths: Array, device: torch.device) -> Attention:
     return Attention(torch.from_numpy(keys).to(device), torch.from_numpy(mask).to(device))
 
 
-# The fast text path: CLIP's causal text tower, run on a tree of prompts.
+# The tower that runs on such a tree.
 
 QUICK_GELU_SLOPE = 1.702
 

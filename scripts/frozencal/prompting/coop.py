@@ -28,7 +28,7 @@ from frozencal.prompting.prompts import (
 )
 from frozencal.prompting.text_tower import TextTower
 
-# What a prompt minimises: CoOp's loss with CalShift's penalties, or a probing objective.
+# The loss.
 
 
 class PromptLoss:
@@ -88,7 +88,7 @@ def fisher_estimate(logits: Tensor, parameters: Tensor, signs: Tensor) -> Tensor
     return gradient.square().sum() / len(logits)
 
 
-# CoOp's training loop: its optimiser, schedule and batches.
+# The optimiser, its schedule and its batches.
 
 MOMENTUM = 0.9
 WEIGHT_DECAY = 5e-4
@@ -122,7 +122,8 @@ class ContextTrainer:
 
     def step(self, images: Tensor, labels: Tensor, rate: float) -> dict[str, Tensor]:
         with repeatable_gradients(self.context.device), tuned_cpu():
-            terms, gradient = self.encoder.shrinking(partial(self._differentiate, images, labels))
+            differentiate = partial(self._differentiate, images, labels)
+            terms, gradient = self.encoder.within_memory(differentiate)
         self.velocity = MOMENTUM * self.velocity + gradient + WEIGHT_DECAY * self.context
         self.context = self.context - rate * self.velocity
         self.steps += 1
@@ -153,7 +154,7 @@ def learning_rate(epoch: int, epochs: int, peak: float) -> float:
     return peak * (1 + math.cos(math.pi * (epoch - 1) / epochs)) / 2 if epoch else WARM_UP_RATE
 
 
-# A classifier from a learned prompt: one method, seed and set of shots.
+# From the shots to a head.
 
 
 def tune_prompt(

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 from frozencal.heads import Run
 from frozencal.registry import Registry, Role
 
-# How prompts and the demo's miniature are trained. docs/prompting.md explains each field.
+# The recipes. docs/prompting.md explains each field.
 
 NamePosition = Literal["end", "middle", "front"]
 
@@ -46,7 +46,7 @@ def template_list(template: str | list[str]) -> list[str]:
     return [template] if isinstance(template, str) else template
 
 
-# The prompt methods of the CalShift paper. Each says which penalties it adds to CoOp's loss.
+# The methods. Each says which penalties it adds to CoOp's loss.
 
 
 @dataclass(frozen=True)

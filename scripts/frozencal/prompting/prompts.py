@@ -25,7 +25,7 @@ from frozencal.prompting.text_tower import (
     clip_tokenizer,
 )
 
-# The text tower of stored weights. The image tower is not loaded, nor any library not needed.
+# Loading the text tower, without the image tower or any library that it does not need.
 
 _TEXT_PARTS = (
     "token_embedding", "positional_embedding", "cls_emb", "transformer", "ln_final",
@@ -34,10 +34,10 @@ _TEXT_PARTS = (
 
 # The settings in open_clip's `text_cfg` that the prefix tree computes. Any other must be off, so
 # that a new one is never ignored.
-_ANY_VALUE = {
+_TREE_FREE_SETTINGS = {
     "context_length", "width", "heads", "layers", "mlp_ratio", "pad_id", "bos_id", "eos_id",
 }  # fmt: skip
-_ONE_VALUE = {
+_TREE_FIXED_SETTINGS = {
     "vocab_size": CLIP_VOCABULARY, "text_arch": "clip", "pool_type": "argmax",
     "proj_type": "linear", "block_type": "default",
 }  # fmt: skip
@@ -70,7 +70,8 @@ def _open_clip_tower(weights: Weights, device: torch.device) -> TextTower[Any]:
     }
     text = config.get("text_cfg", {})
     suits_the_tree = all(
-        key in _ANY_VALUE or (value or None) == _ONE_VALUE.get(key) for key, value in text.items()
+        key in _TREE_FREE_SETTINGS or (value or None) == _TREE_FIXED_SETTINGS.get(key)
+        for key, value in text.items()
     )
     if suits_the_tree and "token_embedding.weight" in state:
         layers, heads = text.get("layers", 12), text.get("heads", 8)
@@ -82,7 +83,7 @@ def _open_clip_tower(weights: Weights, device: torch.device) -> TextTower[Any]:
     return padded_open_clip_tower(weights, state, device)
 
 
-# From class names to prompts, and the context that they start from.
+# The prompts of the classes, and the context that they start from.
 
 CONTEXT_DEVIATION = 0.02
 
@@ -143,10 +144,6 @@ Tensors = tuple[Tensor, ...]
 Result = TypeVar("Result")
 
 
-class DivergedError(ArithmeticError):
-    """A prompt left the finite numbers. That is a result to report, not a failed job."""
-
-
 class PromptEncoder:
     """Encodes all classes at once if they fit, else in chunks that are recomputed for gradients."""
 
@@ -165,9 +162,9 @@ class PromptEncoder:
     def frozen_vectors(self, context: Tensor | None = None) -> Tensor:
         """The text vectors as the tower gives them, without a gradient."""
         given = self.tower.words[:0] if context is None else context
-        return self.shrinking(lambda: self._vectors(given))
+        return self.within_memory(lambda: self._vectors(given))
 
-    def shrinking(self, work: Callable[[], Result]) -> Result:
+    def within_memory(self, work: Callable[[], Result]) -> Result:
         """Return `work()`, halving the chunks for as long as it runs out of memory."""
         while True:
             try:
@@ -187,19 +184,6 @@ class PromptEncoder:
 
     def _encode_chunk(self, chunk: PromptBatch, context: Tensor) -> Tensors:
         return (self.tower.encode(chunk, context),)
-
-
-def text_head(
-    run: Run, tower: TextTower[Any], vectors: Tensor, extras: Mapping[str, Array]
-) -> Head:
-    """The head that the classes' text vectors amount to.
-
-    SigLIP's logit bias is left out: it is the same for every class, so a softmax cancels it.
-    """
-    weight = _class_rows(tower, vectors).cpu().numpy()
-    if not np.isfinite(weight).all():
-        raise DivergedError("its text features are not finite")
-    return Head(run, weight, np.zeros(len(weight), np.float32), unit_length=True, extras=extras)
 
 
 def _class_rows(tower: TextTower[Any], vectors: Tensor) -> Tensor:
@@ -234,6 +218,26 @@ def _pull_back(function: Callable[..., Tensors], input_count: int, *tensors: Ten
         inputs = tuple(tensor.detach().requires_grad_() for tensor in inputs)
     with torch.enable_grad():
         return torch.autograd.grad(function(*inputs), inputs, gradients, create_graph=nested)
+
+
+# From text features to a head.
+
+
+class DivergedError(ArithmeticError):
+    """A prompt left the finite numbers. That is a result to report, not a failed job."""
+
+
+def text_head(
+    run: Run, tower: TextTower[Any], vectors: Tensor, extras: Mapping[str, Array]
+) -> Head:
+    """The head that the classes' text vectors amount to.
+
+    SigLIP's logit bias is left out: it is the same for every class, so a softmax cancels it.
+    """
+    weight = _class_rows(tower, vectors).cpu().numpy()
+    if not np.isfinite(weight).all():
+        raise DivergedError("its text features are not finite")
+    return Head(run, weight, np.zeros(len(weight), np.float32), unit_length=True, extras=extras)
 
 
 def zero_shot_head(

@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 from frozencal.backbones.weights import TOKENIZER_FILES
 from frozencal.devices import onednn_linear, suits_onednn
 
-# Tokenizers of any library, reduced to what building a prompt needs.
+# Its tokenizer.
 
 CLIP_VOCABULARY = 49408
 ANY_WORD = "x"
@@ -81,7 +81,7 @@ def _open_clip_tokenizers() -> Any:
     return module
 
 
-# What prompting needs of a text tower, whichever way it is computed.
+# The tower, whichever way it is computed.
 
 Prompt = tuple[int, ...]  # a token's id, or `~index` for one of the context vectors
 
@@ -125,7 +125,41 @@ def with_context(embedded: Tensor, symbols: Tensor, context: Tensor) -> Tensor:
     return torch.where(symbols[..., None] < 0, learned, embedded)
 
 
-# The text tower's costliest operations, with cheaper derivatives than autograd's own.
+# The general text path: every prompt, padded to full length, through the library's own modules.
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaddedTower(TextTower[PromptBatch]):
+    forward: Callable[[Tensor], Tensor]  # token ids [prompts, max_tokens] -> [prompts, embedding]
+    embedding: nn.Module  # the part of it that turns ids into vectors
+    last_mlp: nn.Module | None = None  # of the last block, if only the last position is read
+
+    def lay_out(self, prompts: Sequence[Prompt], token_budget: int) -> list[PromptBatch]:
+        padding = (self.tokenizer.padding,)
+        padded = [prompt + padding * (self.max_tokens - len(prompt)) for prompt in prompts]
+        symbols = torch.tensor(padded, device=self.words.device)
+        return [*map(PromptBatch, symbols.split(max(token_budget // self.max_tokens, 1)))]
+
+    def encode(self, batch: PromptBatch, context: Tensor) -> Tensor:
+        # An ordinary word holds each context vector's place, so that the library's own masks and
+        # pooling treat it as one. Its embedding is then replaced.
+        ids = batch.symbols.masked_fill(batch.symbols < 0, self.tokenizer.encode(ANY_WORD)[0])
+
+        def insert_context(_module: nn.Module, _ids: object, embedded: Tensor) -> Tensor:
+            return with_context(embedded, batch.symbols, context)
+
+        def keep_last_position(_module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+            return inputs[0][:, -1:]  # its result is broadcast onto positions that nothing reads
+
+        # Fused attention lacks the second derivative that the Fisher term needs.
+        with ExitStack() as hooks, sdpa_kernel(SDPBackend.MATH), TextKernels():
+            hooks.enter_context(self.embedding.register_forward_hook(insert_context))
+            if self.last_mlp is not None:
+                hooks.enter_context(self.last_mlp.register_forward_pre_hook(keep_last_position))
+            return self.forward(ids)
+
+
+# The costliest operations of both text paths, with cheaper derivatives than autograd's own.
 
 
 def frozen_linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -228,37 +262,3 @@ _TANH_GELU = _Activation(
     partial(torch.ops.aten.gelu_backward, approximate="tanh"),
     _tanh_gelu_curvature,
 )
-
-
-# The general text path: every prompt, padded to full length, through the library's own modules.
-
-
-@dataclass(frozen=True, kw_only=True)
-class PaddedTower(TextTower[PromptBatch]):
-    forward: Callable[[Tensor], Tensor]  # token ids [prompts, max_tokens] -> [prompts, embedding]
-    embedding: nn.Module  # the part of it that turns ids into vectors
-    last_mlp: nn.Module | None = None  # of the last block, if only the last position is read
-
-    def lay_out(self, prompts: Sequence[Prompt], token_budget: int) -> list[PromptBatch]:
-        padding = (self.tokenizer.padding,)
-        padded = [prompt + padding * (self.max_tokens - len(prompt)) for prompt in prompts]
-        symbols = torch.tensor(padded, device=self.words.device)
-        return [*map(PromptBatch, symbols.split(max(token_budget // self.max_tokens, 1)))]
-
-    def encode(self, batch: PromptBatch, context: Tensor) -> Tensor:
-        # An ordinary word holds each context vector's place, so that the library's own masks and
-        # pooling treat it as one. Its embedding is then replaced.
-        ids = batch.symbols.masked_fill(batch.symbols < 0, self.tokenizer.encode(ANY_WORD)[0])
-
-        def insert_context(_module: nn.Module, _ids: object, embedded: Tensor) -> Tensor:
-            return with_context(embedded, batch.symbols, context)
-
-        def keep_last_position(_module: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-            return inputs[0][:, -1:]  # its result is broadcast onto positions that nothing reads
-
-        # Fused attention lacks the second derivative that the Fisher term needs.
-        with ExitStack() as hooks, sdpa_kernel(SDPBackend.MATH), TextKernels():
-            hooks.enter_context(self.embedding.register_forward_hook(insert_context))
-            if self.last_mlp is not None:
-                hooks.enter_context(self.last_mlp.register_forward_pre_hook(keep_last_position))
-            return self.forward(ids)
