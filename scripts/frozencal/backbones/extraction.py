@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from frozencal.arrays import Array
 from frozencal.backbones import shards
@@ -21,6 +20,7 @@ from frozencal.backbones.weights import Weights, installed_versions, read_weight
 from frozencal.data.manifest import Manifest, RowSelection, read_manifest, select_rows
 from frozencal.errors import InputError
 from frozencal.files import PathLike, Record, digest
+from frozencal.progress import Progress
 
 if TYPE_CHECKING:
     from frozencal.backbones.encoder import Encoder
@@ -120,11 +120,10 @@ class Extraction:
 
     def _encode_all(self, positions: Array) -> Iterator[Encoded]:
         batches = in_batches(positions, self.encoder().batch_size)
-        label = f"encoding, {self.images.view.name}"
-        with tqdm(desc=label, total=len(positions), unit="image", disable=None, delay=2) as bar:
+        with Progress(len(positions), f"encoding, {self.images.view.name}") as progress:
             for rendered in prefetched(self._render, batches, self.threads):
                 yield self._encode(*rendered, pad=True)
-                bar.update(len(rendered[0]))
+                progress.update(len(rendered[0]))
 
     def _passes_spot_check(self, other: CachedRows, positions: Array) -> bool:
         spread = np.linspace(0, len(positions) - 1, SPOT_CHECK_IMAGES).astype(int)
