@@ -55,6 +55,13 @@ def read_checkpoint(
     return _under(prefix, state, path) if prefix else state
 
 
+def config_of(checkpoint: Path | None, name: str, names: Sequence[str] = HUB_NAMES) -> Record:
+    """The JSON file `name` of a saved folder, given as itself or by its weights under `names`."""
+    if checkpoint and checkpoint.is_file() and any(map(checkpoint.match, names)):
+        checkpoint = checkpoint.parent
+    return read_config(checkpoint / name) if checkpoint and (checkpoint / name).is_file() else {}
+
+
 def read_config(path: Path) -> Record:
     """Read a JSON file that was saved beside the weights."""
     try:

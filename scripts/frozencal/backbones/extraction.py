@@ -218,7 +218,7 @@ def encoding_folder(of_backbone: PathLike, content: str, options: Record) -> Pat
 def _folders(weights: Weights, options: Record, shards: Shards) -> Folders:
     versions = installed_versions(weights.library)
     encoding = encoding_folder(shards.folder, content_of(weights), options)
-    own = encoding / digest([shards.code, versions])[:_NAME_LENGTH]
+    own = encoding / digest([shards.code, versions, weights.built_size])[:_NAME_LENGTH]
     earlier = sorted(set(encoding.glob("*/")) - {own}, key=lambda each: -each.stat().st_mtime)
     renderer = digest([shards.rendering_code, versions["pillow"]])[:_NAME_LENGTH]
     return Folders(own, renderer, earlier)

@@ -12,9 +12,9 @@ from torch import nn
 from frozencal.backbones import from_timm as timm_models
 from frozencal.backbones.checkpoints import (
     checked_state,
+    config_of,
     misfit,
     read_checkpoint,
-    read_config,
     strip_prefix,
     to_tensors,
 )
@@ -42,10 +42,11 @@ def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
     is_published = checkpoint is None
     if is_published and model.startswith("hf-hub:"):
         checkpoint = hub_folder(model.removeprefix("hf-hub:"), spec.revision, OPEN_CLIP_NAMES)
-    if checkpoint is not None and (checkpoint / _CONFIG).is_file():
-        saved = read_config(checkpoint / _CONFIG)
+    if saved := config_of(checkpoint, _CONFIG, OPEN_CLIP_NAMES):
         if "model_cfg" not in saved:
-            raise InputError(f'{checkpoint / _CONFIG} has no "model_cfg". Add the architecture.')
+            raise InputError(
+                f'The {_CONFIG} of {checkpoint} has no "model_cfg". Add the architecture.'
+            )
         config, published = saved["model_cfg"], saved.get("preprocess_cfg", {})
     else:
         config, published = _built_in(model.replace("/", "-"), tag, checkpoint)
@@ -62,7 +63,10 @@ def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
     arrays = checked_state(network, strip_prefix(state, network, checkpoint), checkpoint, model)
     tokenizer = _tokenizer(config, checkpoint, may_download=is_published) if has_text else {}
     preprocessing = _preprocessing(config, published)
-    return Weights("open_clip", model, config, preprocessing, arrays, tokenizer=tokenizer)
+    size = timm_models.built_size(getattr(network.visual, "trunk", None))
+    return Weights(
+        "open_clip", model, config, preprocessing, arrays, tokenizer=tokenizer, built_size=size
+    )
 
 
 def build(weights: Weights, size: int) -> Tower:
@@ -80,7 +84,7 @@ def build(weights: Weights, size: int) -> Tower:
     network.load_state_dict(state)
     visual: Any = network.visual
     if from_timm:
-        timm_models.set_size(visual.trunk, size)
+        timm_models.set_size(visual.trunk, weights, size)
         taps = timm_models.taps(visual.trunk)
     elif hasattr(visual, "transformer"):
         blocks = visual.transformer.resblocks

@@ -6,15 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 
 from frozencal.backbones.checkpoints import (
     State,
     checked_state,
+    config_of,
     misfit,
     pop_head,
     read_checkpoint,
-    read_config,
     strip_prefix,
     to_tensors,
 )
@@ -24,6 +25,8 @@ from frozencal.backbones.weights import Weights, WeightsSpec, downloading, hub_f
 from frozencal.errors import InputError
 from frozencal.files import Record
 
+_DINOV2_PRETRAINING_SIZE = 518
+
 
 def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
     model = spec.model
@@ -32,40 +35,47 @@ def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
         name = f"{name}.{spec.pretrained}"
     if checkpoint is None and "/" in name:
         checkpoint = hub_folder(name, spec.revision)
-    saved: Record = {}
-    if checkpoint is not None and (checkpoint / "config.json").is_file():
-        saved = read_config(checkpoint / "config.json")
+    saved = config_of(checkpoint, "config.json")
+    if "architecture" not in saved:  # another program's
+        saved = {}
     name = saved.get("architecture", name)
     tagged = "." in name
     require_known("timm model", name, timm.list_pretrained() if tagged else timm.list_models())
+    arguments = {
+        "model_name": name,
+        **(saved.get("model_args") or {}),
+        **spec.arguments,
+        "num_classes": 0,
+    }
+    published = _published(name, saved)
+    arguments |= _activation(arguments, published, checkpoint)
 
     state = (
         read_checkpoint(checkpoint, spec.prefix) if checkpoint else _download(name, spec.revision)
     )
-    arguments = {
-        "model_name": name,
-        **saved.get("model_args", {}),
-        **spec.arguments,
-        "num_classes": 0,
-    }
     network = _create(arguments)
     state = strip_prefix(state, network, checkpoint or name)
     if trained_size := _other_trained_size(network, state):
         arguments["img_size"] = trained_size
         network = _create(arguments)
-    published = network.pretrained_cfg | saved.get("pretrained_cfg", {})
+    published = network.pretrained_cfg | published
     classifiers = published["classifier"] or "head"
     names = [classifiers] if isinstance(classifiers, str) else classifiers
     heads = [pop_head(state, classifier) for classifier in names]
     state = _in_timm_names(network, state)
     arrays = checked_state(network, state, checkpoint or name, name)
-    return Weights("timm", model, arguments, _preprocessing(name, published), arrays, heads[0])
+    # A distilled network's logits come from two classifiers, which may each read their own token.
+    head = heads[0] if len(heads) == 1 else None
+    preprocessing = _preprocessing(name, published, arguments.get("img_size"))
+    return Weights(
+        "timm", model, arguments, preprocessing, arrays, head, built_size=built_size(network)
+    )
 
 
 def build(weights: Weights, size: int) -> Tower:
     network: Any = timm.create_model(**weights.architecture)
     network.load_state_dict(to_tensors(weights.state))
-    set_size(network, size)
+    set_size(network, weights, size)
 
     def pooled(pixels: Any) -> Any:
         return network.forward_head(network.forward_features(pixels), pre_logits=True)
@@ -73,9 +83,16 @@ def build(weights: Weights, size: int) -> Tower:
     return Tower(network, pooled, taps(network))
 
 
-def set_size(network: Any, size: int) -> None:
+def built_size(network: Any) -> int | None:
+    """The side of the square input that a transformer was laid out for."""
+    sides = getattr(getattr(network, "patch_embed", None), "img_size", None)
+    return sides[0] if isinstance(sides, tuple) and sides[0] == sides[1] else None
+
+
+def set_size(network: Any, weights: Weights, size: int) -> None:
     """Interpolate a transformer's positions. A CNN takes any size as it is."""
-    if hasattr(network, "set_input_size"):
+    # timm 1.0.30 would change a Swin's windows even at its own size.
+    if size != weights.built_size and hasattr(network, "set_input_size"):
         network.set_input_size(img_size=(size, size))
 
 
@@ -99,6 +116,32 @@ def taps(network: Any) -> Taps:
             "Choose another model, or give its features as a dataset."
         )
     return stage_taps(stages, channels_last=getattr(network, "output_fmt", "") == "NHWC")
+
+
+def _published(name: str, saved: Record) -> Record:
+    """What timm lists about these weights, overruled by their own config.json."""
+    own = saved.get("pretrained_cfg", saved)  # an older file is flat
+    if (tagged := f"{name}.{own.get('tag')}") in timm.list_pretrained():
+        name = tagged
+    listed = timm.get_pretrained_cfg(name)
+    given = {key: value for key, value in own.items() if value is not None}
+    return (listed.to_dict() if listed else {}) | given
+
+
+def _activation(arguments: Record, published: Record, checkpoint: Path | None) -> Record:
+    """timm builds some CLIP towers with GELU, and only notes that they had QuickGELU."""
+    name = arguments["model_name"]
+    is_chosen = "act_layer" in arguments or "quickgelu" in name
+    if is_chosen or "quickgelu" not in str(published.get("notes")).lower():
+        return {}
+    if checkpoint:
+        raise InputError(
+            f"{checkpoint} does not say which activation it needs: the published weights of {name} "
+            "were trained with QuickGELU, but timm builds and tunes them with GELU. Set the "
+            "backbone's `arguments` to {act_layer: quick_gelu} for the published weights, or to "
+            "{act_layer: gelu} for weights that were tuned under this name."
+        )
+    return {"act_layer": "quick_gelu"}
 
 
 def _create(arguments: Record) -> Any:
@@ -137,11 +180,15 @@ def _in_timm_names(network: Any, state: State) -> State:
     return state
 
 
-def _preprocessing(name: str, published: Record) -> Preprocessing:
-    size = published["input_size"][-1]
-    scale_to = math.floor(size / published["crop_pct"])
-    if "dinov2" in name:  # timm records the 518 px of pretraining; DINOv2 is evaluated at 224
-        size, scale_to = 224, 256
+def _preprocessing(name: str, published: Record, built_at: int | list[int] | None) -> Preprocessing:
+    """`built_at` is timm's `img_size`, which a network that was tuned at another size has."""
+    size = listed = published["input_size"][-1]
+    share_kept = published["crop_pct"]
+    if "dinov2" in name and size == _DINOV2_PRETRAINING_SIZE:  # it is evaluated at 224
+        size, share_kept = 224, 224 / 256
+    if built_at and (side := int(np.max(built_at))) != listed:
+        size = side
+    scale_to = math.floor(size / share_kept)
     resize = {"squash": "squash", "border": "pad"}.get(published.get("crop_mode", ""), "crop")
     return Preprocessing(
         size, scale_to, published["interpolation"], published["mean"], published["std"], resize

@@ -1,6 +1,8 @@
 """Backbones from transformers."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -41,30 +43,35 @@ _CLASSES = {
     "siglip2_vision_model": "Siglip2VisionModel",
     "vit": "ViTModel",
 }
+# The classifiers of the others read the mean of the tokens, alone or beside the class token.
+_CLASSIFY_FINAL_FEATURE = ("convnext", "convnextv2", "deit", "regnet", "resnet", "vit")
+_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def fetch(spec: WeightsSpec, checkpoint: Path | None) -> Weights:
     model, revision = spec.model, spec.revision
     source = checkpoint or hub_folder(model, revision)
+    beside = source if source.is_dir() else source.parent
 
-    def settings(name: str) -> Path:
-        beside = (source if source.is_dir() else source.parent) / name
-        found = beside.is_file() or checkpoint is None
-        return beside if found else hub_folder(model, revision, [name]) / name
+    def folder_with(*names: str) -> Path:
+        is_saved = checkpoint is None or any((beside / name).is_file() for name in names)
+        return beside if is_saved else hub_folder(model, revision, names)
 
     state = read_checkpoint(source, spec.prefix)
     if all(name.startswith("model.") for name in state):
         state = {name.removeprefix("model."): tensor for name, tensor in state.items()}
-    config_file = settings("config.json")
+    config_file = folder_with("config.json") / "config.json"
     config = read_config(config_file)
     if config.get("model_type") not in _CLASSES:
         raise InputError(
             f'{model} is of type "{config.get("model_type")}". From transformers, frozencal runs '
             f"{', '.join(_CLASSES)}. Most other vision models are in timm."
         )
-    head = pop_head(dict(state), "classifier.1") or pop_head(dict(state), "classifier")
+    head = None
+    if config["model_type"] in _CLASSIFY_FINAL_FEATURE:
+        head = pop_head(dict(state), "classifier.1") or pop_head(dict(state), "classifier")
     _image_network(config, dict(state), checkpoint or model, model)
-    preprocessing = _preprocessing(read_config(settings("preprocessor_config.json")))
+    preprocessing = _preprocessing(_processor_settings(folder_with(*_PROCESSOR_FILES)))
     tokenizer = tokenizer_in(config_file.parent) if "logit_scale" in state else {}
     # The checkpoint's own names are kept: every release reads those, but renames its modules.
     return Weights("transformers", model, config, preprocessing, to_arrays(state), head, tokenizer)
@@ -123,12 +130,26 @@ def _image_network(config: Record, state: State, source: object, model: str) -> 
     return load_network(_CLASSES[kind], typed, state, source, model, **options)
 
 
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Unused heads are expected, and tensors that are missing are refused here."""
+    logging = transformers.logging
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
+
+
+@quietly()
 def load_network(
     class_name: str, config: Any, state: State, source: object, model: str, **options: bool
 ) -> Any:
     """Build one of transformers' classes from `state`, which must fill it and may hold more."""
-    transformers.logging.set_verbosity_error()  # unused heads are expected
-    transformers.logging.disable_progress_bar()
     network, report = getattr(transformers, class_name).from_pretrained(
         None,
         config=config,
@@ -144,27 +165,41 @@ def load_network(
     return network
 
 
-def _preprocessing(published: Record) -> Preprocessing:
-    def side(size: int | Record) -> int:
-        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+@quietly()
+def _processor_settings(folder: Path) -> Record:
+    """Only the library knows which file counts, and each processor's defaults."""
+    try:
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InputError(
+            f"transformers cannot read the preprocessing in {folder} ({cause}). "
+            "Save it there with image_processor.save_pretrained(folder)."
+        ) from error
+    return dict(processor.to_dict())
 
-    given = published.get("size", 224)
+
+def _preprocessing(published: Record) -> Preprocessing:
+    def side(size: Record) -> int:
+        return size.get("shortest_edge") or size["height"]
+
     if "max_num_patches" in published:  # NaFlex, which gets the largest square that it allows
-        given = math.isqrt(published["max_num_patches"]) * published["patch_size"]
+        given = {"height": math.isqrt(published["max_num_patches"]) * published["patch_size"]}
+    else:
+        given = published["size"]
     size = scale_to = side(given)
-    keeps_aspect = isinstance(given, dict) and "shortest_edge" in given
+    keeps_aspect = "shortest_edge" in given
     if "crop_pct" in published:  # ConvNeXt's and ResNet's processor, which crops below 384 px
         keeps_aspect = size < 384
         scale_to = int(size / (published["crop_pct"] or 0.875)) if keeps_aspect else size
     elif published.get("do_center_crop"):
         size = side(published["crop_size"])
-        keeps_aspect |= "CLIP" in published.get("feature_extractor_type", "")  # an older spelling
-    normalises = published.get("do_normalize", True)
+    normalises = published.get("do_normalize")
     return Preprocessing(
         size,
         scale_to,
-        Image.Resampling(published.get("resample", Image.Resampling.BILINEAR)).name.lower(),
-        published.get("image_mean", [0.5] * 3) if normalises else [0.0] * 3,
-        published.get("image_std", [0.5] * 3) if normalises else [1.0] * 3,
+        Image.Resampling(published["resample"]).name.lower(),
+        list(published["image_mean"]) if normalises else [0.0] * 3,
+        list(published["image_std"]) if normalises else [1.0] * 3,
         "crop" if keeps_aspect else "squash",
     )

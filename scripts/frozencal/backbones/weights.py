@@ -48,6 +48,7 @@ class Weights:
     state: dict[str, Array]
     head: tuple[Array, Array] | None = None  # its own classifier: [classes, width] and [classes]
     tokenizer: Mapping[str, bytes] = field(default_factory=dict)  # its files, by name
+    built_size: int | None = None  # the input size at which a timm network needs no resizing
 
 
 def write_weights(path: PathLike, weights: Weights) -> None:
@@ -61,6 +62,7 @@ def write_weights(path: PathLike, weights: Weights) -> None:
         "model": weights.model,
         "architecture": weights.architecture,
         "preprocessing": asdict(weights.preprocessing),
+        "built_size": weights.built_size,
     }
     write_arrays(path, "weights", arrays, metadata)
 

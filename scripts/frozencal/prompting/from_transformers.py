@@ -7,7 +7,7 @@ import transformers
 from torch import Tensor
 
 from frozencal.backbones.checkpoints import State, to_tensors
-from frozencal.backbones.from_transformers import blocks_of, load_network
+from frozencal.backbones.from_transformers import blocks_of, load_network, quietly
 from frozencal.backbones.weights import Weights
 from frozencal.prompting.causal_tower import causal_tower
 from frozencal.prompting.text_tower import (
@@ -30,11 +30,11 @@ _TREE_ACTIVATIONS = ("gelu", "quick_gelu")
 _TREE_NORM_EPSILON = 1e-5
 
 
+@quietly()  # SigLIP's own config draws a warning
 def transformers_tower(weights: Weights, device: torch.device) -> TextTower[Any]:
     kind = weights.architecture["model_type"]
     if kind not in _CLASSES or "logit_scale" not in weights.state:
         raise NoTextTowerError("its weights hold no text tower")
-    transformers.logging.set_verbosity_error()  # SigLIP's own config draws a warning
     whole = transformers.CONFIG_MAPPING[kind].from_dict(dict(weights.architecture))
     config, is_clip = whole.text_config, kind == "clip"
     if is_clip:
