@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -121,7 +122,7 @@ def _encoded(header: Record, sealed: str, checksum: int) -> bytes:
 def read_arrays(
     path: PathLike, kind: str, *, verify: bool = True
 ) -> tuple[dict[str, Array], Record]:
-    """Map the arrays copy-on-write, so that jobs on one machine share them."""
+    """Map the arrays read-only: jobs on one machine share them, and they may outgrow memory."""
     size = Path(path).stat().st_size
     try:
         with open(path, "rb") as file:
@@ -129,7 +130,9 @@ def read_arrays(
             header = json.loads(file.read(min(length, size)))
         metadata = header.pop("__metadata__")
         sealed = metadata["frozencal"]
-        body = np.asarray(np.memmap(path, np.uint8, mode="c"))[8 + length :]
+        # Unlike Python's own maps, Arrow's keep no file open.
+        with pa.memory_map(os.fsencode(path)) as mapped:
+            body = np.frombuffer(mapped.read_buffer(), np.uint8)[8 + length :]
         arrays = {
             name: body[slice(*entry["data_offsets"])]
             .view(_DTYPES[entry["dtype"]])

@@ -1,20 +1,23 @@
-"""Where torch computes: choosing a device, and its fastest matrix product."""
+"""Where and how torch computes: the device, its settings, its memory and its fastest kernels."""
 
 import platform
 import re
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from frozencal.arrays import Array
 from frozencal.errors import InputError, did_you_mean
 from frozencal.findings import Finding, warn
 
-# Choosing a device, and recognising when it is full.
+# Choosing a device.
 
 _AVAILABLE: dict[str, Callable[[], bool]] = {  # in order of preference
     "cuda": torch.cuda.is_available,
@@ -24,11 +27,8 @@ _AVAILABLE: dict[str, Callable[[], bool]] = {  # in order of preference
 _OLDER_BUILD = "install a build of PyTorch for CUDA 12.6, as pytorch.org/get-started explains."
 
 
-def pick_device(name: str = "auto", tf32: bool = False) -> torch.device:
-    """Return the named device; "auto" takes CUDA, else Apple's MPS, else the CPU.
-
-    On CUDA, `tf32` lets float32 products and convolutions round their inputs to 10 bits.
-    """
+def pick_device(name: str = "auto") -> torch.device:
+    """Return the named device; "auto" takes CUDA, else Apple's MPS, else the CPU."""
     if name not in {"auto", *_AVAILABLE}:
         hint = did_you_mean(name, ["auto", *_AVAILABLE])
         raise InputError(f'device: "{name}" is not one of auto, cpu, cuda, mps{hint}.')
@@ -41,8 +41,6 @@ def pick_device(name: str = "auto", tf32: bool = False) -> torch.device:
         name = next(kind for kind, available in _AVAILABLE.items() if available())
     if not _AVAILABLE[name]():
         raise InputError(f'device: PyTorch finds no "{name}" device here. Use "device: auto".')
-    if name == "cuda":
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     return torch.device(name)
 
 
@@ -66,6 +64,75 @@ def _why_cuda_is_unusable() -> str:
     return ""
 
 
+# PyTorch's settings are global. Each is changed for a while, and then left as the caller had it.
+
+# Each precedes those that follow it unless they have a value of their own.
+_PRECISION_SWITCHES: tuple[Any, ...] = (
+    torch.backends,
+    torch.backends.cudnn,
+    torch.backends.cudnn.conv,
+    torch.backends.cuda.matmul,
+    torch.backends.mkldnn.conv,  # type: ignore[attr-defined]
+    torch.backends.mkldnn.matmul,  # type: ignore[attr-defined]
+)
+
+
+@contextmanager
+def repeatable(device: torch.device, tf32: bool = False) -> Iterator[torch.device]:
+    """Compute in full float32 with fixed convolution kernels, whatever the caller has set.
+
+    On CUDA, `tf32` lets products and convolutions round their inputs to 10 bits.
+    """
+    precision = "tf32" if tf32 and device.type == "cuda" else "ieee"
+    # The older `allow_tf32` and `cudnn.flags` raise once a program has used `fp32_precision`.
+    wanted = [(switch, "fp32_precision", precision) for switch in _PRECISION_SWITCHES]
+    cudnn = torch.backends.cudnn
+    wanted += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+    with ExitStack() as undo:
+        for owner, name, value in wanted:
+            # Setting a switch that follows another would end that for good.
+            if (before := getattr(owner, name)) != value:
+                setattr(owner, name, value)
+                undo.callback(setattr, owner, name, before)
+        yield device
+
+
+@contextmanager
+def tuned_cpu() -> Iterator[None]:
+    """Avoid fresh pages for each temporary, and denormal numbers."""
+    # glibc hands large freed blocks back to the system, until it has seen one this large freed.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
+    was_flushing = sys.float_info.min / 2 == 0  # PyTorch has no way to ask
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)
+
+
+# Tensors in memory.
+
+_OUT_OF_MEMORY_SIGNS = (
+    "out of memory",
+    "can't allocate memory",
+    "not enough memory",  # the CPU, on Windows
+    "bad_alloc",
+    "_alloc_failed",  # cuBLAS and cuDNN
+    "invalid buffer size",  # MPS, for one tensor that is too large
+)
+
+
+def shared_tensor(array: Array) -> Tensor:
+    """A tensor on the array's memory, which may be a read-only map of a file. Never write to it."""
+    with warnings.catch_warnings(action="ignore"):
+        return torch.from_numpy(array)
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels last is quicker, but several of MPS's kernels give wrong results in it."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     """Copy to the device, on CUDA without waiting. MPS could read the source after it is freed."""
     return tensor.to(device, non_blocking=device.type == "cuda")
@@ -75,8 +142,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether a smaller stack or batch could succeed. Only CUDA has its own exception for it."""
     if isinstance(error, torch.OutOfMemoryError | MemoryError):
         return True
-    signs = ("out of memory", "can't allocate memory", "_alloc_failed")
-    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
+    text = str(error).lower()
+    return isinstance(error, RuntimeError) and any(sign in text for sign in _OUT_OF_MEMORY_SIGNS)
 
 
 # The fastest kernels that PyTorch ships.
@@ -88,18 +155,6 @@ def cpu_has_bfloat16() -> bool:
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
-@contextmanager
-def tuned_cpu() -> Iterator[None]:
-    """Avoid fresh pages for each temporary, and denormal numbers."""
-    # glibc hands large freed blocks back to the system, until it has seen one this large freed.
-    torch.empty(31 * 2**20, dtype=torch.uint8)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-
-
 def still_works(name: str, example: Callable[[], Tensor], expected: Tensor) -> bool:
     """Whether `example` runs, and gives what the plain code gave."""
     try:
@@ -108,10 +163,8 @@ def still_works(name: str, example: Callable[[], Tensor], expected: Tensor) -> b
         problem = "gives another result"
     except (AttributeError, RuntimeError, TypeError) as error:
         problem = f"fails with {type(error).__name__}"
-    warnings.warn(
-        f"In PyTorch {torch.__version__}, {name} {problem}. Slower code is used in its place.",
-        stacklevel=2,
-    )
+    version = torch.__version__
+    warn(Finding("kernel_replaced", version=version, kernel=name, problem=problem), stacklevel=2)
     return False
 
 

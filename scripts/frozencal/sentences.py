@@ -268,6 +268,7 @@ def _ece_kept_inaccurate(probes: Sequence[Mapping[str, Any]]) -> str:
 
 _TRAINING: dict[str, Wording] = {
     "running_on_cpu": "Running on the CPU. {cause}",
+    "kernel_replaced": "In PyTorch {version}, {kernel} {problem}. Slower code is used instead.",
     "logistic_not_converged": (
         "Logistic regression did not converge at inverse_penalty {inverse_penalty:g}. "
         "Its last step is used."

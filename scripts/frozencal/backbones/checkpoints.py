@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from frozencal.arrays import Array
 from frozencal.backbones.weights import HUB_NAMES
+from frozencal.devices import shared_tensor
 from frozencal.errors import InputError, did_you_mean
 from frozencal.files import Record
 
@@ -256,7 +257,7 @@ def to_arrays(state: Mapping[str, Tensor]) -> dict[str, Array]:
 
 
 def to_tensors(state: Mapping[str, Array]) -> State:
-    return {name: torch.from_numpy(array) for name, array in state.items()}
+    return {name: shared_tensor(array) for name, array in state.items()}
 
 
 def _to_array(tensor: Tensor) -> Array:

@@ -18,7 +18,7 @@ from frozencal.backbones.extraction import prefetched
 from frozencal.backbones.from_cifar import PREPROCESSING, cifar_network
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, select_rows
-from frozencal.devices import pick_device
+from frozencal.devices import memory_format, pick_device, repeatable
 from frozencal.errors import DamagedFileError, InputError
 
 _MOMENTUM = 0.9
@@ -73,18 +73,13 @@ def train_cnn(
     for epoch in tqdm(range(done, epochs), model, epochs, initial=done, unit="epoch", disable=None):
         optimiser.param_groups[0]["lr"] = learning_rate(recipe, epoch)
         random = np.random.default_rng([seed, epoch])  # so that no generator has to be saved
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        with repeatable(where, tf32=True):
             loss = _train_epoch(network, optimiser, pixels, labels, recipe.batch_size, random)
         if not np.isfinite(loss):
             raise InputError(f"{model} diverged in epoch {epoch + 1}. Lower its `learning_rate`.")
         _save(saved, network, optimiser, {"done": epoch + 1, "pixels": checksum})
         print(f"epoch {epoch + 1} of {epochs}: loss {loss:.4f}", flush=True)
     return to_arrays(network.state_dict())
-
-
-def memory_format(device: torch.device) -> torch.memory_format:
-    """Channels last is quicker, but on MPS BatchNorm's backward pass goes wrong in it."""
-    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def learning_rate(recipe: SgdRecipe, epoch: int) -> float:

@@ -13,7 +13,7 @@ from frozencal.arrays import Array
 from frozencal.backbones.cpu_kernels import CpuKernels, has_cpu_kernels
 from frozencal.backbones.views import Preprocessing
 from frozencal.backbones.weights import load_library, read_weights
-from frozencal.devices import is_out_of_memory, pick_device, tuned_cpu
+from frozencal.devices import is_out_of_memory, memory_format, pick_device, repeatable, tuned_cpu
 from frozencal.errors import InputError
 from frozencal.files import PathLike, Record
 
@@ -115,7 +115,8 @@ class Encoder:
             255 * torch.tensor(values, device=device).view(3, 1, 1)
             for values in (preprocessing.mean, preprocessing.std)
         )
-        tower.network.eval().requires_grad_(False).to(device).to(memory_format=torch.channels_last)
+        self._layout = memory_format(device)
+        tower.network.eval().requires_grad_(False).to(device).to(memory_format=self._layout)
         blank = np.zeros((1, preprocessing.size, preprocessing.size, 3), np.uint8)
         self._kernels: AbstractContextManager[object] = nullcontext()
         if device.type == "cpu" and precision == "float32" and has_cpu_kernels():
@@ -159,11 +160,13 @@ class Encoder:
     def _forward(self, pixels: Array) -> tuple[torch.Tensor, torch.Tensor]:
         # Bytes travel to the device, and are already laid out as channels_last.
         batch = torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2)
-        batch = batch.float().sub_(self._mean).div_(self._std)
+        batch = (
+            batch.contiguous(memory_format=self._layout).float().sub_(self._mean).div_(self._std)
+        )
         mixed = self._dtype != torch.float32
         with (
             torch.autocast(self.device.type, self._dtype if mixed else None, enabled=mixed),
-            torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=self._tf32),
+            repeatable(self.device, self._tf32),
             tuned_cpu(),
             self._kernels,
         ):
@@ -176,9 +179,9 @@ def load_encoder(weights: PathLike, options: Record, device: str = "auto") -> En
     stored = read_weights(weights)
     preprocessing = stored.preprocessing.with_options(options)
     try:
-        tower = load_library(stored.library).build(stored, preprocessing.size)
-        where = pick_device(device, tf32=bool(options.get("tf32")))
-        return Encoder(tower, preprocessing, options, where)
+        with torch.random.fork_rng(devices=[]):  # a network is born with random weights
+            tower = load_library(stored.library).build(stored, preprocessing.size)
+        return Encoder(tower, preprocessing, options, pick_device(device))
     except (RuntimeError, AssertionError) as error:  # how the libraries refuse a size
         if preprocessing.size == stored.preprocessing.size or is_out_of_memory(error):
             raise

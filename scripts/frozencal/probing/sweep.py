@@ -16,6 +16,7 @@ from frozencal.devices import (
     is_out_of_memory,
     product,
     send,
+    shared_tensor,
     still_works,
     tuned_cpu,
 )
@@ -211,14 +212,14 @@ def starting_head(
 
 def _place(source: FeatureSet, variant: str, device: torch.device) -> tuple[Tensor, Tensor]:
     """Features and labels on the device. On the CPU the features stay a map of their file."""
-    features = torch.from_numpy(source.variant(variant))
+    features = shared_tensor(source.variant(variant))
     try:
         features = features.to(device)
     except RuntimeError as error:
         if not is_out_of_memory(error):
             raise
         print(f"the features do not fit on {device}, so each batch is copied there")
-    return features, torch.from_numpy(source.examples.labels).to(device)
+    return features, shared_tensor(source.examples.labels).to(device)
 
 
 # One step of torch.optim.Adam, in place.

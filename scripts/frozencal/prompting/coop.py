@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from frozencal.arrays import Array
-from frozencal.devices import send, tuned_cpu
+from frozencal.devices import send, shared_tensor, tuned_cpu
 from frozencal.features import FeatureSet, base_class_count
 from frozencal.heads import Head, Run
 from frozencal.probing.logits import Batch, Logits
@@ -192,8 +192,8 @@ def _train(
     trainer: ContextTrainer, shots: FeatureSet, recipe: PromptRecipe, seed: int
 ) -> dict[str, Array]:
     """Log and return each loss term, as [epochs]."""
-    views = torch.from_numpy(shots.variant("1L"))
-    labels = torch.from_numpy(shots.examples.labels).to(trainer.context.device)
+    views = shared_tensor(shots.variant("1L"))
+    labels = shared_tensor(shots.examples.labels).to(trainer.context.device)
     log: dict[str, list[float]] = {}
     for epoch, terms in enumerate(trainer.epochs(views, labels, recipe, seed), start=1):
         values = ", ".join(f"{name} {value:.5g}" for name, value in terms.items())

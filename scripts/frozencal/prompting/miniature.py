@@ -19,7 +19,7 @@ from frozencal.backbones.views import Preprocessing, augment
 from frozencal.backbones.weights import Weights
 from frozencal.data.images import open_image
 from frozencal.data.manifest import Manifest, select_rows
-from frozencal.devices import pick_device
+from frozencal.devices import pick_device, repeatable
 from frozencal.errors import InputError
 from frozencal.files import Record
 from frozencal.prompting.methods import MiniatureRecipe
@@ -48,7 +48,8 @@ def train_miniature(
     captioned = select_rows(manifest, splits=["train"])
     config = _architecture(tower, recipe.image_size)
     model = open_clip.CLIP(**config, init_logit_scale=math.log(LOGIT_SCALE))
-    model.to(pick_device(device)).eval()
+    place = pick_device(device)
+    model.to(place).eval()
     model.visual.trunk.load_state_dict(to_tensors(tower.state))
     # Words keep their random vectors: all but a few of the 49,408 would get no gradient anyway.
     for frozen in (model.visual.trunk, model.token_embedding):
@@ -56,7 +57,9 @@ def train_miniature(
 
     size = recipe.image_size
     preprocessing = replace(tower.preprocessing, size=size, scale_to=size)
-    _align(model, _encode(model, captioned, preprocessing, recipe), captioned, templates, recipe)
+    with repeatable(place):
+        features = _encode(model, captioned, preprocessing, recipe)
+        _align(model, features, captioned, templates, recipe)
     published = {key: getattr(preprocessing, key) for key in ("mean", "std", "interpolation")}
     return TrainedMiniature(
         model.cpu().state_dict(), {"model_cfg": config, "preprocess_cfg": published}

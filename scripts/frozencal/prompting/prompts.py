@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from frozencal.arrays import Array
 from frozencal.backbones.weights import Weights
-from frozencal.devices import is_out_of_memory
+from frozencal.devices import is_out_of_memory, shared_tensor
 from frozencal.errors import InputError
 from frozencal.heads import Head, Run
 from frozencal.prompting.causal_tower import causal_tower
@@ -64,7 +64,7 @@ def _open_clip_tower(weights: Weights, device: torch.device) -> TextTower[Any]:
     config = weights.architecture
     named = ((name.removeprefix("text."), array) for name, array in weights.state.items())
     state = {
-        name: torch.from_numpy(array).to(device, torch.float32)
+        name: shared_tensor(array).to(device, torch.float32)
         for name, array in named
         if name.startswith(_TEXT_PARTS)
     }

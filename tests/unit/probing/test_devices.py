@@ -31,6 +31,7 @@ def test_running_out_of_memory_is_told_from_other_errors():
     assert is_out_of_memory(refused.value)
     assert is_out_of_memory(torch.OutOfMemoryError())
     assert is_out_of_memory(RuntimeError("MPS backend out of memory"))
+    assert is_out_of_memory(RuntimeError("Invalid buffer size: 14.00 GB"))  # MPS
     assert not is_out_of_memory(RuntimeError("shapes cannot be multiplied"))
 
 
@@ -46,10 +47,7 @@ def card(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: capability)
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_90a", "sm_120"])
 
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    before = matmul.allow_tf32, cudnn.allow_tf32
-    yield install
-    matmul.allow_tf32, cudnn.allow_tf32 = before
+    return install
 
 
 @pytest.mark.parametrize(
@@ -62,10 +60,3 @@ def test_an_old_driver_or_card_is_named_with_the_fix(card, fault, cause):
         pick_device("cuda")
     with pytest.warns(FindingWarning, match=f"Running on the CPU.*{cause}.*CUDA 12.6"):
         assert pick_device("auto").type == "cpu"
-
-
-def test_tf32_is_on_only_when_asked_for(card):
-    card()
-    for wanted in (True, False):
-        assert pick_device("auto", tf32=wanted).type == "cuda"
-        assert torch.backends.cuda.matmul.allow_tf32 is torch.backends.cudnn.allow_tf32 is wanted

@@ -8,6 +8,7 @@ import torch
 
 from frozencal import devices as products
 from frozencal.devices import has_onednn
+from frozencal.findings import FindingWarning
 from frozencal.probing.sweep import adam_update_on, fused_update, retrain
 from tests.unit.probing.plain import CPU, configurations_of, problem_of, write_blobs
 
@@ -60,6 +61,7 @@ def test_a_changed_kernel_is_replaced(tmp_path, monkeypatch, owner, name, change
     adam_update_on.cache_clear()
     has_onednn.cache_clear()
     monkeypatch.setattr(owner, name, CHANGES[change])
-    with pytest.warns(UserWarning, match="Slower code is used"):
+    with pytest.warns(FindingWarning) as caught:
         found = retrain(problem, configurations, [2] * len(configurations))
+    assert {each.message.finding.code for each in caught} == {"kernel_replaced"}
     np.testing.assert_allclose([h for h, _ in found], [h for h, _ in expected], atol=1e-4)

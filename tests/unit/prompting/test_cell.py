@@ -141,6 +141,16 @@ def test_calshift_without_penalties_is_coop_exactly(cell):
     assert not np.allclose(context_of(cell(loss="symmetric")), plain)
 
 
+def test_each_loss_term_is_stored_and_logged_by_epoch(cell, capsys):
+    terms = cell("calshift", {"lambda1": 0.4, "lambda2": 0.3}, epochs=3).heads[0].extras
+    weighted = terms["cross_entropy"] + 0.4 * terms["fisher"] + 0.3 * terms["cmp"]
+    np.testing.assert_allclose(weighted, terms["loss"], rtol=1e-5)
+    assert (terms["fisher"] > 0).all()
+    assert (terms["cmp"] > 0).all()
+    last = (f"{name} {terms[name][2]:.5g}" for name in ("loss", "cross_entropy", "fisher", "cmp"))
+    assert f"epoch 3: {', '.join(last)}\n" in capsys.readouterr().out
+
+
 def test_the_fisher_term_lowers_the_exact_trace(cell, tiny):
     def exact_trace(trained):
         context = torch.from_numpy(context_of(trained)).requires_grad_()
