@@ -66,11 +66,11 @@ def _why_cuda_is_unusable() -> str:
 
 # PyTorch's settings are global. Each is changed for a while, and then left as the caller had it.
 
-# Each precedes those that follow it unless they have a value of their own.
+# From the general to the particular. A switch follows the one above it, unless it was set itself.
 _PRECISION_SWITCHES: tuple[Any, ...] = (
     torch.backends,
     torch.backends.cudnn,
-    torch.backends.cudnn.conv,
+    torch.backends.cudnn.conv,  # type: ignore[attr-defined]
     torch.backends.cuda.matmul,
     torch.backends.mkldnn.conv,  # type: ignore[attr-defined]
     torch.backends.mkldnn.matmul,  # type: ignore[attr-defined]
@@ -85,9 +85,11 @@ def repeatable(device: torch.device, tf32: bool = False) -> Iterator[torch.devic
     """
     precision = "tf32" if tf32 and device.type == "cuda" else "ieee"
     # The older `allow_tf32` and `cudnn.flags` raise once a program has used `fp32_precision`.
-    wanted = [(switch, "fp32_precision", precision) for switch in _PRECISION_SWITCHES]
-    cudnn = torch.backends.cudnn
-    wanted += [(cudnn, "deterministic", True), (cudnn, "benchmark", False)]
+    wanted: list[tuple[Any, str, object]] = [
+        *((switch, "fp32_precision", precision) for switch in _PRECISION_SWITCHES),
+        (torch.backends.cudnn, "deterministic", True),
+        (torch.backends.cudnn, "benchmark", False),
+    ]
     with ExitStack() as undo:
         for owner, name, value in wanted:
             # Setting a switch that follows another would end that for good.

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from frozencal.backbones.weights import Weights, WeightsSpec, fetch_weights
 from frozencal.config.loading import defaults
-from frozencal.devices import pick_device
+from frozencal.devices import pick_device, repeatable
 from frozencal.errors import InputError, did_you_mean
 from frozencal.features import Examples, FeatureSet
 from frozencal.few_shot.registry import FEW_SHOT_HEADS, fit_few_shot_head
@@ -55,22 +55,25 @@ def fit_few_shot(
     shots = _checked(features, labels, names)
     held_out = shots if validation is None else _checked(*validation, names)
 
-    tower = load_text_tower(_weights_of(backbone), pick_device(device))
-    untrained = Run(method="zero_shot", seed=seed)
-    zero_shot = zero_shot_head(tower, names, templates, untrained, memory_mb)
-    if wrong := {shots.final_width, held_out.final_width} - {width := zero_shot.weight.shape[1]}:
-        raise InputError(
-            f"The features have {wrong.pop()} columns, but the backbone's text vectors have "
-            f"{width}. Give its final image features."
-        )
-    if method == "zero_shot":
-        return zero_shot
-    run = Run(method=method, seed=seed, params=params or {})
-    if method in FEW_SHOT_HEADS:
-        return fit_few_shot_head(zero_shot, _first_view(shots), _first_view(held_out), run)
-    objective = None if method in PROMPT_METHODS else OBJECTIVES[method]
-    settings = PromptRecipe(**{"epochs": 100, **recipe})
-    return tune_prompt(tower, shots, run, settings, objective=objective, memory_mb=memory_mb)
+    with repeatable(pick_device(device)) as place:
+        tower = load_text_tower(_weights_of(backbone), place)
+        untrained = Run(method="zero_shot", seed=seed)
+        zero_shot = zero_shot_head(tower, names, templates, untrained, memory_mb)
+        if wrong := {shots.final_width, held_out.final_width} - {
+            width := zero_shot.weight.shape[1]
+        }:
+            raise InputError(
+                f"The features have {wrong.pop()} columns, but the backbone's text vectors have "
+                f"{width}. Give its final image features."
+            )
+        if method == "zero_shot":
+            return zero_shot
+        run = Run(method=method, seed=seed, params=params or {})
+        if method in FEW_SHOT_HEADS:
+            return fit_few_shot_head(zero_shot, _first_view(shots), _first_view(held_out), run)
+        objective = None if method in PROMPT_METHODS else OBJECTIVES[method]
+        settings = PromptRecipe(**{"epochs": 100, **recipe})
+        return tune_prompt(tower, shots, run, settings, objective=objective, memory_mb=memory_mb)
 
 
 def _require_one_of(known: Sequence[str], given: str, what: str) -> None:

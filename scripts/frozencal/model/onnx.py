@@ -113,7 +113,7 @@ _TRACED_ROWS, _CHECKED_ROWS = 2, 5
 def export_onnx(file: Path, model: Model, overwrite: bool) -> float:
     """Return the largest difference from the model. Without a backbone the input is `features`."""
     card, weights = model.about, model.weights
-    _require_possible(file, weights, overwrite)
+    _require_possible(file, overwrite)
     decider = Decider(model)
     if weights and card.preprocessing:
         encoder = load_encoder(weights, card.backbone.options | {"precision": "float32"}, "cpu")
@@ -124,6 +124,7 @@ def export_onnx(file: Path, model: Model, overwrite: bool) -> float:
         module, name = torch.nn.Sequential(decider), "features"
         shape = (_CHECKED_ROWS, card.features.width)
         inputs = features = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    _require_room(module)
 
     with _quietly():
         try:
@@ -157,7 +158,7 @@ def export_onnx(file: Path, model: Model, overwrite: bool) -> float:
     return gap
 
 
-def _require_possible(file: Path, weights: Path | None, overwrite: bool) -> None:
+def _require_possible(file: Path, overwrite: bool) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise InputError("ONNX export needs more packages: pip install onnx onnxruntime onnxscript")
     if file.exists() and not file.is_file():
@@ -167,8 +168,16 @@ def _require_possible(file: Path, weights: Path | None, overwrite: bool) -> None
             f"{file} exists. Give another name, or replace it with overwrite=True "
             "(--overwrite on the command line)."
         )
-    if weights and weights.stat().st_size > _LARGEST_FILE:
-        raise InputError(f"{weights} is over 2 GB, which is the most that one ONNX file can hold.")
+
+
+def _require_room(module: nn.Module) -> None:
+    """Only what is exported counts: a weights file may hold a text tower too."""
+    size = sum(tensor.nbytes for tensor in module.state_dict().values())
+    if size > _LARGEST_FILE:
+        raise InputError(
+            f"This model's weights take {size / 2**30:.1f} GB, and one ONNX file holds 2 GB. "
+            "Serve it with frozencal.load_model, or train on a smaller backbone."
+        )
 
 
 def _test_pictures(size: int) -> Array:

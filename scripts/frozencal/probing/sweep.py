@@ -21,6 +21,7 @@ from frozencal.devices import (
     tuned_cpu,
 )
 from frozencal.features import FeatureSet
+from frozencal.inputs import require_column_order
 from frozencal.metrics import automatic_criterion, far_less_accurate
 from frozencal.probing.logits import (
     Batch,
@@ -45,6 +46,7 @@ from frozencal.probing.selection import TRIAL_SCORES, Trial
 
 LARGEST_AUTO_BATCH = 2048
 FEWEST_AUTO_STEPS = 20
+_ROWS_FOR_CLASS_ORDER = 10_000
 
 
 @dataclass(frozen=True)
@@ -195,6 +197,7 @@ def starting_head(
     values = source.variant(variant)
     head = np.zeros((len(source.examples.classes), values.shape[1] + 1))
     if source.head is not None:
+        _require_class_order(source, *source.head, rows)
         head[:, : source.final_width], head[:, -1] = source.head
         return head
     labels = source.examples.labels[rows]
@@ -208,6 +211,17 @@ def starting_head(
         log_counts = np.log(np.bincount(labels, minlength=len(head)).clip(0.5))
         head[:, -1] = log_counts - log_counts.mean()
     return head
+
+
+def _require_class_order(source: FeatureSet, weight: Array, bias: Array, rows: Array) -> None:
+    sample = rows[:: len(rows) // _ROWS_FOR_CLASS_ORDER + 1]
+    require_column_order(
+        (source.variant("1L")[sample] @ weight.T + bias).argmax(1),
+        source.examples.labels[sample],
+        source.examples.classes,
+        "They are the outputs of the classifier that probes start from. Reorder its rows, or do "
+        "without it: set the backbone's `family` to other, or remove a feature file's head_weight.",
+    )
 
 
 def _place(source: FeatureSet, variant: str, device: torch.device) -> tuple[Tensor, Tensor]:

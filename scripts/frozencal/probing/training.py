@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from frozencal.arrays import Array
-from frozencal.devices import pick_device, tuned_cpu
+from frozencal.devices import pick_device, repeatable, tuned_cpu
 from frozencal.errors import InputError, did_you_mean
 from frozencal.features import FeatureSet
 from frozencal.files import PathLike, require_unchanged
@@ -266,48 +266,49 @@ def train_probes(
 
     An objective needs a grid, with its learning rates as "lr"; a head has a default one.
     """
-    grids, recipe, place = grids or {}, recipe or Recipe(), pick_device(device)
+    grids, recipe = grids or {}, recipe or Recipe()
     found = {name: find_method(name) for name in methods}
     objectives = {name: each for name, each in found.items() if isinstance(each, Objective)}
     solvers = {
         each: grids.get(name, {}) for name, each in found.items() if isinstance(each, Solver)
     }
-    cells = [
-        sweep_cell(
+    with repeatable(pick_device(device)) as place:
+        cells = [
+            sweep_cell(
+                train,
+                val,
+                objectives[name],
+                variant=variant,
+                seed=seed,
+                fold=fold,
+                grid=grids[name],
+                recipe=recipe,
+                device=place,
+                memory_mb=memory_mb,
+            )
+            for variant, name, (seed, fold) in product(variants, objectives, folds_of_seeds.items())
+        ]
+        for variant in variants if solvers else []:
+            cells += solve_cells(
+                train,
+                val,
+                solvers,
+                variant=variant,
+                folds_of_seeds=folds_of_seeds,
+                zero_shot=zero_shot,
+                device=place,
+                memory_mb=memory_mb,
+            )
+        selection = select_configurations(cells, guard)
+        heads = fit_selected(
             train,
             val,
-            objectives[name],
-            variant=variant,
-            seed=seed,
-            fold=fold,
-            grid=grids[name],
+            selection,
+            objectives,
+            kept=[head for cell in cells for head in cell.heads],
+            folds_of_seeds=folds_of_seeds,
             recipe=recipe,
             device=place,
             memory_mb=memory_mb,
         )
-        for variant, name, (seed, fold) in product(variants, objectives, folds_of_seeds.items())
-    ]
-    for variant in variants if solvers else []:
-        cells += solve_cells(
-            train,
-            val,
-            solvers,
-            variant=variant,
-            folds_of_seeds=folds_of_seeds,
-            zero_shot=zero_shot,
-            device=place,
-            memory_mb=memory_mb,
-        )
-    selection = select_configurations(cells, guard)
-    heads = fit_selected(
-        train,
-        val,
-        selection,
-        objectives,
-        kept=[head for cell in cells for head in cell.heads],
-        folds_of_seeds=folds_of_seeds,
-        recipe=recipe,
-        device=place,
-        memory_mb=memory_mb,
-    )
     return heads, selection

@@ -1,4 +1,4 @@
-"""Encoding works under whatever its caller has set in PyTorch, and leaves that as it was."""
+"""Encoding and fitting work under whatever a caller has set in PyTorch, and leave that alone."""
 
 import sys
 
@@ -8,9 +8,11 @@ import torch
 from torch import backends
 from torch.nn import functional
 
+import frozencal
 from frozencal.backbones import encoder
 from frozencal.backbones.encoder import load_encoder
 from frozencal.devices import memory_format, repeatable
+from frozencal.probing import training
 
 KERNELS = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
 
@@ -67,6 +69,19 @@ def test_tf32_is_on_only_when_asked_for_and_only_for_a_while(choose, device, tf3
         inside = precisions()
         raise KeyboardInterrupt
     assert (inside, settings()) == ([expected] * 4, before)
+
+
+def test_a_probe_is_fitted_in_full_precision(choose, monkeypatch):
+    solve, seen = training.solve_cells, set()
+    monkeypatch.setattr(
+        training, "solve_cells", lambda *a, **k: seen.update(precisions()) or solve(*a, **k)
+    )
+    labels = np.arange(60) % 2
+    features = np.random.default_rng(0).normal(size=(60, 4)) + 3 * labels[:, None]
+    choose()
+    before = settings()
+    frozencal.CalibratedProbe(methods=["lda"]).fit(features, labels)
+    assert (seen, settings()) == ({"ieee"}, before)
 
 
 @pytest.mark.parametrize("flushes", [True, False])

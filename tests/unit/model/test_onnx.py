@@ -67,6 +67,16 @@ def test_a_model_of_features_exports_with_its_class_shares(folder, tmp_path):
         model.export_onnx(tmp_path / "model.onnx")
 
 
+def test_the_size_limit_counts_the_image_tower_alone(transformer_model, tmp_path, monkeypatch):
+    model = frozencal.load_model(transformer_model)
+    monkeypatch.setattr("frozencal.model.onnx._LARGEST_FILE", 100_000)  # under the image tower
+    with pytest.raises(frozencal.InputError, match="one ONNX file holds"):
+        model.export_onnx(tmp_path / "model.onnx")
+    monkeypatch.setattr("frozencal.model.onnx._LARGEST_FILE", 1_000_000)
+    model.export_onnx(tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx").stat().st_size < 1_000_000 < model.weights.stat().st_size
+
+
 def test_a_graph_that_disagrees_is_not_kept(folder, tmp_path, monkeypatch):
     monkeypatch.setattr("frozencal.model.onnx.normalize", lambda features: features)
     with pytest.raises(frozencal.InputError, match="differs from the model"):

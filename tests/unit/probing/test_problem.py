@@ -24,6 +24,17 @@ def test_the_backbones_own_head_is_padded_with_zeros(tmp_path):
     np.testing.assert_array_equal(problem_of(files).start, np.c_[weight, np.zeros((4, 2)), bias])
 
 
+@pytest.mark.parametrize("order", [[1, 2, 3, 0], [0, 1, 3, 2]])
+def test_an_own_head_with_its_classes_in_another_order_stops(tmp_path, order):
+    labels = np.arange(200) % 4
+    values = 5 * np.eye(4)[labels] + np.random.default_rng(0).normal(size=(200, 4))
+    right = write_set(tmp_path / "right", values, labels, 4, head=(np.eye(4), np.zeros(4)))
+    np.testing.assert_array_equal(problem_of([right, right]).start, np.eye(4, 5))
+    wrong = write_set(tmp_path / "wrong", values, labels, 4, head=(np.eye(4)[order], np.zeros(4)))
+    with pytest.raises(InputError, match=r"not in the order of the classes.*`family`"):
+        problem_of([wrong, wrong])
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_constant_in_a_large_middle_feature_or_its_scale_changes_no_logit(tmp_path, seed):
     random = np.random.default_rng(seed)
