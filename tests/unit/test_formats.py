@@ -69,7 +69,7 @@ def test_a_large_cached_file_is_checked_once_and_again_when_it_is_written_to(tmp
 
     read_arrays(path, "k")
     read_arrays(path, "k")
-    assert len(opened) == 1
+    assert len(opened) == 2 + 1  # the header each time, and the whole file once
 
     before = path.stat()
     while path.stat().st_ctime_ns == before.st_ctime_ns:

@@ -47,38 +47,39 @@ class ProbeCell(_Training):
     plugin: Unkeyed[str | None] = None  # the method's code enters the key, wherever it lies
 
     def run(self, output: str) -> None:
-        from frozencal.devices import pick_device
+        from frozencal.devices import pick_device, repeatable
         from frozencal.probing.search import Solver
         from frozencal.probing.selection import write_cell
         from frozencal.probing.training import find_method, solve_cells, sweep_cell
 
-        place, found = pick_device(self.device, self.tf32), find_method(self.method, self.plugin)
+        found = find_method(self.method, self.plugin)
         sets = read_features(self.train), read_features(self.val)
-        if isinstance(found, Solver):
-            from_names = read_heads(self.zero_shot) if self.zero_shot else Heads([], [])
-            (cell,) = solve_cells(
-                *sets,
-                {found: self.grid},
-                variant=self.variant,
-                folds_of_seeds=self.folds_of_seeds,
-                zero_shot=from_names.heads[0].weight if from_names.heads else None,
-                device=place,
-                memory_mb=self.memory_mb,
-            )
-            cell = replace(cell, warnings=[*cell.warnings, *from_names.warnings])
-        else:
-            ((seed, fold),) = self.folds_of_seeds.items()
-            cell = sweep_cell(
-                *sets,
-                found,
-                variant=self.variant,
-                seed=seed,
-                fold=fold,
-                grid=self.grid,
-                recipe=self.recipe or Recipe(),
-                device=place,
-                memory_mb=self.memory_mb,
-            )
+        with repeatable(pick_device(self.device), self.tf32) as place:
+            if isinstance(found, Solver):
+                from_names = read_heads(self.zero_shot) if self.zero_shot else Heads([], [])
+                (cell,) = solve_cells(
+                    *sets,
+                    {found: self.grid},
+                    variant=self.variant,
+                    folds_of_seeds=self.folds_of_seeds,
+                    zero_shot=from_names.heads[0].weight if from_names.heads else None,
+                    device=place,
+                    memory_mb=self.memory_mb,
+                )
+                cell = replace(cell, warnings=[*cell.warnings, *from_names.warnings])
+            else:
+                ((seed, fold),) = self.folds_of_seeds.items()
+                cell = sweep_cell(
+                    *sets,
+                    found,
+                    variant=self.variant,
+                    seed=seed,
+                    fold=fold,
+                    grid=self.grid,
+                    recipe=self.recipe or Recipe(),
+                    device=place,
+                    memory_mb=self.memory_mb,
+                )
         write_cell(output, cell)
         print(
             f"{len(cell.trials)} configurations, {sum(t.epochs_run for t in cell.trials)} epochs "
@@ -114,23 +115,23 @@ class FitProbes(_Training):
     objectives: Unkeyed[Mapping[str, str | None]]
 
     def run(self, output: str) -> None:
-        from frozencal.devices import pick_device
+        from frozencal.devices import pick_device, repeatable
         from frozencal.probing.objectives import load_objective
         from frozencal.probing.selection import read_cell, read_selection
         from frozencal.probing.training import fit_selected
 
-        place = pick_device(self.device, self.tf32)
-        trained = fit_selected(
-            read_features(self.train),
-            read_features(self.val),
-            read_selection(self.selection),
-            {name: load_objective(name, plugin) for name, plugin in self.objectives.items()},
-            kept=[head for path in self.converged_cells for head in read_cell(path).heads],
-            folds_of_seeds=self.folds_of_seeds,
-            recipe=self.recipe,
-            device=place,
-            memory_mb=self.memory_mb,
-        )
+        with repeatable(pick_device(self.device), self.tf32) as place:
+            trained = fit_selected(
+                read_features(self.train),
+                read_features(self.val),
+                read_selection(self.selection),
+                {name: load_objective(name, plugin) for name, plugin in self.objectives.items()},
+                kept=[head for path in self.converged_cells for head in read_cell(path).heads],
+                folds_of_seeds=self.folds_of_seeds,
+                recipe=self.recipe,
+                device=place,
+                memory_mb=self.memory_mb,
+            )
         write_heads(output, trained)
         print(f"{len(trained.heads)} heads, on {place}")
 

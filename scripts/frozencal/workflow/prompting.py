@@ -91,15 +91,17 @@ class PromptCell(_Cell):
 
     def run(self, output: str) -> None:
         from frozencal.backbones.weights import read_weights
-        from frozencal.devices import pick_device
+        from frozencal.devices import pick_device, repeatable
         from frozencal.probing.objectives import load_objective
         from frozencal.prompting.coop import tune_prompt
         from frozencal.prompting.prompts import DivergedError, load_text_tower, zero_shot_head
 
         features, run, method = read_features(self.train), self.start(), self.method
+        place = pick_device(self.device)
 
+        @repeatable(place, self.tf32)
         def make_head() -> Head:
-            tower = load_text_tower(read_weights(self.weights), pick_device(self.device, self.tf32))
+            tower = load_text_tower(read_weights(self.weights), place)
             if self.recipe is None:
                 names = features.class_names
                 return zero_shot_head(tower, names, self.templates, run, self.memory_mb)
