@@ -21,7 +21,6 @@ from frozencal.devices import (
     tuned_cpu,
 )
 from frozencal.features import FeatureSet
-from frozencal.inputs import require_column_order
 from frozencal.metrics import automatic_criterion, far_less_accurate
 from frozencal.probing.logits import (
     Batch,
@@ -214,6 +213,8 @@ def starting_head(
 
 
 def _require_class_order(source: FeatureSet, weight: Array, bias: Array, rows: Array) -> None:
+    from frozencal.inputs import require_column_order  # most cells need no pandas
+
     sample = rows[:: len(rows) // _ROWS_FOR_CLASS_ORDER + 1]
     require_column_order(
         (source.variant("1L")[sample] @ weight.T + bias).argmax(1),
