@@ -82,13 +82,17 @@ COMMANDS = {
 DATASET_KEYS = {
     "root": "the folder that a table's paths start from",
     "group_pattern": "a regular expression that takes each image's group from its name",
-    "encoding": "the table's text encoding, if it is misread",
+    "encoding": "the table's text encoding, if it is not Unicode",
+    "classes": "the classes to keep, as A,B; or all, to take every label as one",
+    "masks": "what happens to files that look like masks of other images (default: skip)",
     "exclude": "a regular expression for files to leave out",
     "unreadable": "what an unreadable image does (default: stop)",
     "domain_folders": "the class folders lie inside a folder for each domain",
 }
 _KINDS: dict[str, dict[str, Any]] = {
     "unreadable": {"choices": ["stop", "skip"]},
+    "classes": {"type": lambda text: text if text == "all" else text.split(",")},
+    "masks": {"choices": ["skip", "keep"]},
     "domain_folders": {"action": "store_true"},
 }
 _LABELLED = "a folder of class folders, or a label table"

@@ -100,37 +100,21 @@ def _excluded(patterns: Any, files: int) -> str:
 _FOLDERS_AND_TABLES: dict[str, Wording] = {
     "images_outside_classes": _cases("Images left out, as they are in no class folder"),
     "not_images": _cases("Files left out, as they are not images"),
-    "nested_classes": _cases(
-        "The outer folders were taken as the classes. If these inner ones are, "
-        "set `domain_folders: true`"
+    "empty_folders": _cases("Folders left out, as they hold no image"),
+    "tables_not_read": _cases("Tables that were not used, as they label none of the images"),
+    "table_beside_folders": _cases(
+        "Tables that agree with the folders, and add any splits and groups"
     ),
-    "tables_not_read": _cases(
-        "Tables that were not read",
-        "The folders give the classes. If the table should, name it under `table`.",
-    ),
+    "label_column_guessed": _cases("Column taken as the label, as the table has no other"),
     "excluded": _excluded,
     "repeated_rows": _cases("Repeated rows, used once"),
     "group_column_guessed": _cases("Column taken as the group, which no split divides"),
     "split_column_guessed": _cases("Column taken as the split"),
-    "split_column_unused": _cases(
-        "Column not used. If it gives the split, set `columns: {{split: {column}}}`"
-    ),
 }
 
 _LABELS: dict[str, Wording] = {
     "spellings_merged": _cases("Spellings taken as one {column}"),
-    "labels_differ_in_case": _cases(
-        "Labels that differ only in letter case, each taken as a class"
-    ),
-    "labels_mean_no_label": _cases(
-        'Labels that look like "no label" or "uncertain", each taken as a class',
-        "Remove those rows unless that is meant.",
-    ),
-    "labels_joined": _cases(
-        "Labels that look like several labels joined, each taken as a class of its own",
-        "frozencal takes one class an image, not multi-label data.",
-    ),
-    "labels_are_fractions": _cases("Labels that are fractions, each taken as a class"),
+    "rows_without_class": _cases("Rows left out, as they have no label or none of `classes`"),
     "classes_not_in_train": _cases(
         "Classes with no train example; they keep their label, but cannot be learned"
     ),
@@ -148,10 +132,10 @@ _LABELS: dict[str, Wording] = {
 _IMAGES: dict[str, Wording] = {
     "unreadable_skipped": _cases("Missing or unreadable images, skipped"),
     "image_left_out": "{path} is left out: {cause}.",
-    "masks": _cases(
-        "Files that look like masks of other images",
-        "They are used as images. To leave them out, set `exclude: '{word}'`.",
+    "masks_left_out": _cases(
+        "Files left out, as they look like masks of other images", "`masks: keep` uses them."
     ),
+    "blank_on_white": _cases("Transparent images that are blank on white, shown on black"),
     "nearly_black": _cases("Nearly black images"),
     "intensity_range_measured": (
         "{images:,} images have more than 8 bits. They are shown with {low:g} as black and "
@@ -175,11 +159,11 @@ _ARRAYS: dict[str, Wording] = {
         "The file does not say whether it holds logits or probabilities, and was read as "
         "probabilities. Set `outputs` to say which."
     ),
-    "training_predictions_unused": "The {rows:,} predictions on training rows were not used.",
     "column_order_guessed": (
-        "The file does not name its columns, which were taken in sorted order as {classes:some}. "
-        "If that is wrong, add the array `classes`."
+        "The file does not name its columns. They were taken in sorted order as {classes:some}, "
+        "and no other order fits the labels far better. `classes` sets another."
     ),
+    "training_predictions_unused": "The {rows:,} predictions on training rows were not used.",
 }
 
 
@@ -192,18 +176,11 @@ def _few_shots(shots: int, is_training: bool, counts: Mapping[str, int]) -> str:
 
 
 _SPLITS: dict[str, Wording] = {
-    "splits_from_folders": (
-        "No splits are given, so they were taken from the folders in the paths. "
+    "splits_from_paths": (
+        "No splits are given, so they were taken from the words in the paths. "
         "Set `resplit: true` to have them made anew."
     ),
-    "folders_like_splits": _cases(
-        "Folders that look like splits",
-        "Their images are mixed. To keep them apart, add a `split` column.",
-    ),
-    "names_like_splits": (
-        "Names such as {names:some} look like splits, but none are given, so they are mixed. "
-        "To keep them apart, use split folders or a `split` column."
-    ),
+    "splits_from_numbers": "The splits {numbers:all} were read as train, val and test.",
     "all_scored": (
         "It has no test split and nothing trains on it, so all of it is scored. If it "
         "holds versions of the training images, set `test_only: false` to have it split."

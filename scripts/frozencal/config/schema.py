@@ -320,6 +320,20 @@ IntensityRange = Annotated[list[Number], AfterValidator(_check_range)]
 Bands = Annotated[list[Count], BeforeValidator(_listed), AfterValidator(_check_bands)]
 
 
+def _check_classes(given: Any) -> int | str | list[str]:
+    """A catalogue entry gives their number."""
+    if given == "all" or (type(given) is int and given > 0):
+        return given
+    names = given.split(",") if isinstance(given, str) else given
+    names = [str(name).strip() for name in names] if isinstance(names, list) else []
+    if len(set(names)) < max(len(names), 2):
+        raise ValueError("give a list of two or more different classes, or all")
+    return names
+
+
+Classes = Annotated[int | str | list[str], BeforeValidator(_check_classes)]
+
+
 class Dataset(Section):
     folder: ExistingPath | None = None
     table: Tables | None = None
@@ -338,9 +352,11 @@ class Dataset(Section):
     bands: Bands | None = None
     group_pattern: Pattern | None = None
     domain_folders: bool | None = None
+    classes: Classes | None = None
     train_domains: SomeValues[str] | None = None
     limit: Count | None = None
     unreadable: Literal["stop", "skip"] | None = None
+    masks: Literal["skip", "keep"] | None = None
     duplicates: Literal["stop", "drop", "keep"] | None = None
     resplit: bool | None = None
     test_only: bool | None = None
@@ -356,7 +372,6 @@ class Dataset(Section):
     # Catalogue entries only.
     path: ExistingPath | None = None
     title: str | None = None
-    classes: Count | None = None
     sizes: dict[Split, Integer] | None = None
     domains: list[str] | None = None
     files: list[dict[str, Any]] | None = None
@@ -364,7 +379,8 @@ class Dataset(Section):
 
     def source(self) -> Source:
         keys = self.model_dump(exclude_none=True)
-        return _SOURCE.validate_python(keys | {"catalogued": keys if self.layout else None})
+        catalogued = {"catalogued": keys, "classes": None} if self.layout else {}
+        return _SOURCE.validate_python(keys | catalogued)
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -376,6 +392,8 @@ class Dataset(Section):
             raise ValueError("normalize is for a features file; for images, set it on the backbone")
         if self.layout and (keys := [key for key in _OWN_DATA_KEYS if getattr(self, key)]):
             raise ValueError(f"a catalogue dataset is read as published; remove {keys[0]}")
+        if self.classes and isinstance(self.classes, int) != bool(self.layout):
+            raise ValueError("classes is a list or all, and for a catalogue dataset their number")
         if self.labels and not (self.features or self.predictions):
             raise ValueError("labels is for features or predictions; for images, give a table")
         if self.outputs and not self.predictions:

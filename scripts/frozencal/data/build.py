@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from frozencal.data.checks import (
@@ -34,7 +35,7 @@ def build_manifest(
         raise changed_since_planning(problems.subject)
 
     rows, made = complete_splits(rows, source, problems)
-    check_scored_classes(rows, manifest.classes, problems)
+    check_scored_classes(rows, manifest.classes, source, problems)
     problems.stop_if_any()
     if source.limit:
         rows = take_subset(rows, source.limit, source.split_seed)
@@ -91,7 +92,15 @@ def _rendering(rows: pd.DataFrame, source: Source, problems: Problems) -> Render
     if source.intensity_range or deep.empty:
         return Rendering(source.intensity_range, source.bands)
     outside_test = deep[deep["split"] != "test"]
-    low, high = dataset_range((deep if outside_test.empty else outside_test)["extremes"])
+    extremes = (deep if outside_test.empty else outside_test)["extremes"].tolist()
+    low, high = dataset_range(extremes)
+    lows, highs = zip(*extremes, strict=True)
+    usual = np.quantile(lows, 0.1, method="higher"), np.quantile(highs, 0.9, method="lower")
+    if 0 < usual[1] - usual[0] < (high - low) / 16:
+        case = f"most lie in {usual[0]:g} to {usual[1]:g}, and a few in {low:g} to {high:g}"
+        fix = f"Set `intensity_range`, such as [{usual[0]:g}, {usual[1]:g}]."
+        problems.error("Deep images that would be nearly one grey", case, fix)
+        problems.stop_if_any()
     problems.warn(Finding("intensity_range_measured", images=len(deep), low=low, high=high))
     return Rendering((low, high), source.bands)
 

@@ -24,6 +24,7 @@ from frozencal.data.images import (
     require_whole,
 )
 from frozencal.data.manifest import HASH_LENGTH
+from frozencal.data.masks import MOST_COLOURS, plain_twins
 from frozencal.data.source import Entry, Listing, Problems, Source
 from frozencal.errors import did_you_mean, some
 from frozencal.files import file_digest
@@ -72,7 +73,11 @@ def checked_examples(
         deep_hash=[each.hash if each.is_deep else "" for each in hashed],
         extremes=pd.Series([each.extremes for each in hashed], rows.index, object),
     )
-    rows = rows[rows["hash"] != ""]
+    is_plain = [each.has_few_colours for each in hashed]
+    is_kept = rows["hash"] != ""
+    if source.masks == "skip" and any(is_plain):
+        is_kept &= ~np.array(plain_twins(list(rows.itertuples()), is_plain, problems))
+    rows = rows[is_kept]
 
     if source.train_domains:
         is_shifted = ~rows["domain"].isin(source.train_domains)
@@ -134,13 +139,18 @@ def _check_groups(rows: pd.DataFrame, listing: Listing, source: Source) -> None:
             problems.error("Groups in two splits", case, fix)
 
 
-def check_scored_classes(rows: pd.DataFrame, classes: Sequence[str], problems: Problems) -> None:
-    """Stop at a split that shares no class with train, such as unlabelled `val/images/`."""
+def check_scored_classes(
+    rows: pd.DataFrame, classes: Sequence[str], source: Source, problems: Problems
+) -> None:
+    """Stop if train has one class, or shares none with a split such as unlabelled `val/images/`."""
     found = {
         split: {classes[label] for label in rows["label"][rows["split"] == split].unique()}
         for split in ("train", "val", "test")
     }
     trained = found.pop("train")
+    if len(trained) == 1 and source.needs_training_rows and not problems.errors:
+        fix = "One class cannot be learned. Add others, or set `resplit: true` to mix the splits."
+        problems.error("A train set of one class", f'"{min(trained)}"', fix)
     for split, scored in found.items():
         for name in sorted(scored) if trained and not trained & scored else []:
             fix = "Name its classes as in train, or leave unlabelled images out with `exclude`."
@@ -190,6 +200,7 @@ class Hashed(NamedTuple):
     is_deep: bool = False  # the hash is of stored values, which a rendering has yet to show
     extremes: Range | None = None  # of values that need an intensity range
     cause: str = ""  # why it is unreadable
+    has_few_colours: bool = False
 
 
 def hash_pixels(rows: pd.DataFrame, bands: tuple[int, ...] | None, threads: int) -> list[Hashed]:
@@ -200,9 +211,11 @@ def hash_pixels(rows: pd.DataFrame, bands: tuple[int, ...] | None, threads: int)
         if (values := decoded.values) is not None:
             extremes = None if values.dtype == np.uint8 else measured_range(values)
             return Hashed(_digest(values, values.dtype.str), decoded.remark, True, extremes)
-        pixels = np.asarray(decoded.rendered(AS_STORED))
-        dark = Finding("nearly_black") if pixels.max() <= _FEW_LEVELS else None
-        return Hashed(_digest(pixels), decoded.remark or dark)
+        picture = decoded.rendered(AS_STORED)
+        pixels, is_plain = np.asarray(picture), picture.getcolors(MOST_COLOURS) is not None
+        remark = Finding("nearly_black") if pixels.max() <= _FEW_LEVELS else None
+        remark = Finding("blank_on_white") if decoded.is_blank_on_white else remark
+        return Hashed(_digest(pixels), decoded.remark or remark, has_few_colours=is_plain)
 
     return _each_image(rows, hash_one, threads)
 

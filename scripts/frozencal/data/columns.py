@@ -11,17 +11,18 @@ from frozencal.findings import Finding
 Named = Mapping[str, str]  # the headers that the user chose, by role
 Spellings = Mapping[str, Sequence[str]]  # for each role, names by falling preference
 
+_TRUTH = "ytrue truelabel truelabels"  # beside these, `label` is a prediction
 # Two names of one rank are ambiguous.
 SPELLINGS: Spellings = {
     "path": (
         "path paths", "filepath imagepath imgpath",
-        "filename filenames file files imagefile imagefilename fname",
-        "image img imagename photo picture", "imageid imgid", "id ids", "name",
+        "filename filenames file files imagefile imagefilename imgfile imgfilename fname",
+        "image img imagename imgname photo picture", "imageid imgid", "id ids", "name",
     ),
     "label": (
-        "label", "labelname", "classname",
-        "class labels category target targets diagnosis dx ytrue groundtruth truelabel truelabels",
-        "classid labelid labelids", "y",
+        _TRUTH, "label", "labelname", "classname categoryname",
+        "class labels category target targets diagnosis dx groundtruth",
+        "classid labelid labelids categoryid", "y",
     ),
     "split": ("split splits",),
     "group": (
@@ -33,7 +34,7 @@ SPELLINGS: Spellings = {
 FEATURE_SPELLINGS: Spellings = {
     **SPELLINGS,
     "path": ("id ids", *SPELLINGS["path"]),
-    "label": ("y labels label", *SPELLINGS["label"]),
+    "label": (_TRUTH, "y labels label", *SPELLINGS["label"]),
     "group": ("group groups", *SPELLINGS["group"]),
 }
 FEATURES = ("x features", "feature feats feat embeddings embedding embeds emb vectors vector")
@@ -42,6 +43,7 @@ OUTPUTS = {
     "probabilities": "probabilities probability probs prob proba probas softmax yprob yproba",
     "": "predictions prediction preds pred outputs output scores score yscore ypred x p",
 }
+NAME_THE_SPLITS = "Write train, val or test, or set `resplit: true` to have the splits made."
 UNKNOWN_GROUPS = {"", "NA", "N/A", "NaN", "nan"}  # as R and pandas write a missing value
 
 _ROLE_OF = {word: role for role, ranks in SPELLINGS.items() for word in " ".join(ranks).split()}
@@ -79,10 +81,9 @@ def find_roles(
     place: str,
     columns: Sequence[Column],
     named: Named,
-    problems: Problems,
     spellings: Spellings = SPELLINGS,
 ) -> dict[str, Column]:
-    """The column of each role that the table has. `place` begins each message."""
+    """The columns whose headers give them a role. `place` begins each message."""
     roles: dict[str, Column] = {}
     for role in sorted(spellings, key=lambda role: role not in named):
         free = [column for column in columns if not column.role]
@@ -99,8 +100,6 @@ def find_roles(
             found = next(filter(None, (_spelt(free, rank) for rank in spellings[role])), [])
         if found:
             roles[role] = choose(place, role, found)
-    if split := _split_column(place, columns, roles.get("split"), problems):
-        roles["split"] = split
     return roles
 
 
@@ -137,27 +136,39 @@ def yes_or_no(text: str) -> bool | None:
     return _ANSWERS.get(plain_number(folded(text).replace(",", ".")))
 
 
-def _split_column(
+def find_split(
     place: str, columns: Sequence[Column], given: Column | None, problems: Problems
 ) -> Column | None:
+    """`given` is the column that its header makes the split."""
+    if given and _is_flag(given):
+        return _from_flags([given])
     if given:
-        return _from_flags([given]) if _is_flag(given) else given
+        return Column(given.header, from_split_numbers(given.values, problems), "split")
     free = [column for column in columns if not column.role]
     if found := [c for c in free if mostly(map(split_named, filter(None, c.values)))]:
         return choose(place, "split", found)
-    flags = []
-    for column in filter(_is_flag, free):
+    flags = [choose(place, "split", [column]) for column in free if _is_flag(column)]
+    for column in flags:
         name, marked = column.header, sum(yes_or_no(text) is True for text in column.values)
-        if not bare(name).startswith("is"):  # a bare `test` may as well be a finding
-            problems.warn(Finding("split_column_unused", column=name), name)
-        elif split_flagged_by(name) == "val" and marked > len(column.values) / 2:
-            case = f'"{name}" marks {marked} of {len(column.values)} rows'  # "the image is fine"
-            fix = f"If it gives the split, set `columns: {{split: {name}}}`; else rename it."
-            problems.error("Most rows would be validation", case, fix)
+        # A bare `test` may as well be a finding, and `is_valid` may mean "the image is fine".
+        is_mostly_val = split_flagged_by(name) == "val" and marked > len(column.values) / 2
+        if is_mostly_val or not bare(name).startswith("is"):
+            case = f'"{name}" marks {marked} of {len(column.values)} rows'
+            fix = f"If it does, set `columns: {{split: {name}}}`; if not, `resplit: true`."
+            problems.error("A column that may give the split", case, fix)
         else:
             problems.warn(Finding("split_column_guessed"), name)
-            flags.append(choose(place, "split", [column]))
     return _from_flags(flags) if flags else None
+
+
+def from_split_numbers(values: list[str], problems: Problems) -> list[str]:
+    """Three numbers count the splits in their usual order. Two could mean either."""
+    numbers = sorted(set(map(plain_number, set(values))) - {""})
+    if numbers not in (["0", "1", "2"], ["1", "2", "3"]):
+        return values
+    problems.warn(Finding("splits_from_numbers", numbers=numbers))
+    names = dict(zip(numbers, ("train", "val", "test"), strict=True))
+    return [names.get(plain_number(value), "") for value in values]
 
 
 def _is_flag(column: Column) -> bool:

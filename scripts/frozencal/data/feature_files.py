@@ -11,16 +11,25 @@ import numpy as np
 
 from frozencal.arrays import Array, Streamed
 from frozencal.data.array_files import StoredArray, held, list_arrays
-from frozencal.data.columns import FEATURE_SPELLINGS, FEATURES, OUTPUTS, split_in
+from frozencal.data.columns import (
+    FEATURE_SPELLINGS,
+    FEATURES,
+    NAME_THE_SPLITS,
+    OUTPUTS,
+    from_split_numbers,
+    mostly,
+    split_in,
+)
 from frozencal.data.feature_tables import table_arrays
-from frozencal.data.label_tables import split_by_folders
+from frozencal.data.folders import is_named_as_image
+from frozencal.data.labels import LABEL_OR_LEAVE, check_listed, is_missing
 from frozencal.data.manifest import Manifest
-from frozencal.data.names import bare, natural_order, split_named
+from frozencal.data.names import as_spelt_in, bare, natural_order, split_named
 from frozencal.data.source import Entry, FeatureSource, Listing, Outputs, Problems, Source
 from frozencal.errors import InputError, did_you_mean, some
 from frozencal.features import unit_parts
 from frozencal.findings import Finding
-from frozencal.inputs import as_logits, checked_predictions
+from frozencal.inputs import as_logits, checked_predictions, require_column_order
 
 MEND = "Save the file again with this mended."
 
@@ -101,6 +110,9 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
     used = {array.name for part in (*parts.values(), shared) for array in part.values()}
     unused = [array.name for array in arrays if array.name not in used]
     parts = {s: p for s, p in parts.items() if any(a.shape[:1] != (0,) for a in p.values())}
+    shapes = [part["x"].shape for part in parts.values() if "x" in part]
+    if not any(len(s) < 3 and (source.holds_predictions or s[1:] != (1,)) for s in shapes):
+        _refuse_images(source.path, arrays)
     if not any("x" in part for part in parts.values()):
         wanted = (source.outputs or "logits or probabilities") if source.holds_predictions else "x"
         found = some([array.name for array in arrays]) or "nothing"
@@ -109,6 +121,8 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
             f"Write it with np.savez(path, {wanted.split()[0]}=values, y=labels)."
         )
     for part in parts.values():
+        if source.ignores_splits:
+            part.pop("split", None)
         part |= _in_plain_shapes(part, source, problems)
     for fault in _shape_faults(parts, shared, unused):
         problems.error("Arrays that do not fit", fault, MEND)
@@ -116,6 +130,22 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
     for name in unused:
         problems.warn(Finding("arrays_unused"), name)
     return FeatureFile(source.path, parts, shared, _outputs(source, parts, problems))
+
+
+def _refuse_images(path: str, arrays: list[StoredArray]) -> None:
+    for array in arrays:
+        sides = sorted(array.shape[1:])
+        if len(sides) in (2, 3) and sides[-2] >= 8 and (len(sides) == 2 or sides[0] <= 4):
+            raise InputError(
+                f"{path}: {array.name} has shape {array.shape}, as the pixels of images have. Save "
+                "them as image files in class folders, or give one vector of features for each."
+            )
+        is_text = array.dtype.kind == "U" and len(array.shape) == 1
+        if is_text and mostly(map(is_named_as_image, _texts(array))):
+            raise InputError(
+                f"{path} is a list of images, and holds no features. Give one table with a row "
+                "for each image, under the header `path,label`."
+            )
 
 
 def _by_split_and_role(
@@ -240,7 +270,7 @@ def arrays_of(source: FeatureSource, problems: Problems) -> list[StoredArray]:
             for array in labels
             if array is not ids
         ]
-    replaced = {array.name for array in labels}
+    replaced = {array.name for array in labels if not array.name.startswith("column ")}
     return [array for array in arrays if array.name not in replaced] + labels
 
 
@@ -282,26 +312,39 @@ def read_feature_rows(source: Source) -> Listing:
     labels = {split: _texts(part["y"]) for split, part in file.parts.items()}
     files = {"values": stored.path} | ({"labels": stored.labels} if stored.labels else {})
     listing = Listing([], problems, files=files, feature_file=file)
-    class_of = _name_classes(file, set().union(*labels.values()) - {""}, listing)
+    class_of = _name_classes(file, set().union(*labels.values()) - {""}, listing, source)
 
     start = 0
     for split, part in file.parts.items():
-        for row in (row for row, label in enumerate(labels[split]) if not label):
-            problems.error("Rows without a label", f"{part['y'].name}[{row}]", MEND)
         classes = [class_of.get(label, "") for label in labels[split]]
         entries = _entries(stored.path, split, part, classes, start, problems)
         listing.entries += [entry for entry in entries if entry.label]
+        for row in (row for row, name in enumerate(classes) if not name):
+            place, label = f"{part['y'].name}[{row}]", labels[split][row]
+            if label in class_of or (source.classes and not label):
+                problems.warn(Finding("rows_without_class"), f'{place}: "{label}"')
+            elif not label:
+                problems.error("Rows without a label", place, LABEL_OR_LEAVE)
         start += len(classes)
-    if source.exclude:
-        listing.entries = [entry for entry in listing.entries if not source.excludes(entry.id)]
-        listing.excluded = start - len(listing.entries)
-    if file.has_ids:
-        listing.entries = split_by_folders(listing.entries, problems)
     if file.outputs:
-        for _ in file.pieces():  # which checks them, before any job starts
-            pass
-        _keep_scored_rows(listing, source)
+        _check_predictions(file, listing)
+    if source.exclude:
+        kept = [entry for entry in listing.entries if not source.excludes(entry.id)]
+        listing.entries, listing.excluded = kept, len(listing.entries) - len(kept)
     return listing
+
+
+def _check_predictions(file: FeatureFile, listing: Listing) -> None:
+    """Reading them checks their values. Their columns must also fit the labels."""
+    likeliest = np.concatenate([piece.argmax(axis=1) for piece in file.pieces()])
+    if listing.entries and not listing.problems.errors:
+        position = {name: index for index, name in enumerate(listing.classes)}
+        rows, labels = np.array([(e.row, position[e.label]) for e in listing.entries]).T
+        fix = (
+            f"List the classes in the order of the columns of {file.path}, as "
+            "`classes: [A, B, ...]`. If the file has names for them, correct those."
+        )
+        require_column_order(likeliest[rows], labels, listing.classes, fix)
 
 
 def _entries(
@@ -312,24 +355,13 @@ def _entries(
     groups, domains = (_texts(part[r]) if r in part else [""] * rows for r in ("group", "domain"))
     splits = [split] * rows
     if "split" in part:
-        written = _texts(part["split"])
+        written = from_split_numbers(_texts(part["split"]), problems)
         splits = list(map(split_named, written))
         for text in sorted({text for text in written if text and not split_named(text)}):
-            problems.error("Unknown splits", f'"{text}"', "Write train, val or test.")
+            problems.error("Unknown splits", f'"{text}"', NAME_THE_SPLITS)
     names = [f"{split}/{name}".lstrip("/") for name in ids]
     columns = names, [path] * rows, classes, splits, groups, domains, itertools.count(start)
     return map(Entry._make, zip(*columns, itertools.repeat(0), strict=False))
-
-
-def _keep_scored_rows(listing: Listing, source: Source) -> None:
-    """Predictions on training rows say nothing of calibration. A lone split is divided anew."""
-    scored = [entry for entry in listing.entries if entry.split != "train"]
-    if len(scored) < len(listing.entries):
-        left_out = len(listing.entries) - len(scored)
-        listing.problems.warn(Finding("training_predictions_unused", rows=left_out))
-    if len({entry.split for entry in scored}) == 1 and not source.is_only_scored:
-        scored = [entry._replace(split="") for entry in scored] if scored[0].split else scored
-    listing.entries = scored
 
 
 def _texts(array: StoredArray) -> list[str]:
@@ -342,21 +374,26 @@ def _texts(array: StoredArray) -> list[str]:
     return [str(value).strip() for value in values.tolist()]
 
 
-def _name_classes(file: FeatureFile, found: set[str], listing: Listing) -> dict[str, str]:
-    """Settle the classes, in the order of the head's rows or the outputs' columns.
+def _name_classes(
+    file: FeatureFile, found: set[str], listing: Listing, source: Source
+) -> dict[str, str]:
+    """Settle the classes, if they must follow the head's rows, the outputs' columns or a list.
 
-    Returns the class that each label means.
+    Returns the class that each label means, which is "" if its rows are left out.
     """
-    problems, head, labels = listing.problems, file.head(), sorted(found, key=natural_order)
+    problems, head = listing.problems, file.head()
+    labels = sorted((n for n in found if not is_missing(n, source)), key=natural_order)
     names = _texts(file.shared["classes"]) if "classes" in file.shared else []
+    names, listed = (as_spelt_in(labels, each) for each in (names, source.listed_classes))
+    # The user's list gives the order, unless the file names these classes itself.
+    is_listed = bool(listed) and (not set(listed) <= set(names) or "".join(names).isdecimal())
+    names = listed if is_listed else names
     if file.outputs:
         names = _classes_of_columns(names, labels, file.width("x"), problems)
     elif head and not names:
         names = [str(index) for index in range(len(head[0]))]
     elif not names:
-        names = labels
-        if fractions := [n for n in labels if n.replace(".", "", 1).isdigit() and "." in n]:
-            problems.warn(Finding("labels_are_fractions"), some(fractions))
+        return {label: label for label in found}
     repeats = Counter(names)
     listing.classes = [f"{n} ({i})" if repeats[n] > 1 else n for i, n in enumerate(names)]
     listing.names = {c: n for c, n in zip(listing.classes, names, strict=True) if c != n}
@@ -367,12 +404,20 @@ def _name_classes(file: FeatureFile, found: set[str], listing: Listing) -> dict[
     by_position = {str(index): name for index, name in enumerate(listing.classes)}
     arrays = next(iter(file.parts.values()))["y"], file.shared.get("classes")
     is_text = [array is not None and array.dtype.kind in "US" for array in arrays]
-    readings = [by_position, by_name] if is_text == [False, True] else [by_name, by_position]
-    class_of = max(readings, key=lambda known: len(known.keys() & found))
-    for label in labels:
-        if label not in class_of:
+    are_positions = is_text == [False, True] and not is_listed
+    readings = [by_position, by_name] if are_positions else [by_name, by_position]
+    reading = max(readings, key=lambda known: len(known.keys() & found))
+    class_of = dict.fromkeys(found - set(labels), "") | reading
+    for label in (label for label in labels if label not in class_of):
+        if label == "-1" or (listed and reading is by_name):
+            class_of[label] = ""
+        else:
             fix = f"Number them 0 to {len(names) - 1}, or list them all in `classes`, in order."
             problems.error("Labels that are no class", label, fix)
+    if listed:
+        class_of = {label: name if name in listed else "" for label, name in class_of.items()}
+    if listed and reading is by_name:
+        check_listed(listed, found, problems)
     if head and len(head[0]) != len(names):
         case = f"head_weight has {len(head[0])} rows for {len(names)} classes"
         problems.error("Arrays that do not fit", case, MEND)

@@ -16,19 +16,29 @@ from frozencal.data.columns import (
     OUTPUTS,
     Column,
     find_roles,
+    find_split,
     mostly,
     role_of,
     split_flagged_by,
     split_in,
 )
 from frozencal.data.folders import file_format
-from frozencal.data.names import bare, numbered_family, plain_number
+from frozencal.data.names import as_spelt_in, bare, numbered_family, plain_number
 from frozencal.data.source import FeatureSource, Problems
-from frozencal.data.tables import Table, as_number, field_at, is_comment, opened_parquet, read_table
-from frozencal.errors import InputError
+from frozencal.data.tables import (
+    Table,
+    as_number,
+    field_at,
+    is_comment,
+    opened_parquet,
+    parquet_batches,
+    read_table,
+)
+from frozencal.errors import InputError, some
 
 _ARRAY_OF_ROLE = {"path": "id", "label": "y"}  # the others are called as their roles are
 _ROW_NUMBERS = re.compile(r"|unnamed\d+|index|idx|indexlevel\d+")
+_BOOKKEEPING = re.compile(r"(^|[\W_])(id|fold)$", re.I)
 _OUTPUT_WORDS = sorted(" ".join(OUTPUTS.values()).split(), key=len, reverse=True)
 _OUTPUT = re.compile(
     rf"({'|'.join(_OUTPUT_WORDS)})(?:[\W_]+(?:class[\W_]?(?=\d))?|(?=\d)|$)(.*)", re.I
@@ -61,7 +71,10 @@ def table_arrays(path: str, source: FeatureSource, problems: Problems) -> list[S
         roles = {"label": Column("", list(map(str, next(iter(columns.values())).tolist())))}
         columns = {}
     else:
-        roles = find_roles(path, texts, named, problems, FEATURE_SPELLINGS)
+        roles = find_roles(path, texts, named, FEATURE_SPELLINGS)
+        given = roles.pop("split", None)
+        if not source.ignores_splits and (split := find_split(path, texts, given, problems)):
+            roles["split"] = split
     plain = {
         role: [plain_number(unicodedata.normalize("NFC", text)) for text in column.values]
         for role, column in roles.items()
@@ -75,7 +88,9 @@ def table_arrays(path: str, source: FeatureSource, problems: Problems) -> list[S
     matrices = [held(header, free.pop(header)) for header in [*free] if free[header].ndim > 1]
     if numbers and not matrices and path != source.labels:
         if source.holds_predictions:
-            name, classes = _output_columns(path, numbers, set(plain.get("label", [])), source)
+            name, classes = _output_columns(
+                path, numbers, set(plain.get("label", [])) - {""}, source
+            )
             if all(classes.values()):
                 arrays.append(held("classes", np.array(list(classes.values()))))
             headers = list(classes)
@@ -91,14 +106,17 @@ def _feature_columns(headers: list[str]) -> list[str]:
     families = defaultdict(list)
     for header in headers:
         families[numbered_family(header)].append(header)
-    return [h for family in families.values() if len(family) > 1 for h in family] or headers
+    numbered = [header for family in families.values() if len(family) > 1 for header in family]
+    return numbered or [h for h in headers if not _BOOKKEEPING.search(h)] or headers
 
 
 def _output_columns(
     path: str, numbers: Mapping[str, Array], labels: set[str], source: FeatureSource
 ) -> tuple[str, dict[str, str]]:
     """The name of the outputs, and the class of each of their columns ("" where none is named)."""
+    spelt = as_spelt_in(labels, list(numbers))
     headers = list(numbers)
+    labels = {dict(zip(spelt, headers, strict=True)).get(label, label) for label in labels}
     matches = [match for match in map(_OUTPUT.fullmatch, headers) if match]
     for kind in [source.outputs or "logits", source.outputs or "probabilities", ""]:
         family = [m for m in matches if split_in(m[1], OUTPUTS[kind]) == ""]
@@ -116,7 +134,21 @@ def _output_columns(
     scores = [
         h for h in headers if h in labels or (numbers[h] != numbers[h].round()).any()
     ] or headers
-    scores = scores if labels and labels.issubset(scores) else _feature_columns(scores)
+    if not (labels and labels.issubset(scores)):
+        scores = _feature_columns(scores)
+    elif listed := set(as_spelt_in(headers, source.classes)) & set(headers):
+        scores = [header for header in headers if header in listed]
+    elif extra := [header for header in scores if header not in labels]:
+        # Each may be a class that no row has, or something else. Probabilities show which.
+        options = [header for header in scores if header in labels], scores
+        sums = (np.nanmedian(sum(numbers[header] for header in each)) for each in options)
+        errors = [abs(total - 1) for total in sums]
+        if min(errors) > 0.01:
+            raise InputError(
+                f"{path}: no row has the label {some(extra)}, so that column may be no class. "
+                "List the classes: `classes: [A, B, ...]`."
+            )
+        scores = options[int(np.argmin(errors))]
     return "", {header: header if len(scores) > 1 else "" for header in scores}
 
 
@@ -129,9 +161,16 @@ def _parquet_columns(path: str, is_text: Callable[[str], bool]) -> Columns:
     import pyarrow.compute as pc
 
     with opened_parquet(path) as file:
-        table = file.read()
+        kinds = {field.name: field.type for field in file.schema_arrow}
+        items = {header: getattr(kind, "value_type", kind) for header, kind in kinds.items()}
+        numeric = [h for h, t in items.items() if pa.types.is_primitive(t)]
+        texts = [h for h, t in items.items() if h not in numeric and "string" in str(t)[:12]]
+        stored = dict(zip(numeric, file.read(numeric).columns, strict=True))
+        if texts and file.metadata.num_rows:
+            batches = parquet_batches(path, file, texts)
+            stored |= zip(texts, pa.Table.from_batches(batches).columns, strict=True)
         columns = {}
-        for header, column in zip(table.column_names, table.columns, strict=True):
+        for header, column in ((h, stored[h]) for h in kinds if h in stored):
             is_whole = pa.types.is_integer(column.type) and not column.null_count
             if (is_whole or pa.types.is_floating(column.type)) and not is_text(header):
                 columns[header] = column.to_numpy()
@@ -139,9 +178,9 @@ def _parquet_columns(path: str, is_text: Callable[[str], bool]) -> Columns:
                 if len(pc.unique(pc.list_value_length(column))) != 1:
                     raise InputError(f"{path}: the lists in {header} differ in length. Mend them.")
                 columns[header] = pc.list_flatten(column).to_numpy().reshape(len(column), -1)
-            elif not (pa.types.is_nested(column.type) or pa.types.is_binary(column.type)):
-                texts = ["" if v is None or v != v else str(v) for v in column.to_pylist()]
-                columns[header] = np.array(texts, str)
+            else:
+                values = ["" if v is None or v != v else str(v) for v in column.to_pylist()]
+                columns[header] = np.array(values, str)
     return columns
 
 
@@ -151,12 +190,13 @@ def _text_columns(table: Table, is_text: Callable[[str], bool]) -> Columns:
         raise InputError(f"{path} has two columns with one header. Rename one.")
     # Those of mostly numbers and their numbered kin, so that a slip in one is reported.
     free = [index for index, name in enumerate(header) if name and not is_text(name)]
-    families = {
-        numbered_family(header[index])
+    numeric = [
+        index
         for index in free
         if mostly(as_number(field_at(fields, index)) is not None for _, fields in table.early)
-    }
-    numeric = [index for index in free if numbered_family(header[index]) in families]
+    ]
+    families = {numbered_family(header[index]) for index in numeric if table.has_header}
+    numeric = sorted({*numeric, *(i for i in free if numbered_family(header[i]) in families)})
     others = sorted(set(range(len(header))) - set(numeric))
     texts: dict[int, list[str]] = {index: [] for index in others if header[index]}
     numbers, last = [], max(numeric, default=0)

@@ -1,13 +1,17 @@
 """A folder of images, labelled by its class folders or by tables that lie in it."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
-from frozencal.data.folders import Parts, is_image, is_named_as_image, obstacle, walk
+from frozencal.data.folders import Parts, Walk, is_image, is_named_as_image, obstacle, walk
 from frozencal.data.label_tables import read_label_tables
-from frozencal.data.names import bare, looks_like_a_split, split_named
+from frozencal.data.masks import is_mask_folder
+from frozencal.data.names import bare, folded, looks_like_a_split, numbered_family, split_named
 from frozencal.data.source import Entry, Listing, Problems, Source
 from frozencal.errors import InputError, some
 from frozencal.findings import Finding
@@ -15,22 +19,76 @@ from frozencal.findings import Finding
 _SURE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 _TABLE_SUFFIXES = (*_SURE_SUFFIXES, ".txt", ".parquet")
 _TABLE_NAMES = ("classes", "metadata", "labels", "annotations")  # alone, or beside a split's name
+_SHARD = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?")  # as in train-00000-of-00002.parquet
 
 
-def read_image_folder(source: Source) -> Listing:
+def read_image_folder(source: Source, store_dir: Path | None = None) -> Listing:
     folder = str(source.folder)
     found = walk(folder)
     files = [parts for parts in found.files if not source.excludes("/".join(parts))]
     tables = [parts for parts in files if _is_label_table(parts)]
     if tables and not _has_class_folders(files):
-        listing = read_label_tables(source, _by_split(folder, tables))
+        listing = read_label_tables(source, _by_split(folder, tables), store_dir)
     else:
         listing = read_class_folders(source, files)
         listing.excluded = len(found.files) - len(files)
-        for parts in (parts for parts in files if parts[-1].lower().endswith(_SURE_SUFFIXES)):
-            listing.problems.warn(Finding("tables_not_read"), "/".join(parts))
+        _note_empty_classes(listing, source, found)
+        classes = {folded(entry.label) for entry in listing.entries}
+        for parts in files:
+            is_table = parts[-1].lower().endswith(_SURE_SUFFIXES) or _is_label_table(parts)
+            if is_table and classes.isdisjoint(map(folded, parts[:-1])):
+                _heed_table(listing, source, parts)
     listing.consulted += [*found.folders, *(os.path.join(folder, *parts) for parts in files)]
     return listing
+
+
+def _heed_table(listing: Listing, source: Source, parts: Parts) -> None:
+    """A table beside class folders must agree with them. It may add splits and groups."""
+    name, problems = "/".join(parts), listing.problems
+    [(split, path)] = _by_split(str(source.folder), [parts])
+    fix = f"To use the table, set `table: {path}`; to pass it over, `exclude: '{re.escape(name)}'`."
+    try:
+        table = read_label_tables(replace(source, unreadable="skip"), [(split, path)])
+    except InputError as error:
+        if _is_label_table(parts) and isinstance(error.__cause__, UnicodeError):
+            raise
+        table = Listing([], Problems(path))
+    rows = {row.id: row for row in table.entries}
+    pairs = {
+        (folded(e.label), folded(rows[e.id].label)): e.id for e in listing.entries if e.id in rows
+    }
+    if not pairs:
+        problems.warn(Finding("tables_not_read"), name)
+        return
+    listing.files[name] = path
+    # It may call the classes otherwise, as by numbers, but not by each other's names.
+    folders, labels = map(Counter, zip(*pairs, strict=True))
+    for (folder, label), image in pairs.items():
+        is_renamed = folders[folder] == labels[label] == 1
+        if folder != label and not (is_renamed and (label not in folders or label.isdecimal())):
+            kind = f"Labels in {name} that disagree with the class folders"
+            problems.error(kind, f'{image} as "{label}"', fix)
+    for kind, _ in table.problems.errors:
+        problems.error(f"Faults of {name}", kind, fix)
+    problems.warn(Finding("table_beside_folders"), name)
+    listing.entries = [
+        entry._replace(split=entry.split or row.split, group=entry.group or row.group)
+        for entry in listing.entries
+        for row in [rows.get(entry.id, entry)]
+    ]
+
+
+def _note_empty_classes(listing: Listing, source: Source, found: Walk) -> None:
+    """Those that lie beside a class folder and hold no image."""
+    images = {Path(entry.image).parent: entry.label for entry in listing.entries}
+    filled = {folder for path in images for folder in (path, *path.parents)}
+    around = {
+        f.parent for path, label in images.items() for f in (path, *path.parents) if f.name == label
+    }
+    for folder in sorted(map(Path, found.folders)):
+        name = folder.relative_to(str(source.folder)).as_posix()
+        if folder.parent in around and folder not in filled and not source.excludes(f"{name}/"):
+            listing.problems.warn(Finding("empty_folders"), name)
 
 
 def _has_class_folders(files: Sequence[Parts]) -> bool:
@@ -46,28 +104,25 @@ def _is_label_table(parts: Parts) -> bool:
 
 
 def _split_in_name(stem: str) -> str:
-    rests = (bare(stem).replace(name, "") for name in _TABLE_NAMES)
+    rests = (bare(_SHARD.sub("", stem)).replace(name, "") for name in _TABLE_NAMES)
     return next(filter(None, map(split_named, rests)), "")
 
 
-def _by_split(folder: str, tables: Sequence[Parts]) -> dict[str, str]:
+def _by_split(folder: str, tables: Sequence[Parts]) -> list[tuple[str, str]]:
     """A table's own name gives its split, or else the folder that it lies in."""
-    by_split: dict[str, str] = {}
+    found: list[tuple[str, str]] = []
     for *folders, name in tables:
         splits = [_split_in_name(os.path.splitext(name)[0]), *map(split_named, reversed(folders))]
         split, path = next(filter(None, splits), ""), os.path.join(folder, *folders, name)
-        other = (
-            by_split.get(split)
-            or by_split.get("")
-            or (not split and next(iter(by_split.values()), ""))
-        )
-        if other:
-            raise InputError(
-                f"{other} and {path} could each label the same images. Choose with `table: FILE` "
-                "or `table: {train: FILE, test: FILE}`."
-            )
-        by_split[split] = path
-    return by_split
+        for other_split, other in found:
+            is_shard = _SHARD.sub("", other) == _SHARD.sub("", path)
+            if not is_shard and (split == other_split or not (split and other_split)):
+                raise InputError(
+                    f"{other} and {path} could each label the same images. Choose with "
+                    "`table: FILE` or `table: {train: FILE, test: FILE}`."
+                )
+        found.append((split, path))
+    return found
 
 
 # Folders of images: a folder a class, perhaps within folders for splits and domains.
@@ -100,9 +155,9 @@ def read_class_folders(source: Source, files: Sequence[Parts]) -> Listing:
     if len(outer) > 1 and all(map(looks_like_a_split, outer)):
         fix = "Name them train, val and test, each with a folder a class, or give a label table."
         problems.error("Folders that look like splits, not classes", some(outer), fix)
-    if depth == 1:
-        _note_nesting({e.label for e in entries}, [f for _, f in meanings.values()], problems)
-    return Listing(entries, problems)
+    if source.domain_folders is None and source.needs_training_rows:
+        _check_nesting({e.label for e in entries}, [f for _, f in meanings.values()], problems)
+    return Listing(entries, problems, has_class_folders=True)
 
 
 def _usable_images(
@@ -155,9 +210,16 @@ def _holds_splits(folders: Sequence[Parts], level: int, depth: int) -> bool:
     return holds_classes and (len(splits) > 1 or all(split for split, _ in named))
 
 
-def _note_nesting(labels: set[str], folders: Sequence[Parts], problems: Problems) -> None:
-    """Point out classes that all hold the same subfolders, as domains would."""
+def _check_nesting(labels: set[str], folders: Sequence[Parts], problems: Problems) -> None:
+    """Stop at classes that all hold the same subfolders, as domains would. `clip3` is no class."""
     holders = Counter(pair[1] for pair in {parts[:2] for parts in folders if len(parts) > 1})
-    shared = sorted(name for name, count in holders.items() if count == len(labels) > 1)
-    if len(shared) > 1:
-        problems.warn(Finding("nested_classes"), some(shared))
+    shared = sorted(
+        name
+        for name, count in holders.items()
+        if count == len(labels) > 1 and not is_mask_folder(name)
+    )
+    families = set(map(numbered_family, shared))
+    if len(shared) > 1 and (len(families) > 1 or families == {"#"}):
+        case = f"{some(sorted(labels))} each hold {some(shared)}"
+        fix = "If the inner ones are, set `domain_folders: true`; if the outer ones, `false`."
+        problems.error("Two levels of folders that could each be the classes", case, fix)

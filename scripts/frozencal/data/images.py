@@ -33,6 +33,7 @@ class Rendering:
 
 
 AS_STORED = Rendering()
+_NEARLY_WHITE = 240
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,25 @@ class Decoded:
         assert self.picture is not None
         if not self.picture.has_transparency_data:
             return self.picture.convert("RGB")
-        white = Image.new("RGBA", self.picture.size, "white")
-        return Image.alpha_composite(white, self.picture.convert("RGBA")).convert("RGB")
+        return _laid_on(self.picture, "black") if self.is_blank_on_white else self._on_white
+
+    @property
+    def is_blank_on_white(self) -> bool:
+        """As white strokes on a transparent ground are."""
+        if self.picture is None or not self.picture.has_transparency_data:
+            return False
+        darkest = np.min(self._on_white)
+        return bool(darkest >= _NEARLY_WHITE and np.ptp(_laid_on(self.picture, "black")) > 0)
+
+    @functools.cached_property
+    def _on_white(self) -> Image.Image:
+        assert self.picture is not None
+        return _laid_on(self.picture, "white")
+
+
+def _laid_on(picture: Image.Image, colour: str) -> Image.Image:
+    ground = Image.new("RGBA", picture.size, colour)
+    return Image.alpha_composite(ground, picture.convert("RGBA")).convert("RGB")
 
 
 def open_image(image: str, row: int = -1, rendering: Rendering = AS_STORED) -> Image.Image:

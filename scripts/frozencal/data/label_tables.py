@@ -7,65 +7,84 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from frozencal.data.columns import (
+    NAME_THE_SPLITS,
     UNKNOWN_GROUPS,
     Column,
-    Named,
     choose,
     find_roles,
+    find_split,
     mostly,
     split_flagged_by,
     yes_or_no,
 )
 from frozencal.data.folders import Parts, is_image, is_named_as_image, obstacle, walk
-from frozencal.data.names import bare, folded, looks_like_a_split, plain_number, split_named
+from frozencal.data.labels import LABEL_OR_LEAVE
+from frozencal.data.names import bare, folded, plain_number, split_named
 from frozencal.data.source import Entry, Listing, Problems, Source
-from frozencal.data.tables import Line, Table, field_at, is_comment, read_table
+from frozencal.data.tables import Line, Table, embedded_files, field_at, is_comment, read_table
 from frozencal.errors import SHOWN, InputError, did_you_mean, some
 from frozencal.findings import Finding
 
+_SAMPLE = 20  # values that show whether a column names files
+_SAMPLED_IMAGES = 100
 
-def read_label_tables(source: Source, tables: Mapping[str, str]) -> Listing:
-    """`tables` are by split. The rows of the table under "" may give their own."""
-    listing = Listing([], Problems(source.folder or ", ".join(tables.values())))
-    folders = [os.path.dirname(os.path.abspath(path)) for path in tables.values()]
+
+def read_label_tables(
+    source: Source, tables: Sequence[tuple[str, str]], store_dir: Path | None = None
+) -> Listing:
+    """Each table comes after its split, or "". Images inside one are written to `store_dir`."""
+    paths = [path for _, path in tables]
+    listing = Listing([], Problems(source.folder or ", ".join(paths)))
+    folders = [os.path.dirname(os.path.abspath(path)) for path in paths]
     base = source.root or source.folder or os.path.commonpath(folders)
     entries: dict[Entry, Entry] = {}
-    for split, path in tables.items():
-        listing.files[f"{split} table".strip()] = path
-        for entry in _found_entries(path, split, base, source, listing):
+    for number, (split, path) in enumerate(tables):
+        listing.files[f"{split} table {number}"] = path
+        finder = ImageFinder(source.root or os.path.dirname(path) or ".")
+        table, lines = _with_lines(read_table(path, source.columns, source.encoding), finder)
+        roles = _roles(table, lines, source, finder, listing.problems)
+        line = f"{path}, line" if split else "line"
+        rows = [
+            row._replace(split=row.split or split)
+            for row in _written_entries(table, lines, roles, line, source, listing.problems)
+        ]
+        header = roles["path"].header
+        if header in table.embedded:
+            folder = Path(store_dir or "", f"table{number}")
+            found = _embedded(rows, path, header, base, folder, bool(store_dir), source, listing)
+        else:
+            found = _found(rows, finder, header, base, line, source, listing)
+        for entry in found:
             if entries.setdefault(entry._replace(line=0), entry) is not entry:
                 listing.problems.warn(Finding("repeated_rows"), entry.id)
+        listing.consulted += finder.consulted
     listing.entries = list(entries.values())
-    listing.entries = split_by_folders(listing.entries, listing.problems)
     _check_blanks(listing.entries, source, listing.problems)
     return listing
 
 
-def _found_entries(
-    path: str, split: str, base: str, source: Source, listing: Listing
+def _found(
+    rows: list[Entry],
+    finder: "ImageFinder",
+    header: str,
+    base: str,
+    line: str,
+    source: Source,
+    listing: Listing,
 ) -> Iterator[Entry]:
-    """The rows of one table whose images exist, with ids that are paths below `base`."""
-    problems, skip = listing.problems, source.skips_unreadable
-    table, lines = _with_lines(read_table(path, source.columns, source.encoding))
-    roles = _roles(table, lines, source.columns, problems)
-    headers = {role: column.header for role, column in roles.items()}
-    is_guess = "group" not in source.columns and bare(headers.get("group", "group")) != "group"
-    if is_guess and not source.group_pattern:
-        problems.warn(Finding("group_column_guessed"), headers["group"])
-    line = f"{path}, line" if split else "line"
-    rows = list(_written_entries(table, lines, roles, line, problems))
-
-    finder, missing = ImageFinder(source.root or os.path.dirname(path) or "."), 0
+    """The rows whose images exist, with ids that are paths below `base`."""
+    problems, skip, missing = listing.problems, source.skips_unreadable, 0
     for written in rows:
         fitting, place = finder.find(written.image), f"{line} {written.line}"
         images = [
             i for i in fitting if not (source.exclude and source.excludes(name_below(base, i)))
         ]
-        images = finder.narrow(images, written.split or split)
+        images = finder.narrow(images, written.split)
         if not images and (fitting or source.excludes(written.image)):
             listing.excluded += 1
         elif not images:
@@ -82,20 +101,52 @@ def _found_entries(
             problems.unreadable(f"{place}: {images[0]}: {cause}", skip)
         else:
             name = name_below(base, images[0])
-            yield written._replace(id=name, image=images[0], split=written.split or split)
-    listing.consulted += finder.consulted
+            yield written._replace(id=name, image=images[0])
     if missing and missing == len(rows):
-        case = f'searched {finder.root} for the column "{headers["path"]}"'
+        case = f'searched {finder.root} for the column "{header}"'
         fix = "Set `root` to their folder, or choose with `columns: {path: HEADER}`."
         problems.error("None of the images was found", case, fix)
 
 
-def _with_lines(table: Table) -> tuple[Table, list[Line]]:
+def _embedded(
+    rows: list[Entry],
+    path: str,
+    header: str,
+    base: str,
+    folder: Path,
+    writes: bool,
+    source: Source,
+    listing: Listing,
+) -> list[Entry]:
+    """The rows of a table that holds its images, whose files are named by their row alone."""
+    table = os.path.splitext(name_below(base, path))[0]
+    named = (
+        row._replace(id=f"{table}/{row.image}", image=str(folder / str(row.line))) for row in rows
+    )
+    by_line = {entry.line: entry for entry in named if not source.excludes(entry.id)}
+    listing.excluded += len(rows) - len(by_line)
+    listing.unpacked |= {entry.image for entry in by_line.values()}
+    listing.samples += itertools.islice(embedded_files(path, header), _SAMPLED_IMAGES)
+    if writes:
+        folder.mkdir(parents=True, exist_ok=True)
+        for line, content in enumerate(embedded_files(path, header), start=1):
+            if line in by_line:
+                Path(by_line[line].image).write_bytes(content)
+    return list(by_line.values())
+
+
+def _with_lines(table: Table, finder: "ImageFinder") -> tuple[Table, list[Line]]:
     lines = list(table.lines())
     if not lines:
         cause = "has a header but no rows" if table.header else "is empty"
         raise InputError(f"{table.path} {cause}. It needs `path,label` and a row for each image.")
-    if table.separator == " " and not table.has_header:  # spaces may also have divided the paths
+    if table.has_header:
+        return table, lines
+    top, below = lines[0][1], {field for _, fields in lines[1:] for field in fields}
+    is_unlike = below.isdisjoint(top) and not any(map(is_named_as_image, top))
+    if is_unlike and len(lines) > 2 and not any(map(finder.find, top)):  # above ids and words
+        return replace(table, header=top, has_header=True), lines[1:]
+    if table.separator == " ":  # spaces may also have divided the paths
         lines = [(number, _path_rejoined(fields)) for number, fields in lines]
         table = replace(table, header=[str(index) for index in range(len(lines[0][1]))])
     return table, lines
@@ -109,22 +160,65 @@ def _path_rejoined(fields: list[str]) -> list[str]:
     return fields
 
 
-def _roles(table: Table, lines: list[Line], named: Named, problems: Problems) -> dict[str, Column]:
+def _roles(
+    table: Table, lines: list[Line], source: Source, finder: "ImageFinder", problems: Problems
+) -> dict[str, Column]:
+    """By their headers, and where those do not tell, by their values."""
+    named, place = source.columns, table.place
     columns = [
         Column(name, [field_at(fields, index) for _, fields in lines])
         for index, name in enumerate(table.header)
         if name
     ]
-    roles = find_roles(table.place, columns, named, problems)
-    free = [column for column in columns if not column.role and any(column.values)]
-    if not table.has_header:  # a list of images and their labels, in either order
-        paths = [column for column in free if mostly(map(is_named_as_image, column.values))]
-        if len(paths) == 1 and len(free) == 2:
-            free.remove(paths[0])
-            roles |= {"path": paths[0], "label": choose(table.place, "label", free)}
-    elif "label" not in roles and len(classes := list(filter(_is_class_column, free))) > 1:
-        roles["label"] = _from_one_hot(table.path, lines, classes)
-    if missing := [role for role in ("path", "label") if role not in roles]:
+
+    def free() -> list[Column]:
+        return [column for column in columns if not column.role and any(column.values)]
+
+    roles = find_roles(place, columns, named)
+    if "path" not in named and (paths := _path_columns(table, roles.get("path"), free(), finder)):
+        roles.get("path", paths[0]).role = ""
+        roles["path"] = choose(place, "path", paths)
+    if "label" not in named and table.has_header:
+        label, classes = roles.get("label"), list(filter(_is_class_column, free()))
+        if label and _is_one_hot([label, *classes]):  # a class may be called `Y` or `target`
+            roles["label"] = _from_one_hot(table.path, lines, [label, *classes])
+        elif label and bare(label.header) == "y" and "x" in map(bare, table.header):
+            del roles["label"]  # a coordinate
+        elif not label and len(classes) > 1:
+            roles["label"] = _from_one_hot(table.path, lines, classes)
+    given = roles.pop("split", None)
+    # Splits that will be ignored still tell files of one name apart, but their faults are none.
+    with suppress(InputError) if source.ignores_splits else nullcontext():
+        told = Problems("") if source.ignores_splits else problems
+        if split := find_split(place, columns, given, told):
+            roles["split"] = split
+    if "path" in roles and "label" not in roles and len(rest := free()) == 1:
+        is_alone = all(column.role in ("path", "split") for column in columns if column not in rest)
+        if not table.has_header:
+            roles["label"] = choose(place, "label", rest)
+        elif is_alone and len(set(rest[0].values)) <= len(lines) / 2:
+            roles["label"] = choose(place, "label", rest)
+            problems.warn(Finding("label_column_guessed"), rest[0].header)
+    _require_roles(table, lines, roles, source)
+    group = roles["group"].header if "group" in roles.keys() - named.keys() else "group"
+    if bare(group) != "group" and not source.group_pattern:
+        problems.warn(Finding("group_column_guessed"), group)
+    return roles
+
+
+def _require_roles(
+    table: Table, lines: list[Line], roles: Mapping[str, Column], source: Source
+) -> None:
+    missing = [role for role in ("path", "label") if role not in roles]
+    is_numbered = not missing and len(set(roles["label"].values)) == len(lines) > 5
+    if (missing == ["label"] and len(table.header) == 1) or (
+        is_numbered and source.needs_training_rows and not table.has_header
+    ):
+        raise InputError(
+            f"{table.path} is a list of images without classes. Join it with its labels into one "
+            "table, under the header `path,label`."
+        )
+    if missing:
         wanted = " or ".join(f'"{role}"' for role in missing)
         seen = table.header if table.has_header else lines[0][1]
         raise InputError(
@@ -132,7 +226,39 @@ def _roles(table: Table, lines: list[Line], named: Named, problems: Problems) ->
             "Start the table with a header such as `path,label`, or name its columns with "
             f"`columns: {{{', '.join(f'{role}: HEADER' for role in missing)}}}`."
         )
-    return roles
+
+
+def _path_columns(
+    table: Table, by_header: Column | None, free: list[Column], finder: "ImageFinder"
+) -> list[Column]:
+    """The columns whose values name files; several only if they name different ones."""
+    if embedded := [c for c in [by_header, *free] if c and c.header in table.embedded]:
+        return embedded[:1] if embedded[0] is by_header else embedded
+
+    def sample(column: Column) -> list[str]:
+        return column.values[:: len(column.values) // _SAMPLE + 1]
+
+    def files(column: Column) -> tuple[str, ...]:
+        found = [finder.find(value) for value in sample(column)]
+        distinct = {tuple(paths) for paths in found if paths}
+        return tuple(map(str, found)) if len(distinct) > len(found) / 2 else ()
+
+    images = [column for column in free if mostly(map(is_named_as_image, sample(column)))]
+    if by_header and files(by_header):
+        # Row numbers find numbered files by chance.
+        rivals = images if all(map(str.isdecimal, sample(by_header))) else []
+        return [by_header, *(c for c in rivals if files(c) not in ((), files(by_header)))]
+    by_files = {files(column): column for column in reversed(images or free)}
+    by_files.pop((), None)
+    return [*reversed(by_files.values())] or ([] if by_header else images[:1])
+
+
+def _is_one_hot(columns: Sequence[Column]) -> bool:
+    """Whether three or more columns have exactly one yes on each row."""
+    rows = zip(*(map(yes_or_no, column.values) for column in columns), strict=True)
+    return (
+        len(columns) > 2 and _is_class_column(columns[0]) and all(r.count(True) == 1 for r in rows)
+    )
 
 
 def _is_class_column(column: Column) -> bool:
@@ -160,7 +286,12 @@ def _from_one_hot(path: str, lines: list[Line], classes: Sequence[Column]) -> Co
 
 
 def _written_entries(
-    table: Table, lines: list[Line], roles: Mapping[str, Column], line: str, problems: Problems
+    table: Table,
+    lines: list[Line],
+    roles: Mapping[str, Column],
+    line: str,
+    source: Source,
+    problems: Problems,
 ) -> Iterator[Entry]:
     """The rows that are whole, with `image` as the table has it. `line` begins each message."""
     last = max(index for index, name in enumerate(table.header) if name)
@@ -176,12 +307,15 @@ def _written_entries(
         elif any("\n" in value for value in values.values()):
             fix = 'Remove the line break, or the stray quote (").'
             problems.error("Values that run over several lines", shown, fix)
-        elif not (image and label):
-            kind = f"Rows without {'a label' if image else 'an image'}"
-            problems.error(kind, shown, "Fill them in or delete them.")
-        elif split and not split_named(split):
+        elif not image:
+            problems.error("Rows without an image", shown, "Fill them in or delete them.")
+        elif not label and source.classes:
+            problems.warn(Finding("rows_without_class"), shown)
+        elif not label:
+            problems.error("Rows without a label", shown, LABEL_OR_LEAVE)
+        elif split and not (split_named(split) or source.ignores_splits):
             case = f'{line} {number}: "{split}"'
-            problems.error("Unknown splits", case, "Write train, val or test.")
+            problems.error("Unknown splits", case, NAME_THE_SPLITS)
         else:
             group, domain = (plain_number(values.get(role, "")) for role in ("group", "domain"))
             group = "" if group in UNKNOWN_GROUPS else group
@@ -191,7 +325,7 @@ def _written_entries(
 
 def _check_blanks(entries: list[Entry], source: Source, problems: Problems) -> None:
     # A table may mark only its held-out rows. Beside `train`, a blank is an oversight.
-    has_train = any(entry.split == "train" for entry in entries) and not source.resplit
+    has_train = any(entry.split == "train" for entry in entries) and not source.ignores_splits
     has_domains = any(entry.domain for entry in entries)
     has_groups = any(entry.group for entry in entries) and not source.group_pattern
     for entry in entries:
@@ -199,7 +333,7 @@ def _check_blanks(entries: list[Entry], source: Source, problems: Problems) -> N
             fix = "Fill them in, also where they are merged. An unknown one needs an id of its own."
             problems.error("Rows without a group", entry.place, fix)
         if has_train and not entry.split:
-            problems.error("Rows without a split", entry.place, "Write train, val or test.")
+            problems.error("Rows without a split", entry.place, NAME_THE_SPLITS)
         if has_domains and not entry.domain:
             problems.error("Rows without a domain", entry.place, "Fill them in or delete them.")
 
@@ -277,36 +411,3 @@ class ImageFinder:
             for key in {name, stem, *unpadded}:
                 index[key].append(parts)
         return index
-
-
-# Splits that only the paths in a table or a feature file give.
-
-Place = tuple[str, str]  # an example's folder, and its label
-
-
-def split_by_folders(entries: list[Entry], problems: Problems) -> list[Entry]:
-    """Unless splits are given, `Train/3/1.png` and `Test/61.png` give them, as with `folder:`."""
-    if any(entry.split for entry in entries):
-        return entries
-    places = [(entry.id.rpartition("/")[0], entry.label) for entry in entries]
-    folders = _folders_that_differ(set(places))
-    splits = {place: next(filter(None, map(split_named, folders[place])), "") for place in folders}
-    if set(splits.values()) & {"val", "test"} and len(set(splits.values())) > 1:
-        problems.warn(Finding("splits_from_folders"))
-        return [e._replace(split=splits[place]) for e, place in zip(entries, places, strict=True)]
-    alike = sorted(set(filter(looks_like_a_split, itertools.chain(*folders.values()))))
-    if len(alike) > 1:
-        problems.warn(Finding("folders_like_splits"), some(alike))
-    return entries
-
-
-def _folders_that_differ(places: set[Place]) -> dict[Place, list[str]]:
-    """Without the outer folders that all share, and the class's own, which may be `train`."""
-    levels = zip(*(folder.split("/") for folder, _ in places), strict=False)
-    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    return {
-        (folder, label): [
-            name for name in folder.split("/")[shared:] if folded(name) != folded(label)
-        ]
-        for folder, label in places
-    }

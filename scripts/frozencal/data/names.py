@@ -3,6 +3,8 @@
 import functools
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
 
 _SPLIT_WORDS = {
     "train": "train", "training": "train",
@@ -39,6 +41,10 @@ def looks_like_a_split(name: str) -> bool:
     return bool(_LIKE_A_SPLIT.search(folded(name)))
 
 
+def split_words(text: str) -> list[str]:
+    return [match[0] for match in _LIKE_A_SPLIT.finditer(folded(text))]
+
+
 def plain_number(text: str) -> str:
     """`3.0` and `3.00E+00` are `3`. Other text stays."""
     is_whole = _WHOLE_NUMBER.fullmatch(text) and float(text).is_integer()
@@ -62,3 +68,16 @@ def readable_name(class_id: str) -> str:
     text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})|_", " ", text)
     words = [word.lower() if len(word) > 1 and word.istitle() else word for word in text.split()]
     return " ".join(words) or class_id
+
+
+def as_spelt_in(labels: Collection[str], names: Sequence[str]) -> list[str]:
+    """`HOT_DOG` becomes the label `hot dog`, if no other name or label could be meant."""
+
+    def loose(text: str) -> str:
+        return re.sub(r"(?<=[^\W\d])[\s_.-]+(?=\w)", "", folded(plain_number(text)))
+
+    label_of, uses = {loose(label): label for label in labels}, Counter(map(loose, names))
+    return [
+        name if name in labels or uses[loose(name)] > 1 else label_of.get(loose(name), name)
+        for name in names
+    ]

@@ -1,36 +1,56 @@
 """From a user's source to its listing: the right reader, then what all readers share."""
 
+import atexit
+import itertools
 import os
 import re
+import shutil
+import tempfile
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from frozencal.data.columns import mostly
 from frozencal.data.groups import group_copies, grouped_by_pattern
 from frozencal.data.image_folders import read_image_folder
 from frozencal.data.label_tables import read_label_tables
-from frozencal.data.names import folded, natural_order, readable_name, split_named
+from frozencal.data.labels import settle_labels
+from frozencal.data.masks import drop_named_masks
+from frozencal.data.names import folded, natural_order, readable_name, split_named, split_words
 from frozencal.data.source import Entry, Listing, Problems, Source
 from frozencal.errors import did_you_mean, some
 from frozencal.files import PathLike
 from frozencal.findings import Finding
 
 
-def read_source(source: Source, store_dir: Path = Path()) -> Listing:
-    """List a source. Only an embedded one writes anything, to `store_dir`."""
+def read_source(source: Source, store_dir: Path | None = None) -> Listing:
+    """List a source. Images that are no files of their own are written to `store_dir`."""
     if source.embedded:
         from frozencal.data.catalogue.digits import read_digits
 
-        listing = read_digits(source, store_dir)
+        listing = read_digits(source, store_dir or Path())
     elif source.feature_source:
         from frozencal.data.feature_files import read_feature_rows
 
         listing = read_feature_rows(source)
+    elif source.folder:
+        listing = read_image_folder(source, store_dir)
     else:
-        listing = _read_images(source)
+        listing = read_label_tables(source, [*source.tables.items()], store_dir)
+    if not (source.embedded or source.feature_source):
+        listing.entries.sort()  # the order of a table's rows means nothing
+    for field in ("group", "domain") if listing.classes else ("label", "group", "domain"):
+        listing.entries = _one_spelling(listing.entries, field, listing.problems)
+    if listing.feature_file is None or listing.feature_file.has_ids:
+        drop_named_masks(listing, source)
+        _splits_from_paths(listing, source)
+    if not listing.classes:
+        settle_labels(listing, source)
+    if source.predictions:
+        _keep_scored_rows(listing, source)
     if source.exclude:
         listing.problems.warn(
             Finding("excluded", patterns=str(source.exclude), files=listing.excluded)
@@ -40,17 +60,6 @@ def read_source(source: Source, store_dir: Path = Path()) -> Listing:
     listing.entries = _unique_ids(listing.entries)
     _settle_classes(listing, source)
     _check_domains(listing, source)
-    return listing
-
-
-def _read_images(source: Source) -> Listing:
-    listing = (
-        read_image_folder(source) if source.folder else read_label_tables(source, source.tables)
-    )
-    listing.entries.sort()  # the order of a table's rows means nothing
-    for field in ("label", "group", "domain"):
-        listing.entries = _one_spelling(listing.entries, field, listing.problems)
-    note_masks(listing.entries, listing.problems)
     return listing
 
 
@@ -76,8 +85,50 @@ def _settle_splits(listing: Listing, source: Source) -> None:
             listing.problems.warn(Finding("all_scored"))
     if is_all_test or source.resplit:
         listing.entries = [entry._replace(split="test" if is_all_test else "") for entry in entries]
-    elif not any(entry.split for entry in entries):
-        note_splits_in_names(entries, listing.problems)
+
+
+def _splits_from_paths(listing: Listing, source: Source) -> None:
+    """Unless splits are given, `Test/61.png`, `seg_test/61.png` or `test_61.png` gives them."""
+    entries = listing.entries
+    if source.ignores_splits or any(entry.split for entry in entries):
+        return
+    levels = zip(*(f.split("/") for f in {e.id.rpartition("/")[0] for e in entries}), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+    by_folder, by_word = [], []
+    for entry in entries:
+        *folders, name = entry.id.split("/")
+        label = folded(entry.label)  # which may be `train`
+        folders = [folder for folder in folders[shared:] if folded(folder) != label]
+        by_folder.append(next(filter(None, map(split_named, folders)), ""))
+        words = sorted(split_words("/".join([*folders, name])), key=label.__contains__)
+        by_word.append((split_named(words[0]) or "test") if words else "")
+    # A word that marks one class alone is that class's name.
+    classes = Counter(
+        split for split, _ in {*zip(by_word, (e.label for e in entries), strict=True)}
+    )
+    if {"val", "test"} & set(by_folder) and len(set(by_folder)) > 1:
+        splits = by_folder
+    elif mostly(by_word) and classes["train"] > 1 and max(classes["val"], classes["test"]) > 1:
+        splits = by_word
+    else:
+        return
+    listing.problems.warn(Finding("splits_from_paths"))
+    listing.entries = [e._replace(split=s) for e, s in zip(entries, splits, strict=True)]
+    for entry in listing.entries if "train" in splits else []:
+        if not entry.split:
+            fix = "Leave them out with `exclude`, or set `resplit: true` to have the splits made."
+            listing.problems.error("Paths that name no split, as the others do", entry.place, fix)
+
+
+def _keep_scored_rows(listing: Listing, source: Source) -> None:
+    """Predictions on training rows say nothing of calibration. A lone split is divided anew."""
+    scored = [entry for entry in listing.entries if entry.split != "train"]
+    if len(scored) < len(listing.entries):
+        left_out = len(listing.entries) - len(scored)
+        listing.problems.warn(Finding("training_predictions_unused", rows=left_out))
+    if len({entry.split for entry in scored}) == 1 and not source.is_only_scored:
+        scored = [entry._replace(split="") for entry in scored] if scored[0].split else scored
+    listing.entries = scored
 
 
 def _one_spelling(entries: list[Entry], field: str, problems: Problems) -> list[Entry]:
@@ -121,7 +172,6 @@ def _settle_classes(listing: Listing, source: Source) -> None:
     if len(labels) < (2 if source.needs_training_rows else 1) and not problems.errors:
         case = f"found {some(labels) or 'none'}"
         problems.error("Too few classes", case, "A classifier needs two or more.")
-    note_odd_labels(listing.classes, problems)
     given = dict(source.names)
     for name in sorted(given.keys() - set(listing.classes)):
         case = f'"{name}"{did_you_mean(name, listing.classes)}'
@@ -141,55 +191,7 @@ def _check_domains(listing: Listing, source: Source) -> None:
             )
 
 
-# Warnings of what was read as written, but is seldom meant that way.
-
-_NO_LABEL = {"-1", "-100", "-999", "?", "nan", "null", "n/a", "unlabeled", "unlabelled"}
-_JOINERS = re.compile(r"\s*[|;,+&/]\s*")
-_MASK_WORDS = (
-    "masks?|seg|segmentations?|segmented|gt|ground_?truth|labels?|anno(?:tations?)?|superpixels"
-)
-# The last or first word of a file's name, or a folder whose name ends in such a word.
-_MASK = re.compile(
-    rf"[_. -](?:{_MASK_WORDS})(?:[_-]?\d+)?$|(?<![^/])(?:{_MASK_WORDS})[_-](?=[^/]*$)"
-    rf"|(?<![^/])(?:[^/]*[_ -])?(?:{_MASK_WORDS})/",
-    re.I,
-)
-_IMAGE_WORD = re.compile(r"[_. -](?:image|img|raw|rgb|sat)$|^(?:image|img)[_-]", re.I)
-_LETTERS = re.compile("[A-Za-z]*")
 _PERSON = re.compile(r"(?<![a-z])(patient|subject|participant|sub)([_ -]?)\d+", re.I)
-
-
-def note_odd_labels(labels: Collection[str], problems: Problems) -> None:
-    known, spellings = set(labels), Counter(map(folded, labels))
-    for label in labels:
-        if len(label) > 1 and spellings[folded(label)] > 1:
-            problems.warn(Finding("labels_differ_in_case"), label)
-        if folded(label) in _NO_LABEL and known != {"-1", "1"}:
-            problems.warn(Finding("labels_mean_no_label"), label)
-        elif _joins_labels(label, known):
-            problems.warn(Finding("labels_joined"), label)
-
-
-def _joins_labels(label: str, known: set[str]) -> bool:
-    parts = [part.strip("[]()'\" ") for part in _JOINERS.split(label) if part]
-    parts = parts if len(parts) > 1 else label.split()
-    return len(parts) > 1 and ("|" in label or known.issuperset(parts))
-
-
-def note_masks(entries: Sequence[Entry], problems: Problems) -> None:
-    """Point out images that are named as another image is, but for a word such as `mask`."""
-    # A class may be called `mask`, unless another is called `images`.
-    labels = {folded(entry.label) for entry in entries}
-    classes = set() if labels & {"image", "images", "img", "imgs"} else labels
-    stems = [entry.id.rpartition(".")[0] or entry.id for entry in entries]
-    marks = ((stem, _MASK.search(stem)) for stem in stems)
-    marked = {stem: m for stem, m in marks if m and folded(m[0]).rstrip("/") not in classes}
-    others = {stem.rpartition("/")[2] for stem in stems if stem not in marked} if marked else set()
-    others |= {_IMAGE_WORD.sub("", name) for name in others}
-    masks = [stem for stem in marked if _MASK.sub("", stem).rpartition("/")[2] in others]
-    if masks:
-        word = re.sub(r"[_-]?\d+$", "", marked[masks[0]][0])
-        problems.warn(Finding("masks", word=word), *masks)
 
 
 def note_ungrouped_people(entries: Sequence[Entry], problems: Problems) -> None:
@@ -197,18 +199,6 @@ def note_ungrouped_people(entries: Sequence[Entry], problems: Problems) -> None:
     if len(found) > len(entries) / 2 and 1 < len({match[0] for match in found}) < len(found):
         pattern = rf"({found[0][1]}{found[0][2]}\d+)"
         problems.warn(Finding("ungrouped_people", path=found[0].string, pattern=pattern))
-
-
-def note_splits_in_names(entries: Sequence[Entry], problems: Problems) -> None:
-    """Point out `train_1.jpg` beside `test_1.jpg`, unless they are named after their classes."""
-    examples = {}
-    for entry in entries:
-        name = entry.id.rpartition("/")[2]
-        word = next(_LETTERS.finditer(name))[0]
-        if split_named(word) and folded(word) != folded(entry.label):
-            examples[split_named(word)] = name
-    if len(examples) > 1:
-        problems.warn(Finding("names_like_splits", names=sorted(examples.values())))
 
 
 @dataclass(frozen=True)
@@ -223,7 +213,11 @@ def list_labelled(path: PathLike, **keys: Any) -> Labelled:
     """Every image of a folder or table, whatever its split. `keys` are those of a dataset."""
     place: dict[str, Any] = {"table" if os.path.isfile(path) else "folder": str(path)}
     given = {key: value for key, value in keys.items() if value is not None}
-    listing = read_source(Source(test_only=True, **place, **given))
+    scratch = tempfile.mkdtemp(prefix="frozencal-")  # for the images inside a table
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+    if not isinstance(given.get("classes", ""), str):
+        given["classes"] = list(map(str, given["classes"]))
+    listing = read_source(Source(test_only=True, **place, **given), Path(scratch))
     listing.problems.stop_if_any()
     return Labelled(
         paths=[entry.image for entry in listing.entries],

@@ -26,6 +26,8 @@ class FeatureSource:
     columns: Mapping[str, str] = field(default_factory=dict)
     holds_predictions: bool = False
     outputs: Outputs | None = None  # which kind of predictions, if the user said
+    ignores_splits: bool = False
+    classes: Sequence[str] = ()  # if the user listed them
 
 
 # What to read as a dataset, and how to check and split it. docs/data.md explains each field.
@@ -48,7 +50,9 @@ class Source:
     outputs: Outputs | None = None
     exclude: str | None = None
     group_pattern: str | None = None
-    domain_folders: bool = False
+    domain_folders: bool | None = None
+    classes: Literal["all"] | Sequence[str] | None = None
+    known_classes: Sequence[str] = ()  # of the model that is scored, and so beyond doubt
     names: Mapping[str, str] = field(default_factory=dict)
     intensity_range: tuple[float, float] | None = None
     bands: tuple[int, ...] | None = None
@@ -56,6 +60,7 @@ class Source:
     style: str | None = None
 
     unreadable: Literal["stop", "skip"] = "stop"
+    masks: Literal["skip", "keep"] = "skip"
     duplicates: Literal["stop", "drop", "keep"] | None = None
 
     train_domains: Sequence[str] = ()
@@ -71,6 +76,14 @@ class Source:
     @property
     def skips_unreadable(self) -> bool:
         return self.unreadable == "skip"
+
+    @property
+    def listed_classes(self) -> Sequence[str]:
+        return () if self.classes in (None, "all") else self.classes or ()
+
+    @property
+    def ignores_splits(self) -> bool:
+        return bool(self.resplit or self.test_only)
 
     @property
     def needs_training_rows(self) -> bool:
@@ -93,8 +106,16 @@ class Source:
         path = self.features or self.predictions
         if path is None:
             return None
-        reading = self.labels, self.encoding, self.columns
-        return FeatureSource(path, *reading, bool(self.predictions), self.outputs)
+        return FeatureSource(
+            path,
+            self.labels,
+            self.encoding,
+            self.columns,
+            holds_predictions=bool(self.predictions),
+            outputs=self.outputs,
+            ignores_splits=self.ignores_splits,
+            classes=self.listed_classes,
+        )
 
     def excludes(self, relative_path: str) -> bool:
         return bool(self.exclude and re.search(self.exclude, relative_path))
@@ -179,6 +200,9 @@ class Listing:
     names: dict[str, str] = field(default_factory=dict)  # readable, where the id does not give it
     files: dict[str, str] = field(default_factory=dict)  # read besides images, by what they are
     consulted: list[str] = field(default_factory=list)  # other paths that could change the listing
+    unpacked: set[str] = field(default_factory=set)  # images that come out of one of `files`
+    samples: list[bytes] = field(default_factory=list)  # the first of those
+    has_class_folders: bool = False
     excluded: int = 0  # files that `exclude` left out
     groups_are_copies: bool = False  # the groups were told from the names of augmented copies
     feature_file: "FeatureFile | None" = None

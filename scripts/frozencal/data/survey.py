@@ -1,12 +1,15 @@
 """A quick look at a source while the run is planned, before any job."""
 
 import hashlib
+import heapq
+import io
 import json
 import os
 import re
 import tempfile
 import time
 import zipfile
+import zlib
 from array import array
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -16,16 +19,19 @@ from pathlib import Path
 from typing import Literal
 
 from frozencal.data.columns import role_of
-from frozencal.data.folders import file_format, is_named_as_image
+from frozencal.data.folders import DECODED_FORMATS, file_format, is_named_as_image
 from frozencal.data.names import numbered_family
 from frozencal.data.reading import read_source
 from frozencal.data.source import Listing, Source
-from frozencal.data.tables import opened_parquet, read_table
+from frozencal.data.tables import Table, parquet_table, read_table
 from frozencal.errors import InputError
 from frozencal.files import FINGERPRINTS, Fingerprints, PathLike, digest, write_text
 
 # A source that is refused anyway has this many examples opened, to list all its faults at once.
 _OPENED_ON_REFUSAL = 2000
+_MEASURED = 400  # pictures
+_ELONGATED = 1.7  # long side over short: a square crop then loses two fifths or more
+_MANY = 0.25
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,8 @@ class Survey:
     has_val: bool = False  # whether the source gives a validation split
     width: int = 0  # of a feature file's rows, final and middle together
     has_middle: bool = True
+    columns: list[str] = field(default_factory=list)  # the features' names, if a table gives them
+    is_elongated: bool = False  # a square crop would lose much of many of its pictures
 
 
 def survey(source: Source, prints: Fingerprints) -> tuple[Survey, list[str]]:
@@ -59,14 +67,35 @@ def survey(source: Source, prints: Fingerprints) -> tuple[Survey, list[str]]:
         has_val="val" in given,
         width=file.width("x") + file.width("mid") if file else 0,
         has_middle=not file or file.width("mid") > 0,
+        columns=list(file.columns) if file else [],
+        is_elongated=_is_elongated(listing),
     )
-    paths = [*listing.files.values(), *listing.consulted, *(entry.image for entry in entries)]
+    paths = [*listing.files.values(), *listing.consulted, *_image_files(listing).values()]
     return found, list(dict.fromkeys(paths))
+
+
+def _image_files(listing: Listing) -> dict[str, str]:
+    entries = [] if listing.feature_file else listing.entries
+    return {entry.id: entry.image for entry in entries if entry.image not in listing.unpacked}
+
+
+def _is_elongated(listing: Listing) -> bool:
+    """By the headers of a sample, which stays much the same when images are added."""
+    from PIL import Image
+
+    files = _image_files(listing)
+    sample = heapq.nsmallest(_MEASURED, files, key=lambda name: zlib.crc32(os.fsencode(name)))
+    Image.init()
+    formats, ratios = [each for each in DECODED_FORMATS if each in Image.OPEN], []
+    for image in [*map(files.__getitem__, sample), *map(io.BytesIO, listing.samples)]:
+        with suppress(Exception), Image.open(image, formats=formats) as opened:  # checked later
+            ratios.append(max(opened.size) / min(opened.size))
+    return sum(ratio > _ELONGATED for ratio in ratios) > _MANY * len(ratios)
 
 
 def fingerprint(listing: Listing, prints: Fingerprints) -> str:
     """One hash of the names and contents of a user's files, wherever they lie."""
-    images = {} if listing.feature_file else {e.id: e.image for e in listing.entries}
+    images = _image_files(listing)
     checksums = prints.of_files(
         listing.problems.subject, [*listing.files.values(), *images.values()]
     )
@@ -93,7 +122,7 @@ def _sizes(given: Mapping[str, int], source: Source, shifted: int = 0) -> dict[s
 
 
 def _refuse(listing: Listing, source: Source) -> None:
-    if 0 < len(listing.entries) <= _OPENED_ON_REFUSAL:
+    if 0 < len(listing.entries) <= _OPENED_ON_REFUSAL and not listing.unpacked:
         from frozencal.data.checks import checked_examples, to_frame
 
         checked_examples(to_frame(listing), listing, source)
@@ -164,28 +193,22 @@ def _holds_features(path: str, encoding: str | None) -> bool:
             with zipfile.ZipFile(path) as archive:
                 return any(name.endswith((".npy", "/data.pkl")) for name in archive.namelist())
         case "a Parquet file":
-            rows = _first_parquet_rows(path)
+            table = parquet_table(path, rows=8)
         case "":
-            rows = _first_text_rows(path, encoding)
+            table = _start_of_text(path, encoding)
         case other:
             return other in ("a NumPy array", "a safetensors file")
-    return len(rows) > 1 and _are_features(rows[0], rows[1:])
+    rows = [fields for _, fields in table.early]
+    return bool(rows) and _are_features(table.header, rows)
 
 
-def _first_parquet_rows(path: str) -> list[list[str]]:
-    with opened_parquet(path) as file:
-        header, batch = file.schema_arrow.names, next(file.iter_batches(8), None)
-    return [header, *(list(map(str, row.values())) for row in (batch.to_pylist() if batch else []))]
-
-
-def _first_text_rows(path: str, encoding: str | None) -> list[list[str]]:
+def _start_of_text(path: str, encoding: str | None) -> Table:
     with open(path, "rb") as file:
         start = file.read(_START)
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "start")
         copy.write_bytes(start if len(start) < _START else start.rpartition(b"\n")[0])
-        table = read_table(str(copy), {}, encoding)
-    return [table.header, *(fields for _, fields in table.early)]
+        return read_table(str(copy), {}, encoding)
 
 
 def _are_features(header: list[str], rows: list[list[str]]) -> bool:

@@ -15,13 +15,13 @@ import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from frozencal.data.columns import Named, role_of
 from frozencal.data.folders import file_format, is_named_as_image, require_file
-from frozencal.errors import InputError
+from frozencal.errors import InputError, some
 from frozencal.files import read_text, require_unchanged
 
 MAX_BYTES = 200_000_000
@@ -54,14 +54,17 @@ class Table:
     lines: Sheet  # those under the header
     place: str  # of the header, for messages
     separator: str = ""
+    embedded: Sequence[str] = ()  # the headers of columns that hold whole files
 
 
 def read_table(path: str, named: Named, encoding: str | None = None) -> Table:
     """Of a workbook's sheets, or of text under each separator, take what is most like a table."""
     require_file(path)
     require_unchanged(path)
-    check_size_limit(path, os.path.getsize(path))
     found = file_format(path)
+    if found == "a Parquet file":
+        return parquet_table(path)
+    _check_size_limit(path, os.path.getsize(path))
     if found in ("a zip archive", "an old or encrypted Office file"):
         tables = {name: _table(path, rows, named) for name, rows in _workbook(path).items()}
         fits = {name: _likeness(table, named) for name, table in tables.items()}
@@ -72,8 +75,6 @@ def read_table(path: str, named: Named, encoding: str | None = None) -> Table:
                 "Join them on one sheet, or hide those that are not meant."
             )
         return max(tables.values(), key=lambda table: (_likeness(table, named), len(table.early)))
-    if found == "a Parquet file":
-        return _object_table(path, _parquet_objects(path))
     if found:
         raise InputError(f"{path} is {found}, not a table. Save it as CSV or xlsx.")
     text = read_text(path, encoding, _NAME_THE_ENCODING)
@@ -100,11 +101,11 @@ def as_number(text: str) -> float | None:
         return None
 
 
-def check_size_limit(path: str, size: int) -> None:
+def _check_size_limit(path: str, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(
-            f"{path} holds {size / 1e6:,.0f} MB, over the limit of {MAX_BYTES / 1e6:,.0f} MB for a "
-            "table. Drop the columns that are not needed, or save features as .npz."
+            f"{path} is over the limit of {MAX_BYTES / 1e6:,.0f} MB for a table, once unpacked. "
+            "Drop the columns that are not needed, or save features as .npz."
         )
 
 
@@ -239,7 +240,7 @@ def _workbook(path: str) -> dict[str, Sheet]:
 
     try:
         with zipfile.ZipFile(path) as archive:
-            check_size_limit(path, sum(member.file_size for member in archive.infolist()))
+            _check_size_limit(path, sum(member.file_size for member in archive.infolist()))
         # Given a file object, openpyxl goes by content and not by extension.
         with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
@@ -297,6 +298,14 @@ def opened_parquet(path: str) -> Iterator[Any]:
 def _json_objects(path: str, text: str) -> Objects:
     """JSON lines, or one JSON list of objects."""
     is_list = text.lstrip().startswith("[")
+    if not is_list and (whole := _one_object(text)):
+        if all(map(is_named_as_image, whole)):
+            return [(n, {"path": name, "label": whole[name]}) for n, name in enumerate(whole, 1)]
+        if any(isinstance(value, dict | list) for value in whole.values()):
+            raise InputError(
+                f"{path} is nested JSON ({some([*whole])}), such as COCO's, and no table. "
+                "Give a table with a row for each image, under the header `path,label`."
+            )
     pieces = [text] if is_list else text.split("\n")
     objects: Objects = []
     for line, piece in enumerate(pieces, start=1):
@@ -312,11 +321,72 @@ def _json_objects(path: str, text: str) -> Objects:
     return objects
 
 
-def _parquet_objects(path: str) -> Objects:
+def _one_object(text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text))
+    except (ValueError, RecursionError):
+        return {}
+
+
+def parquet_table(path: str, rows: int | None = None) -> Table:
+    """Of a file that a column holds, it gives the name. A class's number becomes its name."""
     with opened_parquet(path) as file:
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        check_size_limit(path, sum(group.total_byte_size for group in groups))
-        return list(enumerate(file.read().to_pylist(), start=1))
+        leaves = [file.schema.column(index) for index in range(len(file.schema))]
+        binary = [
+            leaf.path
+            for leaf in leaves
+            if leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE"
+        ]
+        others = [leaf.path for leaf in leaves if leaf.path not in binary]
+        batches = parquet_batches(path, file, others, most_rows=rows or MAX_ROWS)
+        objects = list(itertools.islice((row for b in batches for row in b.to_pylist()), rows))
+        names = _class_names(file.schema_arrow.metadata or {})
+    embedded = [name.removesuffix(".bytes") for name in binary]
+    embedded = [name for name in embedded if next(embedded_files(path, name), None)]
+    for line, row in enumerate(objects, start=1):
+        row |= {name: value.get("path") for name, value in row.items() if isinstance(value, dict)}
+        row |= {name: row.get(name) or f"{line:07}" for name in embedded}
+        row |= {n: names[n].get(row[n], row[n]) for n in names if isinstance(row.get(n), int)}
+    return replace(_object_table(path, list(enumerate(objects, start=1))), embedded=embedded)
+
+
+def parquet_batches(
+    path: str, file: Any, columns: Sequence[str], most_rows: int = MAX_ROWS
+) -> Iterator[Any]:
+    """Within the size limit, by what they unpack to: a stored value may repeat on every row."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = [group.column(index) for group in groups for index in range(group.num_columns)]
+    chunks = [c for c in chunks if {c.path_in_schema, c.path_in_schema.split(".")[0]} & {*columns}]
+    sizes = [chunk.total_uncompressed_size for chunk in chunks]
+    if most_rows == MAX_ROWS:
+        _check_size_limit(path, max(sum(sizes), sum(chunk.num_values for chunk in chunks)))
+    step, size = min(max(MAX_BYTES // max([1, *sizes]), 8), most_rows, 1 << 16), 0
+    for batch in file.iter_batches(step, columns=columns):
+        _check_size_limit(path, size := size + batch.nbytes)
+        yield batch
+
+
+def embedded_files(path: str, header: str) -> Iterator[bytes]:
+    """The content of each row's file, which is empty where there is none."""
+    size = -10 * os.path.getsize(path)  # images hardly compress, so more is repetition
+    with opened_parquet(path) as file:
+        for batch in file.iter_batches(8, columns=[header]):
+            _check_size_limit(path, size := size + batch.nbytes)
+            for value in batch.column(0).to_pylist() if batch.num_columns else []:
+                content = value.get("bytes") if isinstance(value, dict) else value
+                yield content if isinstance(content, bytes) else b""
+
+
+def _class_names(metadata: dict[bytes, bytes]) -> dict[str, dict[int, str]]:
+    """By column, as Hugging Face records them."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        return {
+            header: {-1: "unlabelled", **dict(enumerate(each["names"]))}
+            for header, each in features.items()
+            if "names" in each
+        }
+    return {}
 
 
 def _object_table(path: str, objects: Objects) -> Table:

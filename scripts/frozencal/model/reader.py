@@ -23,7 +23,17 @@ Picture = PathLike | Image.Image
 Pictures = Picture | Iterable[Picture]
 
 READING_KEYS = frozenset(
-    ["root", "columns", "encoding", "exclude", "group_pattern", "domain_folders", "unreadable"]
+    [
+        "root",
+        "columns",
+        "encoding",
+        "exclude",
+        "group_pattern",
+        "domain_folders",
+        "unreadable",
+        "classes",
+        "masks",
+    ]
 )
 
 
@@ -106,7 +116,7 @@ class ImageReader:
         """The paths, labels and groups of a folder of class folders, or of a label table."""
         for key in dataset_keys.keys() - READING_KEYS:
             raise InputError(f"There is no argument {key}={did_you_mean(key, READING_KEYS)}.")
-        labelled = list_labelled(source, **dataset_keys)
+        labelled = list_labelled(source, known_classes=self._card.classes, **dataset_keys)
         for warning in labelled.warnings:
             warn(warning, stacklevel=4)
         rows = list(zip(labelled.paths, labelled.labels, labelled.groups, strict=True))

@@ -143,3 +143,24 @@ def test_a_style_changes_the_digits_and_not_their_splits():
     styled = built(embedded="digits", limit=50, style=next(iter(STYLES))).rows
     assert plain[["id", "split"]].equals(styled[["id", "split"]])
     assert not set(plain["hash"]) & set(styled["hash"])
+
+
+def test_white_strokes_on_a_transparent_ground_are_shown_on_black():
+    strokes = np.random.default_rng(0).integers(0, 2, (12, 8, 8), np.uint8) * 255
+    for number, alpha in enumerate(strokes):
+        Path(f"photos/{number % 2}").mkdir(parents=True, exist_ok=True)
+        pixels = np.dstack([np.full((8, 8, 3), 255, np.uint8), alpha])
+        Image.fromarray(pixels).save(f"photos/{number % 2}/{number}.png")
+    assert fields_of(built(folder="photos").warnings, "blank_on_white")["count"] == 12
+    np.testing.assert_array_equal(np.asarray(open_image("photos/0/0.png"))[..., 0], strokes[0])
+
+
+def test_a_few_deep_images_that_would_flatten_the_others_stop():
+    values = np.random.default_rng(0).integers(0, 1000, (24, 8, 8), np.uint16)
+    values[:2] *= 60
+    for number, each in enumerate(values):
+        folder = Path("photos", "train" if number < 20 else "test", str(number % 2))
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(each).save(folder / f"{number}.png")
+    assert "Set `intensity_range`, such as [" in refusal(built, folder="photos")
+    assert len(built(folder="photos", intensity_range=(0, 1000)).rows) == 24

@@ -54,7 +54,7 @@ def test_each_set_holds_the_rows_that_its_ids_name(layout):
 @pytest.mark.parametrize(
     ("labels", "classes", "expected"),
     [
-        (np.array(["dog", "NA"])[Y], None, ["dog", "NA"]),
+        (np.array(["dog", "None"])[Y], None, ["dog", "None"]),
         (np.array([b"dog", b"cat"])[Y], ["dog", "cat"], ["dog", "cat"]),
         (Y[:, None].astype(float), ["dog", "cat", "unseen"], ["dog", "cat"]),
         (Y * 7 + 3, None, ["3", "10"]),

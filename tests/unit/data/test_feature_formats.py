@@ -10,7 +10,9 @@ from safetensors.numpy import save_file
 from scipy.special import softmax
 
 from frozencal.data import tables
+from frozencal.data.manifest import SPLITS
 from frozencal.data.survey import kind_of
+from frozencal.inputs import as_logits
 from tests.unit.data.examples import built, features_of, listed, refusal
 
 pytestmark = pytest.mark.usefixtures("workdir")
@@ -267,3 +269,76 @@ def test_predictions_that_are_not_finite_stop_the_run_or_are_skipped():
     built(predictions="f", unreadable="skip")
     found = softmax(features_of("val", "test").values, axis=1)
     np.testing.assert_allclose(found, np.delete(P, 7, axis=0), rtol=1e-5)
+
+
+def sure_logits(labels, classes):
+    random = np.random.default_rng(0)
+    return random.normal(size=(len(labels), classes)) + 4 * np.eye(classes)[labels]
+
+
+@pytest.mark.parametrize(
+    "order",
+    [sorted(map(str, range(12))), ["10", *map(str, range(1, 10))], ["dog", "cat", "ant"]],
+    ids=["as text", "10 means 0", "words"],
+)
+def test_columns_in_another_order_than_the_classes_stop_until_it_is_listed(order):
+    columns = np.arange(300) % len(order)
+    labels = np.array(order)[columns]
+    npz(logits=sure_logits(columns, len(order)), y=labels.astype(int) if "1" in order else labels)
+    told = refusal(built, predictions="f")
+    assert "not in the order of the classes" in told
+    assert "`classes: [" in told
+    assert built(predictions="f", classes=order).classes == order
+    found = features_of("val", "test")
+    assert (found.values.argmax(axis=1) == found.examples.labels).mean() > 0.9
+
+
+@pytest.mark.parametrize("header", ["LOGIT_{}", "logit {}", "{}"])
+def test_columns_name_their_classes_in_any_spelling(header):
+    labels = np.array(["sea lion", "cat", "Ant"])
+    names = (header.format(name) for name in ["SEA_LION", "CAT", "ant"])
+    csv(label=labels[Y], age=Y + 7, **dict(zip(names, sure_logits(Y, 3).T, strict=True)))
+    assert built(predictions="f", outputs="logits").classes == labels.tolist()
+    np.testing.assert_array_equal(features_of("val", "test").examples.labels, Y)
+
+
+def test_predictions_without_a_label_are_left_out():
+    npz(logits=X, y=np.where(np.arange(60) < 6, -1, Y))
+    assert built(predictions="f").rows["row"].tolist() == [*range(6, 60)]
+
+
+def test_the_true_label_is_preferred_to_a_predicted_one():
+    csv(label=P.argmax(axis=1), y_true=Y, **{f"prob_{n}": P[:, n] for n in range(3)})
+    np.testing.assert_array_equal(built(predictions="f").rows["label"], Y)
+
+
+def test_numbered_splits_and_bookkeeping_columns_in_a_table_of_features():
+    rows = np.arange(60)
+    csv(length=X[:, 0], width=X[:, 1], case_id=rows, fold=rows % 5, split=rows // 20, y=Y)
+    assert built(features="f").rows["split"].tolist() == np.repeat(SPLITS, 20).tolist()
+    assert features_of("train").columns == ["length", "width"]
+
+
+def test_vote_shares_with_zeros_score_as_they_do_in_memory():
+    votes = np.random.default_rng(0).multinomial(5, P) / 5
+    npz(probabilities=votes, y=Y)
+    built(predictions="f")
+    expected = as_logits(votes, "probabilities")
+    assert (votes == 0).any()
+    np.testing.assert_allclose(features_of("val", "test").values, expected, rtol=1e-6)
+
+
+def test_a_list_of_classes_never_renames_columns_that_have_their_names():
+    csv(label=NAMES[Y], **{f"logit_{c}": X[:, n] for n, c in enumerate(NAMES)})
+    assert built(predictions="f", classes=["cat", "ant", "bee"]).classes == NAMES.tolist()
+
+
+def test_a_column_that_is_no_label_is_a_class_only_if_the_values_or_the_user_say_so():
+    csv(label=NAMES[Y], loss=P[:, 0] + 1, **dict(zip(NAMES, P.T, strict=True)))
+    assert built(predictions="f").classes == NAMES.tolist()
+    csv(label=NAMES[Y % 2], **dict(zip(NAMES, P.T, strict=True)))
+    assert built(predictions="f").classes == NAMES.tolist()
+    csv(label=NAMES[Y], loss=P[:, 0], **dict(zip(NAMES, X.T, strict=True)))
+    assert "no row has the label loss" in refusal(built, predictions="f", outputs="logits")
+    keys = {"outputs": "logits", "classes": NAMES.tolist()}
+    assert built(predictions="f", **keys).classes == NAMES.tolist()

@@ -100,9 +100,70 @@ def test_train_domains_leave_the_others_for_test(layout):
     assert 'did you mean "photo"' in refusal(survey, source | {"train_domains": ["foto"]})
 
 
-def test_forgetting_domain_folders_is_pointed_out():
+def test_two_levels_that_could_be_the_classes_stop_until_one_is_chosen():
     write_folders({f"{domain}/{label}": 5 for domain in ("photo", "sketch") for label in "ab"})
-    assert built(folder="photos").warnings[0].code == "nested_classes"
+    assert "`domain_folders: true`" in refusal(built, folder="photos")
+    assert built(folder="photos", domain_folders=True).classes == ["a", "b"]
+    assert built(folder="photos", domain_folders=False).classes == ["photo", "sketch"]
+
+
+@pytest.mark.parametrize("inner", [["clip1", "clip2"], ["{}_small", "{}_large"]])
+def test_clips_and_subclasses_are_no_second_level_of_classes(inner):
+    write_folders({f"{label}/{name.format(label)}": 2 for label in "ab" for name in inner})
+    assert survey({"folder": "photos"}).classes == 2
+
+
+@pytest.mark.parametrize("around", ["", "train/"])
+def test_an_empty_class_folder_is_named(around):
+    write_folders({f"{around}cat/deep": 5, f"{around}dog": 5})
+    for folder in ("fox", "cat/nothing"):
+        Path("photos", around, folder).mkdir()
+    manifest = built(folder="photos")
+    assert manifest.classes == ["cat", "dog"]
+    assert fields_of(manifest.warnings, "empty_folders")["cases"] == [f"{around}fox"]
+
+
+def test_one_class_in_train_cannot_be_learned():
+    write_folders({"train/good": 9, "test/good": 4, "test/scratch": 4, "test/dent": 4})
+    assert "One class cannot be learned" in (told := refusal(built, folder="photos"))
+    assert "`resplit: true`" in told
+    assert (
+        built(folder="photos", resplit=True).rows.query("split == 'train'")["label"].nunique() == 3
+    )
+
+
+def write_table_beside(labels, header="label"):
+    write_folders({"cat": 6, "dog": 6})
+    names = [f"{label}/{number:03}.png" for label in ("cat", "dog") for number in range(6)]
+    rows = (f"{name},{label}\n" for name, label in zip(names, labels, strict=True))
+    Path("photos/checked.csv").write_text(f"file,{header}\n" + "".join(rows))
+
+
+@pytest.mark.parametrize(
+    "labels", [["cat"] * 5 + ["dog"] * 7, ["dog"] * 6 + ["cat"] * 6, [0] * 5 + [1] * 7, "xy" * 6]
+)
+def test_a_table_that_disagrees_with_the_class_folders_stops(labels):
+    write_table_beside(labels)
+    told = refusal(built, folder="photos")
+    assert all(fact in told for fact in ["disagree", "`table: photos/checked.csv`", "`exclude: "])
+    assert built(folder="photos", exclude=r"checked\.csv").classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("names", [("Cat", "dog"), (0, 1)])
+def test_a_table_that_agrees_with_the_class_folders_adds_its_groups(names):
+    write_table_beside([f"{names[n // 6]},p{n % 6}" for n in range(12)], "label,patient")
+    manifest = built(folder="photos")
+    assert manifest.classes == ["cat", "dog"]
+    assert manifest.rows["group"].tolist() == [f"p{n % 6}" for n in range(12)]
+    before = survey({"folder": "photos"}).fingerprint
+    write_table_beside([f"{names[n // 6]},p{n % 5}" for n in range(12)], "label,patient")
+    assert survey({"folder": "photos"}).fingerprint != before
+
+
+def test_a_table_that_labels_no_image_is_named_and_passed_over():
+    write_folders({"cat": 6, "dog": 6})
+    Path("photos/costs.csv").write_text("day,euros\n1,20\n2,30\n")
+    assert fields_of(built(folder="photos").warnings, "tables_not_read")["cases"] == ["costs.csv"]
 
 
 def test_group_pattern_keeps_a_patient_in_one_split_and_fold():
@@ -173,7 +234,7 @@ from frozencal.files import Fingerprints
 assert survey(Source(folder="photos"), Fingerprints())[0].classes == 2
 assert "numpy" not in sys.modules
 survey(Source(embedded="digits"), Fingerprints())
-assert not {{"pandas", "PIL", "sklearn", "scipy", "torch"}} & sys.modules.keys()
+assert not {{"pandas", "sklearn", "scipy", "torch"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -11,7 +11,7 @@ from tests.unit.data.examples import listed, refusal, write_image
 pytestmark = pytest.mark.usefixtures("workdir")
 
 CLEAN = """path,label,split,group
-img/a.png,NA,train,p1
+img/a.png,None,train,p1
 img/b.png,007,train,p2
 img/café 1.png,âgé,val,p3
 img/sub/d.png,âgé,test,p4
@@ -103,12 +103,12 @@ def test_columns_and_root():
     [
         (["3", "3.0", "3.00E+00", "12.0"], ["3", "3", "3", "12"]),
         (["007", "7", "1.10", "1.1"], ["007", "7", "1.10", "1.1"]),
-        (["A", "a", "None", "=1+1"], ["A", "a", "None", "=1+1"]),
+        (["A", "a", "NA", "=1+1"], ["A", "a", "NA", "=1+1"]),
     ],
 )
 def test_labels_stay_text_but_for_whole_numbers(written, labels):
     rows = [[row[0], label] for row, label in zip(ROWS, ["label", *written], strict=True)]
-    assert [entry[2] for entry in read(joined(rows))] == labels
+    assert [entry[2] for entry in read(joined(rows), classes="all")] == labels
 
 
 def workbook(**contents):
@@ -146,7 +146,8 @@ def test_two_sheets_of_labels_are_not_guessed_between():
         (CLEAN.replace("img/b.png", "img/sub/b.png"), "line 3: no file"),
         (
             "\n\n" + CLEAN.replace("007", ""),
-            "without a label (1). Fill them in or delete them.\n    line 5",
+            "without a label (1). Fill them in or delete them, or set `classes: all` to leave them "
+            "out.\n    line 5",
         ),
         (CLEAN.replace("007,train,p2", "big, red,train,p2"), "more values than the header"),
         (CLEAN.replace("val", "holdout"), 'line 4: "holdout"'),
@@ -176,7 +177,7 @@ def test_a_name_that_fits_two_files_is_not_guessed():
 
 
 def test_missing_files_are_skipped_only_on_request_and_never_silently():
-    Path("labels.csv").write_text(CLEAN + "gone.png,NA,train,p5\n", encoding="utf-8")
+    Path("labels.csv").write_text(CLEAN + "gone.png,None,train,p5\n", encoding="utf-8")
     listing = listed({"table": "labels.csv", "unreadable": "skip"})
     assert [entry[:5] for entry in listing.entries] == EXPECTED
     assert "gone.png" in str(listing.problems.warnings[0])
@@ -223,7 +224,6 @@ def flagged(header, *flags):
         (flagged("is_train,is_test", "1,0", "0,1", "0,0"), {}, ["train", "test", "val"]),
         (flagged("is_test", "1", "0"), {"split": "is_test"}, ["test", "train"]),
         (flagged("test", "1", "0"), {"split": "test"}, ["test", "train"]),
-        (flagged("test", "1", "0"), {}, ["", ""]),
         (flagged("is_valid", "1", "1", "0"), {"split": "is_valid"}, ["val", "val", "train"]),
     ],
 )
@@ -235,7 +235,7 @@ def test_flags_combine_and_can_be_named(content, columns, splits):
     ("content", "keys", "warned"),
     [
         (flagged("is_test", "1", "0"), {}, "taken as the split (1): is_test"),
-        (flagged("test", "1", "0"), {}, "set `columns: {split: test}`"),
+        (flagged("test", "1", "0"), {"resplit": True}, ""),
         (flagged("patient,lesion_id", ",a", ",b"), {}, "no split divides (1): lesion_id"),
         (flagged("patient", "a", "b"), {"group_pattern": "."}, ""),
     ],
@@ -260,7 +260,8 @@ def test_ids_find_their_files_after_a_spreadsheet_dropped_their_zeros():
         (flagged("is_train", "1", "0", ""), "Rows without a split"),
         (flagged("is_test,is_valid", "1,1", "0,0"), '"test and val"'),
         (flagged("is_valid", "1", "1", "0"), '"is_valid" marks 2 of 3 rows'),
-        ("id,name,label\n1,a.png,x\n2,b.png,y\n", 'for the column "id"'),
+        (flagged("test", "1", "0"), "set `columns: {split: test}`; if not, `resplit: true`"),
+        ("id,name,label\n1,x.png,x\n2,y.png,y\n", 'for the column "id"'),
         (CLEAN.replace("007", "#N/A"), "Rows without a label"),
         (CLEAN.replace("split", "patient_id"), "could each be the group"),
     ],

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from frozencal.data.reading import list_labelled
 from tests.unit.data.examples import built, listed, refusal, write_folders, write_image
@@ -102,25 +103,44 @@ def test_a_tables_paths_give_its_splits(around):
 
 
 @pytest.mark.parametrize(
-    ("folders", "warned"),
+    "paths",
     [
-        ({"train": "train", "test": "test"}, False),
-        ({"train/a": "a", "train/b": "b"}, False),
-        ({"seg_train": "a", "seg_test": "b"}, True),
+        {"train/1.png": "train", "test/1.png": "test"},
+        {"train/a/1.png": "a", "train/b/1.png": "b"},
+        {"train_1.png": "train", "test_1.png": "test"},
+        {"bullet_train/1.png": 0, "test_tube/1.png": 1},
     ],
 )
-def test_folders_that_are_not_surely_splits_give_none(folders, warned):
-    write_table({f"{folder}/1.png": label for folder, label in folders.items()})
-    listing = listed({"table": "t.csv"})
-    assert {entry.split for entry in listing.entries} == {""}
-    assert ("folders_like_splits" in codes(listing.problems.warnings)) == warned
+def test_words_that_name_classes_give_no_splits(paths):
+    write_table(paths)
+    assert {entry.split for entry in listed({"table": "t.csv"}).entries} == {""}
 
 
-@pytest.mark.parametrize("labels", [("a", "b"), ("train", "test")])
-def test_splits_in_file_names_are_pointed_out_unless_they_are_the_classes(labels):
-    write_table({"train_1.png": labels[0], "test_1.png": labels[1]})
-    warnings = listed({"table": "t.csv"}).problems.warnings
-    assert any("test_1.png, train_1.png look like" in str(w) for w in warnings) == ("a" in labels)
+@pytest.mark.parametrize("source", [{"table": "t.csv"}, {"folder": "im"}])
+@pytest.mark.parametrize(
+    "form",
+    ["{split}_{n}.png", "img-{split}{n}.png", "{label}_{n}_{split}.png", "s_{split}/{n}.png"],
+)
+@pytest.mark.parametrize("held_out", ["test", "eval"])
+def test_a_word_in_each_path_gives_the_splits(source, form, held_out):
+    paths = {
+        f"im/{label}/" + form.format(split=split, n=n, label=label): (label, split)
+        for label in ("car", "bus", "train")
+        for split, n in [("train", 0), ("train", 1), (held_out, 2)]
+    }
+    write_table({path: label for path, (label, _) in paths.items()})
+    listing = listed(source | {"domain_folders": False})
+    assert {entry.image: entry.split == "test" for entry in listing.entries} == {
+        path: split == held_out for path, (_, split) in paths.items()
+    }
+    assert "splits_from_paths" in codes(listing.problems.warnings)
+    assert {entry.split for entry in listed(source | {"resplit": True}).entries} == {""}
+
+
+def test_a_path_without_the_split_that_the_others_have_stops():
+    write_table({f"{s}_{n}.png": n for s in ("train", "test", "new") for n in range(2)})
+    assert "`resplit: true`" in (told := refusal(built, table="t.csv"))
+    assert "new_0.png" in told
 
 
 @pytest.mark.parametrize(("header", "value"), [("path", "{}/{}.png"), ("subset", "{}")])
@@ -160,54 +180,50 @@ def test_a_pattern_that_matches_file_names_never_falls_to_the_folders():
 
 
 @pytest.mark.parametrize(
-    ("labels", "warned"),
+    "mask",
     [
-        (["0", "1", "-1"], '"no label" or "uncertain", each taken as a class (1): -1'),
-        (["Effusion", "Mass", "Effusion|Mass"], "several labels joined"),
-        (["Effusion", "Mass", "Mass; Effusion"], "several labels joined"),
-        (["3", "7", "3 7"], "several labels joined"),
-        (["-1", "1"], ""),
-        (["dog", "hot dog", "salt & pepper"], ""),
+        *("{}_mask.png", "{}_mask_1.png", "{}-seg.png", "{}_anno.png", "mask_{}.png"),
+        *("masks/{}.png", "lung masks/{}.png"),
     ],
 )
-def test_labels_that_look_like_no_class_are_pointed_out(labels, warned):
-    write_table({f"{number}.png": label for number, label in enumerate(labels)})
-    warnings = listed({"table": "t.csv"}).problems.warnings
-    assert [warned in str(text) for text in warnings] == ([True] if warned else [])
-
-
-@pytest.mark.parametrize(
-    ("mask", "pattern"),
-    [
-        ("{}_mask.png", "_mask"),
-        ("{}_mask_1.png", "_mask"),
-        ("{}-seg.png", "-seg"),
-        ("masks/{}.png", "masks/"),
-        ("lung masks/{}.png", "lung masks/"),
-        ("{}_anno.png", "_anno"),
-        ("mask_{}.png", "mask_"),
-    ],
-)
-def test_masks_are_pointed_out_and_can_be_left_out(mask, pattern):
+def test_files_named_as_masks_are_left_out_unless_they_are_wanted(mask):
     write_folders({"a": 6, "b": 6})
     for label, number in np.ndindex(2, 6):
         write_image(f"photos/{'ab'[label]}/{mask.format(f'{number:03}')}")
-    warnings = told(built(folder="photos"))
-    assert "masks of other images (12)" in warnings
-    assert f"exclude: '{pattern}'" in warnings
-    manifest = built(folder="photos", exclude=pattern)
-    assert len(manifest.rows) == 12
-    assert "left out 12 files" in told(manifest)
+    manifest = built(folder="photos")
+    assert manifest.rows["id"].tolist() == [f"{c}/{n:03}.png" for c in "ab" for n in range(6)]
+    assert fields_of(manifest.warnings, "masks_left_out")["count"] == 12
+    assert len(built(folder="photos", masks="keep").rows) == 24
 
 
-def test_masks_are_pointed_out_beside_images_that_are_marked_too():
+@pytest.mark.parametrize("mask", ["{}_lesion.png", "m-{}.png", "outlines/{}.png"])
+def test_masks_under_any_name_are_told_by_their_few_colours(mask):
+    random = np.random.default_rng(0)
+    for label, number in np.ndindex(2, 6):
+        photo = random.integers(0, 256, (16, 16, 3), np.uint8)
+        drawing = (photo[..., 1] > 99).astype(np.uint8) * 255
+        files = {f"p{number}.png": photo, mask.format(f"p{number}"): drawing}
+        for name, pixels in (files | {f"drawn{number}.png": ~drawing}).items():
+            Path(f"photos/{label}/{name}").parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(pixels).save(f"photos/{label}/{name}")
+    kept = {name.split("/", 1)[1] for name in built(folder="photos").rows["id"]}
+    assert kept == {f"{kind}{number}.png" for kind in ("p", "drawn") for number in range(6)}
+
+
+def test_masks_are_left_out_beside_images_that_are_marked_too():
     write_table({f"{n}_{kind}.png": n for n in range(2) for kind in ("img", "mask")})
-    assert fields_of(listed({"table": "t.csv"}).problems.warnings, "masks")["count"] == 2
+    assert [entry.id for entry in listed({"table": "t.csv"}).entries] == ["0_img.png", "1_img.png"]
 
 
 def test_a_class_called_mask_is_no_mask():
     write_folders({"mask": 6, "no_mask": 6, "with_mask": 6})
-    assert "look like masks" not in told(built(folder="photos"))
+    assert len(built(folder="photos").rows) == 18
+
+
+def test_a_folder_of_the_masks_of_all_classes_is_no_class():
+    write_folders({"cat": 6, "dog": 6, "masks/cat": 6, "masks/dog": 6})
+    assert "`exclude: 'masks/'`" in refusal(built, folder="photos")
+    assert built(folder="photos", exclude="masks/").classes == ["cat", "dog"]
 
 
 def test_exclude_applies_to_a_tables_rows():

@@ -9,7 +9,6 @@ import pytest
 from frozencal.data import tables
 from frozencal.data.survey import kind_of
 from tests.unit.data.examples import built, labelled_ids, listed, refusal, write_image
-from tests.warned import codes
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -69,7 +68,7 @@ def test_every_shape_gives_the_same_labels_within_the_same_limits(monkeypatch, s
         ("image,MEL,NV\np0,1,0\np2,0,-1\np 1,0,1\n", "Rows without a label"),
         ("// exported\n" + SHAPES["json lines"], "line 1: this is not whole JSON"),
         (lines("{} 0 1"), "Start the table with a header"),
-        ("scan,grade\n" + lines("{},{}"), "columns: {path: HEADER, label: HEADER}"),
+        ("scan,grade\n" + lines("{},{}"), "columns: {label: HEADER}"),
         (SHAPES["json lines"] + '{"file_name": "a', "line 5: this is not whole JSON"),
     ],
 )
@@ -115,14 +114,6 @@ def test_a_table_for_each_split(table, place):
         assert (
             manifest.rows["split"].map(folders) == manifest.rows["id"].str.split("/").str[0]
         ).all()
-
-
-def test_class_folders_win_over_a_table_beside_them_and_say_so():
-    write_image("im/a/1.png"), write_image("im/b/1.png")
-    Path("im/metadata.csv").write_text("file_name,label\na/1.png,x\nb/1.png,y\n")
-    listing = listed({"folder": "im"})
-    assert listing.classes == ["a", "b"]
-    assert "tables_not_read" in codes(listing.problems.warnings)
 
 
 def test_an_id_that_fits_two_equal_files_is_one_image():
