@@ -188,7 +188,7 @@ def _interpret(
             splits[folder] = split_named(parts[level]) if len(parts) > level else ""
             names[folder] = parts[:level] + parts[level + 1 :]
             if len(parts) > depth and not splits[folder]:
-                fix = "Move them under train, val or test, or out of the dataset."
+                fix = "Move them under train, val or test, or leave them out with `exclude`."
                 problems.error("Folders that are in no split", "/".join(folder), fix)
         names = _unwrap(names, depth)
     return {folder: (splits[folder], names[folder]) for folder in folders}
@@ -211,15 +211,15 @@ def _holds_splits(folders: Sequence[Parts], level: int, depth: int) -> bool:
 
 
 def _check_nesting(labels: set[str], folders: Sequence[Parts], problems: Problems) -> None:
-    """Stop at classes that all hold the same subfolders, as domains would. `clip3` is no class."""
+    """Stop at classes that all hold the same subfolders, as domains would, but for numbered clips."""
     holders = Counter(pair[1] for pair in {parts[:2] for parts in folders if len(parts) > 1})
     shared = sorted(
         name
         for name, count in holders.items()
         if count == len(labels) > 1 and not is_mask_folder(name)
     )
-    families = set(map(numbered_family, shared))
-    if len(shared) > 1 and (len(families) > 1 or families == {"#"}):
+    are_digits = "0" in shared and not all(map(str.isdecimal, labels))
+    if len(shared) > 1 and (are_digits or len(set(map(numbered_family, shared))) > 1):
         case = f"{some(sorted(labels))} each hold {some(shared)}"
         fix = "If the inner ones are, set `domain_folders: true`; if the outer ones, `false`."
         problems.error("Two levels of folders that could each be the classes", case, fix)

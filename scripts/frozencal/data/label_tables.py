@@ -216,7 +216,7 @@ def _require_roles(
     ):
         raise InputError(
             f"{table.path} is a list of images without classes. Join it with its labels into one "
-            "table, under the header `path,label`."
+            "table, under the header `path,label`, or give its class folders as `folder`."
         )
     if missing:
         wanted = " or ".join(f'"{role}"' for role in missing)
@@ -224,7 +224,8 @@ def _require_roles(
         raise InputError(
             f"{table.place}: no column {wanted} among: {', '.join(seen)[:200]}\n"
             "Start the table with a header such as `path,label`, or name its columns with "
-            f"`columns: {{{', '.join(f'{role}: HEADER' for role in missing)}}}`."
+            f"`columns: {{{', '.join(f'{role}: HEADER' for role in missing)}}}`"
+            + ("." if table.has_header else ", where HEADER is a column's number, from 0.")
         )
 
 

@@ -107,7 +107,7 @@ def test_two_levels_that_could_be_the_classes_stop_until_one_is_chosen():
     assert built(folder="photos", domain_folders=False).classes == ["photo", "sketch"]
 
 
-@pytest.mark.parametrize("inner", [["clip1", "clip2"], ["{}_small", "{}_large"]])
+@pytest.mark.parametrize("inner", [["clip1", "clip2"], ["1", "2"], ["{}_small", "{}_large"]])
 def test_clips_and_subclasses_are_no_second_level_of_classes(inner):
     write_folders({f"{label}/{name.format(label)}": 2 for label in "ab" for name in inner})
     assert survey({"folder": "photos"}).classes == 2
