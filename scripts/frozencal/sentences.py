@@ -136,6 +136,10 @@ _IMAGES: dict[str, Wording] = {
         "Files left out, as they look like masks of other images", "`masks: keep` uses them."
     ),
     "blank_on_white": _cases("Transparent images that are blank on white, shown on black"),
+    "pictures_seen_whole": (
+        "Many pictures are too long for a square crop, so all are seen whole. "
+        "A backbone's `resize: crop` crops them."
+    ),
     "nearly_black": _cases("Nearly black images"),
     "intensity_range_measured": (
         "{images:,} images have more than 8 bits. They are shown with {low:g} as black and "

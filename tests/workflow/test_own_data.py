@@ -1,11 +1,14 @@
 """A practitioner's way through the workflow, and the examples of the docs."""
 
+import io
 import json
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
+from PIL import Image
 from sklearn.metrics import log_loss
 from sklearn.model_selection import PredefinedSplit
 
@@ -76,7 +79,7 @@ def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
     """The tutorial's config, with all the examples of extending.md added."""
     rows = ["Image;Diagnosis"]
     for index in range(75):
-        label = ("benign", "NA", "007")[index % 3]
+        label = ("benign", "None", "007")[index % 3]
         write_image(tmp_path / f"scans/patient{index // 3}_{index}.png", index % 3, index)
         rows.append(f"patient{index // 3}_{index};{label}")
     (tmp_path / "labels.csv").write_text("\n".join(rows))
@@ -104,11 +107,31 @@ def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
     assert "Nearest class mean" in (project.results() / "report.html").read_text()
     assert set(scores["eval_set"]) == {"test", "noise-5"}
     card = json.loads((project.results() / "models/scans/model.json").read_text())
-    assert card["classes"] == ["007", "benign", "NA"]
+    assert card["classes"] == ["007", "benign", "None"]
     monkeypatch.chdir(tmp_path)
     for code in examples("tutorial.md", "python"):
         exec(re.sub(r"models/\w+", "models/scans", code), {})
-    assert re.search(r"new_photos/a.png +(007|benign|NA) ", capsys.readouterr().out)
+    assert re.search(r"new_photos/a.png +(007|benign|None) ", capsys.readouterr().out)
+
+
+@pytest.mark.xdist_group("own")
+def test_long_pictures_inside_a_parquet_file_reach_a_model_that_sees_them_whole(tmp_path):
+    images = []
+    for index in range(60):
+        write_image(tmp_path / "subject.png", index % 2, index)
+        picture, content = Image.new("RGB", (96, 32), "grey"), io.BytesIO()
+        picture.paste(Image.open(tmp_path / "subject.png").resize((24, 32)))
+        picture.save(content, "PNG")
+        images.append({"bytes": content.getvalue(), "path": None})
+    pd.DataFrame({"image": images, "label": ["a", "b"] * 30}).to_parquet(tmp_path / "hub.parquet")
+    write_tiny_checkpoint(tmp_path / "tiny.safetensors")
+    tiny = {"library": "cifar", "model": "resnet8", "checkpoint": "tiny.safetensors"}
+    project = Project(tmp_path, {"backbones": {"tiny": tiny}, "analysis": {"resamples": 100}})
+
+    project.run("--config", "images=hub.parquet", "backbone=tiny")
+
+    model = frozencal.load_model(project.results("hub") / "models")
+    assert model.evaluate(tmp_path / "hub.parquet").accuracy > 0.9
 
 
 def test_bad_images_end_in_a_few_lines_and_change_no_file(tmp_path):

@@ -34,6 +34,8 @@ class Preprocessing:
         """Apply a user's choices. Another size keeps the share of the picture that is cropped."""
         size = options.get("image_size") or self.size
         chosen = {name: options[name] for name in ("resize", "mean", "std") if options.get(name)}
+        if chosen.get("resize") == "whole":  # the planner's choice for long pictures
+            chosen["resize"] = "squash" if self.resize == "squash" else "pad"
         return replace(self, size=size, scale_to=round(self.scale_to * size / self.size), **chosen)
 
     def fit(self, image: Image.Image) -> Image.Image:

@@ -18,7 +18,7 @@ from frozencal.data.manifest import SPLITS, Manifest
 from frozencal.data.reading import read_source
 from frozencal.data.source import Listing, Problems, Source
 from frozencal.data.splits import complete_splits, take_subset, with_folds
-from frozencal.data.survey import fingerprint
+from frozencal.data.survey import fingerprint, is_elongated
 from frozencal.errors import some
 from frozencal.files import Fingerprints, changed_since_planning
 from frozencal.findings import Finding
@@ -42,6 +42,8 @@ def build_manifest(
     rows = with_folds(rows, source, problems)
     rendering = _rendering(rows, source, problems)
     rows = _rendered(rows, rendering, problems, threads)
+    if (source.folder or source.table) and is_elongated(listing):
+        problems.warn(Finding("pictures_seen_whole"))
     note_class_sizes(rows, manifest.classes, problems)
     return replace(
         manifest.with_rows(rows.drop(columns=["place", "extremes"]), *problems.warnings),

@@ -94,7 +94,7 @@ def _logits(name: str, array: StoredArray, outputs: Outputs) -> Iterator[Array]:
     """Rows that are not finite stay so, for the data check to report or skip."""
     step = _PREDICTIONS_AT_ONCE // array.shape[1]
     for number, piece in enumerate(array.pieces(step)):
-        is_finite = (piece < np.inf).all(axis=1) & (piece > -np.inf).any(axis=1)
+        is_finite = np.asarray((piece < np.inf).all(axis=1) & (piece > -np.inf).any(axis=1))
         logits = np.full((len(piece), max(2, piece.shape[1])), np.nan)
         if is_finite.any():
             stand_ins = np.where(is_finite[:, None], piece, piece[is_finite.argmax()])
@@ -455,28 +455,36 @@ class Precomputed:
     columns: Sequence[str]
 
 
-def read_precomputed(selected: Manifest, *, normalize: bool = False) -> Precomputed:
-    """The manifest's rows. `normalize` scales the final and middle parts to unit length."""
+def read_precomputed(
+    selected: Manifest, *, normalize: bool = False, columns: Sequence[str] = ()
+) -> Precomputed:
+    """The manifest's rows, with these `columns` of a table if any are given.
+
+    `normalize` scales the final and middle parts to unit length.
+    """
     source = selected.feature_source
     assert source
     file = open_feature_file(source, Problems(source.path))
     rows = selected.rows["row"].to_numpy()
-    shape = len(rows), file.width("x") + file.width("mid")
     head, warnings = file.head(), selected.warnings
     if head and normalize:
-        head = None
-        warnings = [*warnings, Finding("head_unused")]
-    values = Streamed(shape, np.float32, _selected_pieces(file, rows, normalize))
-    return Precomputed(values, file.width("x"), head, warnings, file.columns)
+        head, warnings = None, [*warnings, Finding("head_unused")]
+    final, pieces = len(columns) or file.width("x"), _selected_pieces(file, rows)
+    if columns:
+        order = [*map(file.columns.index, columns)]
+        pieces = (piece[:, order] for piece in pieces)
+    if normalize:
+        pieces = (unit_parts(piece, final) for piece in pieces)
+    values = Streamed((len(rows), final + file.width("mid")), np.float32, pieces)
+    return Precomputed(values, final, head, warnings, columns or file.columns)
 
 
-def _selected_pieces(file: FeatureFile, rows: Array, normalize: bool) -> Iterator[Array]:
+def _selected_pieces(file: FeatureFile, rows: Array) -> Iterator[Array]:
     """`rows` ascend, since a feature file's manifest keeps the file's order."""
     start = 0
     for piece in file.pieces():
         first, last = np.searchsorted(rows, [start, start + len(piece)])
-        values = piece[rows[first:last] - start]
-        yield unit_parts(values, file.width("x")) if normalize else values
+        yield piece[rows[first:last] - start]
         if last == len(rows):
             return
         start += len(piece)

@@ -43,7 +43,7 @@ _OUTPUT_WORDS = sorted(" ".join(OUTPUTS.values()).split(), key=len, reverse=True
 _OUTPUT = re.compile(
     rf"({'|'.join(_OUTPUT_WORDS)})(?:[\W_]+(?:class[\W_]?(?=\d))?|(?=\d)|$)(.*)", re.I
 )
-_MISSING = {"", "NA", "N/A", "NULL", "null"}
+_MISSING = {"", "NA", "N/A", "n/a", "NULL", "null"}
 _LIST = re.compile(r"\[|-?\d*\.\d[\de+-]*\|")
 
 Columns = dict[str, Array]  # by header; a column of lists is a matrix

@@ -211,7 +211,7 @@ def _holds_splits(folders: Sequence[Parts], level: int, depth: int) -> bool:
 
 
 def _check_nesting(labels: set[str], folders: Sequence[Parts], problems: Problems) -> None:
-    """Stop at classes that all hold the same subfolders, as domains would, but for numbered clips."""
+    """Stop at classes that all hold the same subfolders, as domains would. Clips are numbered."""
     holders = Counter(pair[1] for pair in {parts[:2] for parts in folders if len(parts) > 1})
     shared = sorted(
         name

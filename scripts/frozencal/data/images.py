@@ -57,8 +57,9 @@ class Decoded:
         """As white strokes on a transparent ground are."""
         if self.picture is None or not self.picture.has_transparency_data:
             return False
-        darkest = np.min(self._on_white)
-        return bool(darkest >= _NEARLY_WHITE and np.ptp(_laid_on(self.picture, "black")) > 0)
+        if np.asarray(self._on_white).min() < _NEARLY_WHITE:
+            return False
+        return bool(np.ptp(np.asarray(_laid_on(self.picture, "black"))))
 
     @functools.cached_property
     def _on_white(self) -> Image.Image:

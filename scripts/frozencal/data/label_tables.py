@@ -58,7 +58,7 @@ def read_label_tables(
             folder = Path(store_dir or "", f"table{number}")
             found = _embedded(rows, path, header, base, folder, bool(store_dir), source, listing)
         else:
-            found = _found(rows, finder, header, base, line, source, listing)
+            found = list(_found(rows, finder, header, base, line, source, listing))
         for entry in found:
             if entries.setdefault(entry._replace(line=0), entry) is not entry:
                 listing.problems.warn(Finding("repeated_rows"), entry.id)

@@ -68,7 +68,7 @@ def survey(source: Source, prints: Fingerprints) -> tuple[Survey, list[str]]:
         width=file.width("x") + file.width("mid") if file else 0,
         has_middle=not file or file.width("mid") > 0,
         columns=list(file.columns) if file else [],
-        is_elongated=_is_elongated(listing),
+        is_elongated=is_elongated(listing),
     )
     paths = [*listing.files.values(), *listing.consulted, *_image_files(listing).values()]
     return found, list(dict.fromkeys(paths))
@@ -79,7 +79,7 @@ def _image_files(listing: Listing) -> dict[str, str]:
     return {entry.id: entry.image for entry in entries if entry.image not in listing.unpacked}
 
 
-def _is_elongated(listing: Listing) -> bool:
+def is_elongated(listing: Listing) -> bool:
     """By the headers of a sample, which stays much the same when images are added."""
     from PIL import Image
 
@@ -87,7 +87,8 @@ def _is_elongated(listing: Listing) -> bool:
     sample = heapq.nsmallest(_MEASURED, files, key=lambda name: zlib.crc32(os.fsencode(name)))
     Image.init()
     formats, ratios = [each for each in DECODED_FORMATS if each in Image.OPEN], []
-    for image in [*map(files.__getitem__, sample), *map(io.BytesIO, listing.samples)]:
+    images: list[str | io.BytesIO] = [files[name] for name in sample]
+    for image in images + [io.BytesIO(content) for content in listing.samples]:
         with suppress(Exception), Image.open(image, formats=formats) as opened:  # checked later
             ratios.append(max(opened.size) / min(opened.size))
     return sum(ratio > _ELONGATED for ratio in ratios) > _MANY * len(ratios)

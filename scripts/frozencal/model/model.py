@@ -231,7 +231,7 @@ class Model:
     ) -> FeatureSet:
         """Labels are checked before any image is encoded."""
         if labels is None and isinstance(images, str | Path):
-            images, labels, own_groups = self.images().with_own_labels(images, keys)
+            images, labels, own_groups = self.images().with_own_labels(images, self.classes, keys)
             groups = own_groups if groups is None else groups
         elif labels is None:
             raise InputError(

@@ -111,12 +111,12 @@ class ImageReader:
         return np.concatenate(batches)
 
     def with_own_labels(
-        self, source: PathLike, dataset_keys: Mapping[str, Any]
+        self, source: PathLike, classes: list[str], dataset_keys: Mapping[str, Any]
     ) -> tuple[list[str], list[str], list[str]]:
         """The paths, labels and groups of a folder of class folders, or of a label table."""
         for key in dataset_keys.keys() - READING_KEYS:
             raise InputError(f"There is no argument {key}={did_you_mean(key, READING_KEYS)}.")
-        labelled = list_labelled(source, known_classes=self._card.classes, **dataset_keys)
+        labelled = list_labelled(source, known_classes=classes, **dataset_keys)
         for warning in labelled.warnings:
             warn(warning, stacklevel=4)
         rows = list(zip(labelled.paths, labelled.labels, labelled.groups, strict=True))

@@ -94,6 +94,8 @@ class PlannedDataset:
     template: str | list[str]  # of zero-shot prompts
     width: int = 0  # of precomputed features
     has_middle: bool = True
+    columns: tuple[str, ...] = ()  # the names of those features
+    is_elongated: bool = False  # a square crop would lose much of its pictures
     holds_predictions: bool = False  # its features are logits, and it has no training rows
 
     @property
@@ -183,6 +185,8 @@ def _users_own(
         template=config.datasets[name].template or _USUAL_TEMPLATE,
         width=found.width,
         has_middle=found.has_middle,
+        columns=tuple(found.columns),
+        is_elongated=found.is_elongated,
         holds_predictions=bool(source.predictions),
     )
 

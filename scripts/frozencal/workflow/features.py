@@ -190,12 +190,13 @@ class ImportFeatures(Stage):
     manifest: str
     selection: RowSelection
     normalize: bool = False
+    columns: Sequence[str] = ()  # the order to put a table's features in, if not its own
 
     def run(self, output: str) -> None:
         from frozencal.data.feature_files import read_precomputed
 
         selected = select_rows(read_manifest(self.manifest), **vars(self.selection))
-        found = read_precomputed(selected, normalize=self.normalize)
+        found = read_precomputed(selected, normalize=self.normalize, columns=self.columns)
         write_features(
             output,
             found.values,
@@ -241,6 +242,17 @@ class Setting:
             return self.dataset.width
         known = network(self.backbone)
         return known.width + (known.middle_width if variant == "2L" else 0)
+
+
+def _columns_by_name(trained_on: PlannedDataset, scored: PlannedDataset) -> Sequence[str]:
+    if trained_on.columns == scored.columns or not (trained_on.columns and scored.columns):
+        return ()
+    if missing := [name for name in trained_on.columns if name not in scored.columns]:
+        raise InputError(
+            f'shift.test_on: {scored.name} lacks the column "{missing[0]}", which '
+            f"{trained_on.name} is trained on. Give their features the same names."
+        )
+    return trained_on.columns
 
 
 def family_of(backbone: Backbone) -> str:
@@ -291,6 +303,8 @@ class FeaturePlanner:
             return Setting(dataset, backbone_name, None, None, {}, normalize)
         elsewhere = _READ_BY_THE_PLANNER | field_names(WeightsSpec)
         options = backbone.model_dump(exclude=elsewhere, exclude_none=True)
+        if dataset.is_elongated and not backbone.train:  # a CNN is trained on crops
+            options.setdefault("resize", "whole")
         if self.config.precision != "float32":
             options["precision"] = self.config.precision
         elif self.config.tf32:
@@ -317,7 +331,10 @@ class FeaturePlanner:
         rows = sum(dataset.sizes[split] for split in selection.splits)
         if setting.backbone is None or setting.weights is None:
             imported = ImportFeatures(
-                manifest=dataset.manifest, selection=selection, normalize=setting.normalize
+                manifest=dataset.manifest,
+                selection=selection,
+                normalize=setting.normalize,
+                columns=_columns_by_name(setting.dataset, dataset),
             )
             size = rows * dataset.width * 8 / MB
             return self.jobs.add(label, imported, Cost(memory_mb=1000 + size, disk_mb=size))

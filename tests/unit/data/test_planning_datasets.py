@@ -4,13 +4,18 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from PIL import Image
 
+from frozencal.backbones.views import Preprocessing
 from frozencal.config.loading import load_config
 from frozencal.data import survey as surveying
-from frozencal.data.manifest import read_manifest
+from frozencal.data.manifest import RowSelection, read_manifest
+from frozencal.features import read_features
 from frozencal.files import Fingerprints
 from frozencal.workflow.data import plan_dataset, retry_downloads
+from frozencal.workflow.features import FeaturePlanner
 from frozencal.workflow.jobs import Jobs
 from frozencal.workflow.worker import run_stage
 from tests.unit.data.examples import refusal, write_folders, write_image
@@ -154,3 +159,54 @@ def test_a_split_file_that_failed_is_fetched_before_the_next_run(monkeypatch):
         host.asked.clear()
         assert not split_was_made()
         assert host.asked == []
+
+
+@pytest.mark.parametrize(
+    ("size", "keys", "published", "expected"),
+    [
+        ((90, 30), {}, "crop", "pad"),
+        ((30, 60), {}, "crop", "pad"),
+        ((90, 30), {}, "squash", "squash"),
+        ((90, 30), {"resize": "crop"}, "crop", "crop"),
+        ((45, 30), {}, "crop", "crop"),
+    ],
+)
+def test_long_pictures_are_seen_whole(size, keys, published, expected):
+    write_folders({"a": 3, "b": 3})
+    for path in Path("photos/a").iterdir():
+        Image.open(path).resize(size).save(path)
+    config = load_config(
+        {
+            "datasets": {"mine": {"folder": "photos"}},
+            "backbones": {"resnet18": keys},
+            "probing": {"settings": ["mine/resnet18"]},
+        }
+    )
+    setting = FeaturePlanner(config, Jobs(), Fingerprints()).setting("mine/resnet18")
+    own = Preprocessing(8, 8, "bilinear", (0, 0, 0), (1, 1, 1), published)
+    assert own.with_options(setting.options).resize == expected
+    warnings = read_manifest(run(setting.dataset.manifest.job)).warnings
+    assert ("pictures_seen_whole" in [each.code for each in warnings]) == (size != (45, 30))
+
+
+def test_a_scored_table_of_features_is_matched_by_its_columns_names():
+    values = np.random.default_rng(0).random((20, 12), np.float32)
+    table = pd.DataFrame(values).add_prefix("f").assign(label=np.arange(20) % 2)
+    table.to_parquet("mine.parquet"), table.sort_index(axis=1).to_parquet("sorted.parquet")
+    table.drop(columns="f3").to_parquet("short.parquet")
+    config = load_config(
+        {
+            "datasets": {n: {"features": f"{n}.parquet"} for n in ("mine", "sorted", "short")},
+            "probing": {"settings": ["mine/precomputed"]},
+            "shift": {"test_on": {"mine": ["sorted", "short"]}},
+        }
+    )
+    planner = FeaturePlanner(config, Jobs(), Fingerprints())
+
+    def scored(name):
+        setting, rows = planner.setting("mine/precomputed"), RowSelection(splits=["test"])
+        return planner.features(setting, "test", rows, of=planner.dataset(name))
+
+    run(planner.dataset("sorted").manifest.job)
+    np.testing.assert_array_equal(read_features(run(scored("sorted").job)).values, values)
+    assert 'short lacks the column "f3"' in refusal(scored, "short")
