@@ -131,7 +131,8 @@ def test_long_pictures_inside_a_parquet_file_reach_a_model_that_sees_them_whole(
     project.run("--config", "images=hub.parquet", "backbone=tiny")
 
     model = frozencal.load_model(project.results("hub") / "models")
-    assert model.evaluate(tmp_path / "hub.parquet").accuracy > 0.9
+    with pytest.warns(UserWarning, match="already fitted"):
+        assert model.evaluate(tmp_path / "hub.parquet")["accuracy"] > 0.9
 
 
 def test_bad_images_end_in_a_few_lines_and_change_no_file(tmp_path):
