@@ -53,10 +53,9 @@ def test_a_stored_finding_equals_the_original():
 def test_cases_are_gathered_and_a_users_braces_stay_text():
     problems = Problems("pets")
     for name in ["{0}", "b", "c", "d", "e", "f"]:
-        problems.warn(Finding("masks", word="{mask}"), name)
+        problems.warn(Finding("spellings_merged", column="{label}"), name)
     assert [sentence(each) for each in problems.warnings] == [
-        "Files that look like masks of other images (6): {0}; b; c; d; and 2 more. "
-        "They are used as images. To leave them out, set `exclude: '{mask}'`."
+        "Spellings taken as one {label} (6): {0}; b; c; d; and 2 more."
     ]
 
 

@@ -164,7 +164,7 @@ def _parquet_columns(path: str, is_text: Callable[[str], bool]) -> Columns:
         kinds = {field.name: field.type for field in file.schema_arrow}
         items = {header: getattr(kind, "value_type", kind) for header, kind in kinds.items()}
         numeric = [h for h, t in items.items() if pa.types.is_primitive(t)]
-        texts = [h for h, t in items.items() if h not in numeric and "string" in str(t)[:12]]
+        texts = [h for h, t in items.items() if str(t) in ("string", "large_string", "string_view")]
         stored = dict(zip(numeric, file.read(numeric).columns, strict=True))
         if texts and file.metadata.num_rows:
             batches = parquet_batches(path, file, texts)

@@ -233,8 +233,8 @@ def _path_columns(
     table: Table, by_header: Column | None, free: list[Column], finder: "ImageFinder"
 ) -> list[Column]:
     """The columns whose values name files; several only if they name different ones."""
-    if embedded := [c for c in [by_header, *free] if c and c.header in table.embedded]:
-        return embedded[:1] if embedded[0] is by_header else embedded
+    if by_header and by_header.header in table.embedded:
+        return [by_header]
 
     def sample(column: Column) -> list[str]:
         return column.values[:: len(column.values) // _SAMPLE + 1]
@@ -249,6 +249,8 @@ def _path_columns(
         # Row numbers find numbered files by chance.
         rivals = images if all(map(str.isdecimal, sample(by_header))) else []
         return [by_header, *(c for c in rivals if files(c) not in ((), files(by_header)))]
+    if embedded := [column for column in free if column.header in table.embedded]:
+        return embedded
     by_files = {files(column): column for column in reversed(images or free)}
     by_files.pop((), None)
     return [*reversed(by_files.values())] or ([] if by_header else images[:1])

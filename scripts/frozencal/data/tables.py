@@ -301,7 +301,8 @@ def _json_objects(path: str, text: str) -> Objects:
     if not is_list and (whole := _one_object(text)):
         if all(map(is_named_as_image, whole)):
             return [(n, {"path": name, "label": whole[name]}) for n, name in enumerate(whole, 1)]
-        if any(isinstance(value, dict | list) for value in whole.values()):
+        is_row = any(is_named_as_image(str(value)) for value in whole.values())
+        if not is_row and any(isinstance(value, dict | list) for value in whole.values()):
             raise InputError(
                 f"{path} is nested JSON ({some([*whole])}), such as COCO's, and no table. "
                 "Give a table with a row for each image, under the header `path,label`."
@@ -342,7 +343,7 @@ def parquet_table(path: str, rows: int | None = None) -> Table:
         objects = list(itertools.islice((row for b in batches for row in b.to_pylist()), rows))
         names = _class_names(file.schema_arrow.metadata or {})
     embedded = [name.removesuffix(".bytes") for name in binary]
-    embedded = [name for name in embedded if next(embedded_files(path, name), None)]
+    embedded = [name for name in embedded if any(itertools.islice(embedded_files(path, name), 50))]
     for line, row in enumerate(objects, start=1):
         row |= {name: value.get("path") for name, value in row.items() if isinstance(value, dict)}
         row |= {name: row.get(name) or f"{line:07}" for name in embedded}

@@ -188,3 +188,9 @@ def test_only_the_images_of_a_parquet_file_may_pass_the_size_limit(monkeypatch):
     hugging_face("t", ROWS)
     monkeypatch.setattr(tables, "MAX_BYTES", 20_000)
     assert len(built(table="t").rows) == 12
+
+
+def test_other_bytes_beside_the_paths_are_no_images():
+    paths = [f"im/{row['stem']}.png" for row in ROWS]
+    pq.write_table(pa.table({"path": paths, "label": [0, 1] * 6, "md5": [b"ab"] * 12}), "t")
+    assert {entry.image for entry in listed({"table": "t"}).entries} == set(paths)
