@@ -95,7 +95,7 @@ rule export_models:
         studies=planned("studies", of="export_models"),
         plan=latest_plan(of="export_models"),
     output:
-        directory("results/{name}/models"),
+        "results/{name}/models/.exported",
     log:
         "results/{name}/logs/export_models.log",
     conda:
@@ -110,7 +110,7 @@ rule export_models:
 rule label_images:
     """Predictions for the `predict` folder."""
     input:
-        models="results/{name}/models",
+        models="results/{name}/models/.exported",
         plan=latest_plan(of="label_images"),
     output:
         "results/{name}/predictions.csv",

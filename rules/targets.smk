@@ -24,8 +24,6 @@ rule plan:
 
 rule clean:
     """Remove the cached files that no experiment's plan lists."""
-    input:
-        lambda wildcards: RUN.require_alone(),
     log:
         f"results/{RUN.name}/logs/clean.log",
     localrule: True

@@ -1,14 +1,26 @@
 """Errors that a user can mend. They are shown as their message, without a traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 SHOWN = 4  # items of a list in a message
 
+# Controls but for tab and newline, marks that reorder text, and a file name's undecodable bytes.
+_UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object) -> str:
+    """Text that a terminal only shows, and does not obey: ESC becomes the four letters \\x1b."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
 
 class InputError(ValueError):
     """Bad input. The message names the file, the cause and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class DamagedFileError(InputError):

@@ -32,6 +32,7 @@ def digest(value: Any) -> str:
 # Otherwise its result would be cached under the old key, and reported once the change was undone.
 
 PLANNED_AT = "FROZENCAL_PLANNED_AT"  # in nanoseconds, handed to jobs through the environment
+PLANNED_HASHES = "FROZENCAL_PLANNED_HASHES"  # a folder that `Fingerprints.copy_to` filled then
 
 _planned_at: int | None = None
 
@@ -43,23 +44,32 @@ def start_watching() -> None:
 
 
 def require_unchanged(*paths: str | Path) -> None:
-    """Stop if a user's file was written, or if its path may now lead to another file."""
+    """Stop if a user's file may hold other bytes than at planning."""
     if _planned_at is None:
         return
     here = Path.cwd()
     for path in (here / each for each in paths):
         if path.is_relative_to(here / CACHE):
             continue
-        if _was_written(path, _planned_at) or _was_rerouted(path, _planned_at, here):
+        is_suspect = _was_written(path, _planned_at) or _was_rerouted(path, _planned_at, here)
+        if is_suspect and not _has_planned_bytes(path, _planned_at):
             raise changed_since_planning(path)
 
 
 def require_unchanged_code() -> None:
+    """Stop if a module of this package, or one that a user's method imports, was edited."""
     if _planned_at is None:
         return
-    for name in [name for name in [*sys.modules] if name.startswith("frozencal.")]:
-        file = sys.modules[name].__file__
-        if file and _was_written(file, _planned_at):
+    standard_library = os.path.dirname(os.__file__)
+    for name, module in [*sys.modules.items()]:
+        file = getattr(module, "__dict__", {}).get("__file__")  # a lazy module must not wake
+        is_ours = name.startswith("frozencal.")
+        is_installed = file and ("-packages" in file or file.startswith(standard_library))
+        if not file or (is_installed and not is_ours):
+            continue
+        if not _was_written(file, _planned_at) or _has_planned_bytes(file, _planned_at):
+            continue
+        if is_ours or os.path.realpath(file) in _planned_hashes(_planned_at):
             raise changed_since_planning(file)
 
 
@@ -75,6 +85,32 @@ def _was_written(path: str | Path, since: int) -> bool:
         return os.stat(path).st_ctime_ns > since
     except OSError:  # whoever reads the file reports it
         return False
+
+
+def _has_planned_bytes(path: str | Path, since: int) -> bool:
+    """A hard link, a backup or `chmod` moves a file's dates and leaves its content."""
+    planned = _planned_hashes(since)
+    known = planned.get(os.path.abspath(path)) or planned.get(os.path.realpath(path))
+    if known is None:
+        return False
+    stamp = stamp_of(path)
+    return known == (_settled_hash(str(path), stamp) if stamp else _content_hash(str(path)))
+
+
+@cache
+def _settled_hash(file: str, stamp: str) -> str:
+    return _content_hash(file)
+
+
+@cache
+def _planned_hashes(since: int) -> dict[str, str]:
+    """By absolute path, the last content that was seen of each file before `since`."""
+    seen = []
+    for memory in Path(os.environ.get(PLANNED_HASHES, os.devnull)).glob("*.json"):
+        for file, (stamp, content) in json.loads(memory.read_bytes()).items():
+            if stamp and (changed := int(stamp.split(":")[2])) <= since:
+                seen.append((changed, os.path.abspath(file), content))
+    return {file: content for _, file, content in sorted(seen)}
 
 
 def _was_rerouted(path: Path, since: int, here: Path) -> bool:
@@ -121,7 +157,7 @@ def atomic(path: PathLike) -> Iterator[Path]:
 
 def write_text(path: PathLike, text: str) -> None:
     with atomic(path) as partial:
-        partial.write_bytes(text.encode())
+        partial.write_bytes(text.encode(errors="backslashreplace"))  # as JSON escapes stray bytes
 
 
 def file_digest(path: PathLike, algorithm: str = "sha256") -> str:
@@ -215,6 +251,7 @@ def read_text(path: PathLike, encoding: str | None = None, fix: str = "Save it a
 FINGERPRINTS = f"{CACHE}/fingerprints"
 LARGE_TREE_BYTES = 2 * 2**30
 _CLOCK_TICK_NS = 2 * 10**9  # the coarsest that file systems have
+_UNSETTLED = ":?"  # ends the stamp of a file that was written within the last tick
 
 
 class Fingerprints:
@@ -228,8 +265,12 @@ class Fingerprints:
         with suppress(OSError, ValueError):  # only a shortcut, so it may be missing or damaged
             remembered = json.loads(memory_file.read_bytes())
 
-        stamps = {str(file): stamp_of(file) for file in files}
-        hashes = {f: known[1] for f, known in remembered.items() if known[0] == stamps.get(f)}
+        stamps = {str(file): _stamp(file) for file in files}
+        hashes = {
+            file: content
+            for file, (stamp, content) in remembered.items()
+            if stamp == stamps.get(file) and not stamp.endswith(_UNSETTLED)
+        }
         unknown = [file for file in stamps if file not in hashes]
         with ThreadPoolExecutor() as pool:
             hashes.update(zip(unknown, pool.map(_content_hash, unknown), strict=True))
@@ -237,6 +278,12 @@ class Fingerprints:
             entries = {file: [stamp, hashes[file]] for file, stamp in stamps.items() if stamp}
             write_text(memory_file, json.dumps(entries))
         return {file: hashes[file] for file in stamps}
+
+    def copy_to(self, folder: Path) -> None:
+        """Keep what is known now, which a later planning would replace."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for memory in self._folder.glob("[0-9a-f]" * 16 + ".json"):
+            link_or_copy(memory, folder / memory.name)
 
     def of_tree(self, root: PathLike, quick_if_large: bool = False) -> str:
         """One hash for a file, or for a folder's names and contents (or just sizes, if quick)."""
@@ -256,13 +303,17 @@ class Fingerprints:
 
 def stamp_of(file: PathLike) -> str:
     """What changes whenever the file does; "" if it could still change unnoticed."""
+    stamp = _stamp(file)
+    return "" if stamp.endswith(_UNSETTLED) else stamp
+
+
+def _stamp(file: PathLike) -> str:
     try:
         status = os.stat(file)
     except OSError:
         return ""
-    if abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NS:
-        return ""
-    return f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+    stamp = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
+    return stamp + _UNSETTLED * (abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NS)
 
 
 def _content_hash(file: str) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from frozencal.errors import printable
+
 # Code keys do not follow an import by variable, so a job that only prints a finding is not rerun
 # when a sentence is reworded.
 _SENTENCES = "frozencal.sentences"
@@ -36,7 +38,7 @@ class Finding:
 
     def __str__(self) -> str:
         """For a terminal. Code that stores the words calls `sentences.sentence` instead."""
-        return str(importlib.import_module(_SENTENCES).sentence(self))
+        return printable(importlib.import_module(_SENTENCES).sentence(self))
 
 
 class FindingWarning(UserWarning):

@@ -1,6 +1,7 @@
 """Kills, full disks and damaged files end in the undisturbed tables, or name the file."""
 
 import os
+import re
 import resource
 import shutil
 import signal
@@ -8,7 +9,8 @@ import time
 
 import pytest
 
-from tests.workflow.harness import small_project
+from frozencal import load_model
+from tests.workflow.harness import PUBLISHING, Project, small_project
 
 pytestmark = pytest.mark.xdist_group("faults")
 
@@ -29,7 +31,6 @@ def test_warm_runs_killed_again_and_again_end_with_the_bytes_of_a_cold_one(undis
             time.sleep(delay)
             run.send(signal.SIGKILL)
 
-    assert "cannot be locked" not in project.dry_run().text
     last = project.run(variables={"PYTHONHASHSEED": "9"})
 
     assert not {"build_manifest", "store_weights", "extract_features"} & set(last.rules)
@@ -125,3 +126,55 @@ def test_code_edited_during_a_run_stops_it_and_caches_nothing(undisturbed, tmp_p
     assert "objectives.py changed after this run was planned" in told
     assert "may be from an earlier run" in told
     assert not list((project.folder / "results/cache/cells").rglob("seed7*"))
+
+
+def test_the_last_good_model_outlasts_a_failure_and_a_kill_in_its_export(undisturbed, tmp_path):
+    project = undisturbed.copy_to(tmp_path / "project")
+    project.change(analysis={"target_error": 0.2})
+    model = project.results() / "models/pets"
+    [weights] = project.folder.glob("results/cache/weights/*")
+    whole = weights.read_bytes()
+
+    weights.write_bytes(whole[:-9])
+    assert "Failed: export_models" in project.run(check=False).text
+    assert load_model(model).promise.target_error == 0.05
+    assert not (project.results() / "outdated").exists()
+
+    weights.write_bytes(whole)
+    code = project.source("scripts/frozencal/workflow/model.py")
+    text, writing = code.read_text(), "write_model(folder,"
+    code.write_text(text.replace(writing, f"__import__('os').killpg(0, 9); {writing}"))
+    with project.running() as run:
+        assert run.finish().status == -signal.SIGKILL
+    assert load_model(model).promise.target_error == 0.05
+
+    code.write_text(text)
+    told = project.run().text
+    assert load_model(model).promise.target_error == 0.2
+    [kept] = re.findall(r"The earlier results/mine/models/pets was moved to (.+)", told)
+    assert load_model(project.folder / kept).promise.target_error == 0.05
+
+
+def test_a_run_outlasts_a_second_run_and_hard_links_and_prints_no_escape(tmp_path):
+    """Three faults in one run, since a run from nothing is slow."""
+    project = small_project(tmp_path / "project")
+    for split in ("train", "val", "test"):
+        (project.folder / f"pets/{split}/cat").rename(project.folder / f"pets/{split}/\x1b[2Jcat")
+    second = Project(project.folder, project.config | {"name": "second"})
+
+    with project.running() as run:
+        assert run.wait_for(r"3 classes \(.*\\x1b\[2Jcat")
+        run.send(signal.SIGSTOP)
+        refused = second.run(check=False)
+        shutil.copytree(project.folder / "pets", tmp_path / "backup", copy_function=os.link)
+        os.link(project.folder / "tiny.safetensors", tmp_path / "backup/tiny")
+        run.send(signal.SIGCONT)
+        finished = run.finish()
+
+    assert refused.status == 1
+    assert f"Another run is alive in this folder (process {run.process.pid}" in refused.text
+    assert not re.search("Traceback|Exception", refused.text)
+    assert finished.status == 0, finished.text
+    assert "\x1b" not in finished.text
+    assert set(second.dry_run().rules) == PUBLISHING
+    assert not list((project.folder / ".snakemake/frozencal.runs").glob("*/claim.json"))

@@ -1,12 +1,13 @@
 """Exactly which jobs each kind of change reruns, with and without Snakemake's own records."""
 
-import fcntl
 import os
 import shutil
 import time
+from contextlib import chdir
 
 import pytest
 
+from frozencal.workflow.live_runs import LiveRun
 from tests.unit.backbones.tiny import write_tiny_checkpoint
 from tests.workflow.harness import PUBLISHING, write_image
 
@@ -226,9 +227,11 @@ def test_clean_removes_only_what_neither_a_plan_nor_published_results_rest_on(pr
     original = project.config
     project.change(probing={"methods": ["ce"]})
 
-    with open(project.folder / ".snakemake/frozencal.alive") as alive:
-        fcntl.flock(alive, fcntl.LOCK_SH)
+    with chdir(project.folder):
+        other = LiveRun()
+        other.claim([], ["results/other/report.html"])
         assert "Another run is alive" in project.run("clean", check=False).text
+        shutil.rmtree(other.folder)
     assert "Removed 1 cached" in project.run("clean").text
 
     assert not stray.parent.exists()

@@ -143,3 +143,18 @@ def test_a_killed_cell_is_named_without_snakemakes_traceback(project):
 
     assert re.search(r"The job for \S+/fragile/\S+ was killed", failed)
     assert "RuleException" not in failed
+
+
+def test_the_docs_partitions_send_only_jobs_with_a_gpu_to_the_gpus(project, slurm):
+    [partitions] = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/running.md").read_text(), re.S)
+    (project.folder / "partitions.yaml").write_text(partitions)
+    project.change(device="cuda")
+    [test] = project.folder.glob("results/cache/imported_features/*/*/test-*")
+    test.unlink()
+    options = ("import_features", "--slurm-partition-config", project.folder / "partitions.yaml")
+
+    project.run(*ON_SLURM, *options, variables=slurm | {"QUEUE_IS_CLOSED": "1"}, check=False)
+
+    calls = [c.partition("--wrap")[0] for c in (project.folder / "submitted").open()]
+    sent = {(re.search(r" -p '?(\w+)", call)[1], "--gpus=1" in call) for call in calls}
+    assert sent == {("cpu", False), ("gpu", True)}

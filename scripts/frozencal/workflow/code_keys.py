@@ -193,6 +193,7 @@ def _in_package(file: Path) -> str:
 _READER = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()
 _remembered: dict[str, list[Any]] = {}  # statements, by the hash of their file
 _in_use: dict[str, list[Statement]] = {}
+_files_read: set[Path] = set()
 
 
 @contextmanager
@@ -205,8 +206,14 @@ def remembering_code(memory: Path) -> Iterator[None]:
         write_text(memory, json.dumps(_in_use))
 
 
+def source_files() -> list[Path]:
+    """All of this package, and the users' files that have entered a key."""
+    return sorted({*PACKAGE.rglob("*.py"), *(file.resolve() for file in _files_read)})
+
+
 @cache
 def _statements(file: Path) -> list[Statement]:
+    _files_read.add(file)
     reader = f"{sys.version} {_READER} {list(BUILT_IN)} {_in_package(file)}"
     content = _hash(reader.encode() + file.read_bytes())
     _in_use[content] = [Statement(*each) for each in _remembered.get(content) or _read(file)]

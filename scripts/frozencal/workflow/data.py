@@ -9,7 +9,7 @@ from frozencal.config.schema import Config, resolve_protocols
 from frozencal.data.catalogue.entries import UNPACKED_MARK, CatalogueEntry, Offer, lacking, locate
 from frozencal.data.manifest import read_manifest, select_rows, write_manifest
 from frozencal.data.source import Source
-from frozencal.errors import InputError, did_you_mean
+from frozencal.errors import InputError, did_you_mean, printable
 from frozencal.files import Fingerprints
 from frozencal.workflow.code_keys import STORAGE, part_key
 from frozencal.workflow.costs import MB
@@ -57,7 +57,8 @@ class BuildManifest(Stage):
         packed = Path(output).with_suffix("")
         manifest = build_manifest(source, packed, planned=self.planned, threads=self.threads)
         write_manifest(output, manifest)
-        print(summary(self.name, manifest), file=sys.__stderr__, flush=True)  # before costly work
+        told = printable(summary(self.name, manifest))
+        print(told, file=sys.__stderr__, flush=True)  # before the costly work
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,6 +35,7 @@ from frozencal.workflow.analysis import (
 from frozencal.workflow.costs import MB
 from frozencal.workflow.jobs import Cost, Jobs, Output, Stage, Unkeyed, UserFile, field_names
 from frozencal.workflow.publishing import FromStudies
+from frozencal.workflow.results_folder import replacing, set_model_aside
 
 if TYPE_CHECKING:
     from frozencal.model.folder import Card
@@ -179,24 +180,34 @@ class StudyFiles:
 class ExportModels(WithPlugins):
     """Write each recommended classifier as a folder that needs nothing else."""
 
-    writes = "results/{name}/models"
+    # Snakemake deletes an output before its job runs, so the folder itself must not be one.
+    writes = "results/{name}/models/.exported"
 
     tables: str
     studies: Mapping[str, StudyFiles]
 
     def run(self, output: str) -> None:
-        from frozencal.model.folder import write_model
+        from frozencal.model.folder import CARD_FILE, require_room, write_model
         from frozencal.model.model import load_model
         from frozencal.model.recommendation import read_recommendations
 
         self.load_plugins()
-        Path(output).mkdir(parents=True, exist_ok=True)
+        models, written = Path(output).parent, set()
         for recommendation in read_recommendations(self.tables).recommendations:
             if (study := self.studies.get(recommendation.study)) is None:
                 continue  # a user's own predictions have no head to serve
             model = load_model(study.model)
             model.about = _for_serving(model.about, recommendation, study)
-            write_model(Path(output, recommendation.model), model, study.weights, overwrite=True)
+            written.add(folder := models / recommendation.model)
+            try:
+                require_room(folder, overwrite=True)
+            except InputError:  # what is there is damaged, or no model
+                set_model_aside(folder)
+            with replacing(folder):
+                write_model(folder, model, study.weights, overwrite=True)
+        for folder in {card.parent for card in models.glob(f"*/{CARD_FILE}")} - written:
+            set_model_aside(folder)
+        write_text(output, "")
 
 
 def _for_serving(card: "Card", recommendation: "Recommendation", study: StudyFiles) -> "Card":
@@ -232,7 +243,7 @@ class LabelImages(WithPlugins):
 
     writes = "results/{name}/predictions.csv"
 
-    models: str
+    models: str  # the mark in their folder
     name: str
     folder: str
     device: Unkeyed[str] = "auto"
@@ -242,12 +253,12 @@ class LabelImages(WithPlugins):
         from frozencal.model.model import load_model
 
         self.load_plugins()
-        if not Path(self.models, self.name).is_dir():
+        if not (chosen := Path(self.models).with_name(self.name)).is_dir():
             raise InputError(
                 f"predict: no model for {self.name} did better than chance, so {self.folder} was "
                 "not labelled. See the warnings in the report."
             )
-        model = load_model(Path(self.models, self.name), self.device)
+        model = load_model(chosen, self.device)
         write_labels(output, model, list_images(self.folder), Path(self.folder))
 
 

@@ -16,6 +16,7 @@ from frozencal.analysis.studies import (
     write_experiment,
 )
 from frozencal.data.manifest import SPLITS, read_manifest
+from frozencal.errors import printable
 from frozencal.files import PathLike, Record, digest, file_digest, link_into, write_text
 from frozencal.migrations.archives import unpack_member
 from frozencal.workflow.jobs import Cost, Job, Jobs, Output, Stage, Unkeyed, as_path
@@ -164,7 +165,7 @@ class WriteTables(FromStudies):
 
         audits = {each.study.id: each.audit for each in studies if each.audit}
         contents = Contents(described, tables.frames, tables.recommendations, audits)
-        write_text(Path(output, "summary.txt"), closing_summary(contents) + "\n")
+        write_text(Path(output, "summary.txt"), printable(closing_summary(contents)) + "\n")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,8 @@ import filecmp
 import itertools
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -29,7 +30,9 @@ _MAY_BE_UNPLANNED = ("export_models", "label_images", "pack_archive")
 
 
 def published_path(plan: Plan, rule: str) -> Path:
-    return Path(stage_class(rule).writes.format(name=plan.name))
+    """A rule's output. That of `export_models` is only a mark inside the models' folder."""
+    output = Path(stage_class(rule).writes.format(name=plan.name))
+    return output.parent if rule == "export_models" else output
 
 
 class ResultsFolder:
@@ -41,6 +44,12 @@ class ResultsFolder:
         is_latest = self._is_stored_as(LATEST_PLAN)
         self.damaged = self._find_damaged() if is_latest else []
         self.is_stale = not is_latest or bool(self.damaged)
+        self._outdated_before = self._outdated_models()
+
+    def models_set_aside(self) -> dict[Path, Path]:
+        """Where each model went that has left its place since this run was planned."""
+        models = published_path(self.plan, "export_models")
+        return {models / m.name: m for m in sorted(self._outdated_models() - self._outdated_before)}
 
     def begin(self) -> None:
         """Make the plan newer than all that is published, which stays so after a kill."""
@@ -62,6 +71,9 @@ class ResultsFolder:
         write_json(self._checksums, "checksums", {"files": checksums})
         write_plan(folder / FINISHED_PLAN, self.plan)
 
+    def _outdated_models(self) -> set[Path]:
+        return set(self.plan.folder.glob("outdated/*/models/*"))
+
     def _is_stored_as(self, file: str) -> bool:
         with suppress(FileNotFoundError, DamagedFileError):
             return self.plan.has_the_jobs_of(read_plan(self.plan.folder / file))
@@ -78,32 +90,34 @@ class ResultsFolder:
         return [f for f in recorded if found[f] != recorded[f] and f not in handed_on]
 
 
-def keep_models(plan: Plan) -> Path | None:
-    """Copy the models aside, because Snakemake empties their folder before it exports them."""
-    models = published_path(plan, "export_models")
-    if not models.is_dir():
-        return None
-    kept = _free_place(models)
-    shutil.copytree(models, kept, symlinks=True, copy_function=link_or_copy)
-    return kept
+@contextmanager
+def replacing(model: Path) -> Iterator[None]:
+    """While the block writes over a model, keep the old one, with the user's files beside it.
+
+    The folder is never without a model. The copy stays only if the block changed it.
+    """
+    if not model.is_dir():
+        yield
+        return
+    kept = _free_place(model.parents[1], model)
+    shutil.copytree(model, kept, symlinks=True, copy_function=link_or_copy)
+    before = {entry: _identity(entry) for entry in model.iterdir()}
+    try:
+        yield
+        if not _holds_all_of(kept, model):
+            # What was not written anew, such as an ONNX file, goes with the old model.
+            for entry in before:
+                if os.path.lexists(entry) and _identity(entry) == before[entry]:
+                    _remove(entry)
+    finally:
+        if _holds_all_of(kept, model):
+            shutil.rmtree(kept)
+            with suppress(OSError):  # it holds other models
+                os.removedirs(kept.parent)
 
 
-def drop_unchanged_models(plan: Plan, kept: Path) -> dict[Path, Path]:
-    """Remove the copies of models that are still in place. Return what became of the others."""
-    moved = {}
-    for old in sorted(kept.iterdir()):
-        new = published_path(plan, "export_models") / old.name
-        if not _holds_all_of(old, new):
-            moved[new] = old
-        elif old.is_symlink() or old.is_file():
-            old.unlink()
-        else:
-            for users_own in [file for file in old.iterdir() if not (new / file.name).exists()]:
-                users_own.rename(new / users_own.name)
-            shutil.rmtree(old)
-    if not moved:
-        os.removedirs(kept)
-    return moved
+def set_model_aside(model: Path) -> None:
+    model.rename(_free_place(model.parents[1], model))
 
 
 def set_aside_unplanned(plan: Plan) -> dict[Path, Path]:
@@ -115,23 +129,32 @@ def set_aside_unplanned(plan: Plan) -> dict[Path, Path]:
         if not path.exists() or path.resolve() == Path(plan.archive or "").resolve():
             continue
         if rule not in planned or (rule == "pack_archive" and path.stat().st_mtime < described):
-            moved[path] = path.rename(_free_place(path))
+            moved[path] = path.rename(_free_place(plan.folder, path))
     return moved
 
 
-def _free_place(path: Path) -> Path:
-    """A new path in a folder named after the time at which `path` was made."""
+def _free_place(results: Path, path: Path) -> Path:
+    """A new path under outdated/, in a folder named after the time at which `path` was made."""
     made = f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d_%H%M%S}"
     folders = itertools.chain([made], (f"{made}.{number}" for number in itertools.count(2)))
-    places = (path.parent / "outdated" / folder / path.name for folder in folders)
+    places = (results / "outdated" / folder / path.relative_to(results) for folder in folders)
     place = next(place for place in places if not place.exists())
     place.parent.mkdir(parents=True, exist_ok=True)
     return place
 
 
+def _identity(entry: Path) -> tuple[int, int]:
+    return entry.lstat().st_ino, entry.lstat().st_mtime_ns
+
+
+def _remove(entry: Path) -> None:
+    if entry.is_dir() and not entry.is_symlink():
+        shutil.rmtree(entry)
+    else:
+        entry.unlink()
+
+
 def _holds_all_of(old: Path, new: Path) -> bool:
-    """Whether `old` has every file of `new`, with the same bytes."""
-    if new.is_dir():
-        entries = list(new.iterdir())
-        return bool(entries) and all(_holds_all_of(old / each.name, each) for each in entries)
-    return new.is_file() and old.is_file() and filecmp.cmp(old, new, shallow=False)
+    """Whether `old` has every file of `new` that is not hidden, with the same bytes."""
+    pairs = ((old / file.relative_to(new), file) for file in new.rglob("[!.]*") if file.is_file())
+    return all(a.is_file() and filecmp.cmp(a, b, shallow=False) for a, b in pairs)

@@ -3,21 +3,21 @@
 Until `start`, a run changes nothing that another run reads, but to adopt an earlier release's work.
 """
 
-import fcntl
 import logging
 import os
-import shutil
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from frozencal.errors import InputError
-from frozencal.files import CACHE, PLANNED_AT, Fingerprints
+from frozencal.errors import InputError, printable
+from frozencal.files import CACHE, PLANNED_AT, PLANNED_HASHES, Fingerprints
 from frozencal.migrations.cache import adopt_old_work
+from frozencal.registry import PACKAGE
 from frozencal.workflow import costs
+from frozencal.workflow.code_keys import source_files
 from frozencal.workflow.experiment import Planner
 from frozencal.workflow.jobs import (
     RUN_PLANS_VARIABLE,
@@ -28,17 +28,16 @@ from frozencal.workflow.jobs import (
     plan_file,
     write_run_plans,
 )
+from frozencal.workflow.live_runs import EVERYTHING, LiveRun
 from frozencal.workflow.results_folder import (
     ResultsFolder,
-    drop_unchanged_models,
-    keep_models,
+    published_path,
     set_aside_unplanned,
 )
-from frozencal.workflow.snakemake_internals import Console, Internals, remove_locks
+from frozencal.workflow.snakemake_internals import Console, Internals
 from frozencal.workflow.warm_server import offer_warm_starts
 from frozencal.workflow.worker import ON_CLUSTER_VARIABLE, drop_unneeded_spares, visible_gpus
 
-_RUN_PLANS = Path(".snakemake", "frozencal.plans")
 _NOT_FOR_READING = {"describe_experiment", "link_features", "link_logits"}
 
 
@@ -47,7 +46,7 @@ def stopping_on_bad_input() -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        print(f"\n{error}\n", file=sys.stderr, flush=True)
+        print(f"\n{printable(error)}\n", file=sys.stderr, flush=True)
         os._exit(1)  # Snakemake would wrap any exception in a traceback
 
 
@@ -55,13 +54,11 @@ class Invocation:
     def __init__(self, snakemake: Internals, config: Mapping[str, Any]) -> None:
         self.snakemake, self._console = snakemake, Console()
         self._planner: Planner | None = None
-        self._plans_file: Path | None = None
-        self._is_alone = True
+        self._live: LiveRun | None = None
         self._plans: dict[str, Plan] = {}
         self._jobs: dict[tuple[str, str], Job] = {}
         self._folders: dict[str, ResultsFolder] = {}
         self._requested: dict[str, Plan] = {}
-        self._kept_models: dict[str, Path] = {}
         with stopping_on_bad_input():
             if snakemake.is_leading:
                 self._lead(config)
@@ -70,24 +67,24 @@ class Invocation:
                 offer_warm_starts()
                 self.plans = current_run_plans()
             os.environ[PLANNED_AT] = str(self.plans.planned_at)
+            os.environ[PLANNED_HASHES] = str(_planned_hashes())
             for plan in self.plans.plans.values():
                 self._index(plan)
 
     def _lead(self, config: Mapping[str, Any]) -> None:
         Console.stop_on_interrupt()
-        is_live, is_alone = not self.snakemake.is_dry, release_stale_locks()
-        if is_live:
-            mark_alive()
-        self._planner = Planner(config, self.snakemake.config_files, is_alone and is_live)
-        self.plans, file = self._planner.plans, _RUN_PLANS / f"{os.urandom(8).hex()}.json"
-        os.environ[RUN_PLANS_VARIABLE] = str(file)
-        if is_live:
-            self._is_alone, self._plans_file = is_alone, file
+        live = self._live = None if self.snakemake.is_dry else LiveRun()
+        is_alone = live is not None and live.is_alone()
+        self._planner = Planner(config, self.snakemake.config_files, may_download=is_alone)
+        self.plans = self._planner.plans
+        os.environ[RUN_PLANS_VARIABLE] = "none"  # a dry run starts no job
+        if live:
             resolved = self._planner.whole.config.model_dump(exclude_none=True)
             adopt_old_work(resolved, self.plans.jobs)
-            if is_alone:
-                shutil.rmtree(_RUN_PLANS, ignore_errors=True)
-            write_run_plans(file, self.plans)
+            os.environ[RUN_PLANS_VARIABLE] = str(live.folder / "plans.json")
+            write_run_plans(os.environ[RUN_PLANS_VARIABLE], self.plans)
+            Fingerprints().of_files(PACKAGE, source_files())
+            Fingerprints().copy_to(_planned_hashes())
             offer_warm_starts()
 
     @property
@@ -125,29 +122,22 @@ class Invocation:
                     plan = self._planner.whole.part(part).plan()
                     self.plans = replace(self.plans, plans=self.plans.plans | {part: plan})
                     self._index(plan)
-                    if self._plans_file:
-                        write_run_plans(self._plans_file, self.plans)
-        return []
-
-    def require_alone(self) -> list[str]:
-        """As a rule's input function, stop if another run is using the cache."""
-        with stopping_on_bad_input():
-            if not self._is_alone:
-                raise InputError("Another run is alive in this folder. Try again once it ends.")
+                    if self._live:
+                        write_run_plans(os.environ[RUN_PLANS_VARIABLE], self.plans)
         return []
 
     def start(self, logger: logging.Logger) -> None:
-        """By now Snakemake has locked the outputs against other runs."""
+        """Claim the files that this run uses. Snakemake has touched none of them yet."""
+        assert self._live
         self.snakemake.drop_default_rate_limit()
-        self._console.install(logger, self.plans.jobs)
         outputs = self.snakemake.outputs_to_make()
         with stopping_on_bad_input():
+            writes = [EVERYTHING] if "clean" in self.snakemake.targets else outputs
+            self._live.claim(self.snakemake.inputs_to_read(), writes)
+            self._console.install(logger, self.plans.jobs)
             for name, plan in self._plans.items():
-                rules = {job.rule for job in _published(plan) if job.output in outputs}
-                if rules:
+                if any(job.output in outputs for job in _published(plan)):
                     self._folders[name].begin()
-                if "export_models" in rules and (kept := keep_models(plan)):
-                    self._kept_models[name] = kept
 
     def finish(self) -> None:
         """Record the results of a run that succeeded, and show them."""
@@ -173,8 +163,12 @@ class Invocation:
 
     def _tidy(self) -> None:
         drop_unneeded_spares(job.output for job in self.plans.jobs)
-        for name, kept in self._kept_models.items():
-            _tell_moved(drop_unchanged_models(self._plans[name], kept))
+        for folder in self._folders.values():
+            _tell_moved(folder.models_set_aside())
+
+
+def _planned_hashes() -> Path:
+    return Path(os.environ[RUN_PLANS_VARIABLE]).with_name("hashes")
 
 
 def _published(plan: Plan) -> list[Job]:
@@ -184,8 +178,8 @@ def _published(plan: Plan) -> list[Job]:
 def _show_results(plan: Plan) -> None:
     print(f"\n{(plan.folder / 'tables' / 'summary.txt').read_text('utf-8')}")
     for job in _published(plan):
-        if job.rule not in _NOT_FOR_READING and Path(job.output).exists():
-            print(f"  {job.output}{'/' if Path(job.output).is_dir() else ''}")
+        if job.rule not in _NOT_FOR_READING and (path := published_path(plan, job.rule)).exists():
+            print(f"  {path}{'/' if path.is_dir() else ''}")
 
 
 def _tell_moved(moved: Mapping[Path, Path]) -> None:
@@ -194,29 +188,7 @@ def _tell_moved(moved: Mapping[Path, Path]) -> None:
 
 
 def _tell(message: str) -> None:
-    print(message, file=sys.stderr)
-
-
-# Every live run holds a shared lock on this file, which the system drops when the run ends.
-_ALIVE = Path(".snakemake", "frozencal.alive")
-
-
-def release_stale_locks() -> bool:
-    """Remove Snakemake's locks unless a run in this folder is alive. True if none is seen."""
-    try:
-        with open(_ALIVE, "r+b") as alive:
-            fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            remove_locks()
-    except OSError as error:  # held, not there yet, or a file system without locks
-        return not isinstance(error, BlockingIOError)
-    return True
-
-
-def mark_alive() -> None:
-    _ALIVE.parent.mkdir(exist_ok=True)
-    alive = os.open(_ALIVE, os.O_CREAT | os.O_RDWR)  # stays open
-    with suppress(OSError):
-        fcntl.flock(alive, fcntl.LOCK_SH)
+    print(printable(message), file=sys.stderr)
 
 
 Wildcards = Any  # Snakemake's; `job` in the cached rules and `name` in the others

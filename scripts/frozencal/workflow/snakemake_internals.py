@@ -6,13 +6,12 @@ It is written against Snakemake 9.27. Check this file first when a new release b
 import atexit
 import logging
 import os
-import shutil
 import signal
 import sys
 from collections.abc import Collection, Iterable
-from pathlib import Path
 from typing import Any
 
+from frozencal.errors import printable
 from frozencal.findings import Finding
 from frozencal.workflow.jobs import Job
 from frozencal.workflow.worker import read_error, read_usage
@@ -65,8 +64,12 @@ class Internals:
         return bool(self.is_leading and self._workflow.local_exec)
 
     def outputs_to_make(self) -> set[str]:
-        """`onstart` is not told them, and must touch only the results that will be remade."""
+        """`onstart` is not told them, and must claim them against other runs."""
         return {file for job in self._workflow.dag.needrun_jobs() for file in job.output}
+
+    def inputs_to_read(self) -> set[str]:
+        """Nor is it told these, which no other run may remake meanwhile."""
+        return {file for job in self._workflow.dag.jobs for file in job.input}
 
     def force(self, output: str) -> None:
         """A file with a fixed name has no key to show that it is another plan's."""
@@ -99,11 +102,6 @@ class Internals:
         limit = self._workflow.scheduler.job_rate_limiter
         if limit and (limit.max_jobs, limit.timespan) == _DEFAULT_RATE_LIMIT:
             self._workflow.scheduler.job_rate_limiter = None
-
-
-def remove_locks() -> None:
-    """A killed run leaves its locks, and the next would need `--unlock` first."""
-    shutil.rmtree(Path(".snakemake", "locks"), ignore_errors=True)
 
 
 # A terminal with one line a job, and errors as their message. `--quiet` would hide both, and a
@@ -181,7 +179,7 @@ class Console(logging.Filter):
             return
         others = [] if self._errors and self._all_explained else self._other_errors
         for error in [*others, *self._errors]:
-            print(f"\n{error}\n", file=sys.stderr)
+            print(f"\n{printable(error)}\n", file=sys.stderr)
 
     def _interrupt(self, *_: object) -> None:
         if not self.was_interrupted:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from frozencal.errors import DamagedFileError
+from frozencal.errors import DamagedFileError, printable
 from frozencal.features import shards_behind
 from frozencal.files import CACHE, RESULTS
 from frozencal.migrations.cache import inherited_paths
@@ -68,7 +68,7 @@ def overview(plan: Plan, machine: Machine) -> str:
         [_free_disk(pending), *_costliest(pending, machine), *_assumptions(machine)],
         _left_out(plan),
     ]
-    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
+    return printable("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
 
 
 def _pending(jobs: list[Job]) -> list[Job]:

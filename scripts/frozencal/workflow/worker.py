@@ -16,7 +16,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from frozencal.errors import InputError
+from frozencal.errors import InputError, printable
 from frozencal.files import (
     CACHE,
     PathLike,
@@ -63,7 +63,7 @@ def run_logged(log: PathLike, work: Callable[[], object]) -> int:
     notices: list[Finding] = []
 
     def show_warning(message: Warning | str, *_: object) -> None:
-        print(f"Warning: {message}")
+        print(f"Warning: {printable(message)}")
         if isinstance(message, FindingWarning):
             notices.append(message.finding)
 
@@ -81,7 +81,7 @@ def run_logged(log: PathLike, work: Callable[[], object]) -> int:
             _write_usage(log, _measure_usage(time.monotonic() - started, notices))
             status = 0
         except Exception as error:
-            _tell(_in_users_words(error) or traceback.format_exc())
+            _tell(printable(_in_users_words(error) or traceback.format_exc()))
     return status
 
 
@@ -190,6 +190,9 @@ def claim_gpu() -> None:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 os.close(lock)
+            except OSError:  # the file system has no locks, so the choice is left to chance
+                os.environ["CUDA_VISIBLE_DEVICES"] = gpus[os.getpid() % len(gpus)]
+                return
             else:
                 os.environ["CUDA_VISIBLE_DEVICES"] = gpu
                 return

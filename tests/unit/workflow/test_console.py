@@ -59,3 +59,19 @@ def test_our_own_warnings_reach_the_terminal_once(run):
         warn(as_finding("Running on the CPU."))
 
     assert run(work, work) == ["Warning: Running on the CPU."]
+
+
+@pytest.mark.filterwarnings("always")
+def test_control_characters_are_shown_as_text(run):
+    name = "cat\x1b[2J\x9b\r\u202e\udc80 kočka"
+
+    def fail(error):
+        def work():
+            raise error
+
+        return work
+
+    shown = run(lambda: warn(as_finding(name)), fail(InputError(name)), fail(RuntimeError(name)))
+
+    assert sum(line.endswith(r"cat\x1b[2J\x9b\r\u202e\udc80 kočka") for line in shown) == 3
+    assert all(line.isprintable() for line in shown)

@@ -1,14 +1,10 @@
 import os
-import shutil
 
 import pytest
 
+from frozencal.files import Fingerprints, write_text
 from frozencal.workflow.jobs import Job, Plan, RunSettings
-from frozencal.workflow.results_folder import (
-    drop_unchanged_models,
-    keep_models,
-    set_aside_unplanned,
-)
+from frozencal.workflow.results_folder import ResultsFolder, replacing, set_aside_unplanned
 
 
 @pytest.fixture
@@ -43,25 +39,31 @@ def test_what_an_earlier_plan_made_is_set_aside_under_its_date(plan):
     assert not any(old.exists() for old in moved)
 
 
-def test_only_models_that_changed_stay_aside_and_no_file_of_the_users_is_lost(plan):
+def export(model, head):
+    with replacing(model):
+        write_text(model / "head", head)
+
+
+def test_a_replaced_model_is_kept_with_the_users_files_and_an_unchanged_one_is_not(plan):
     models = plan.folder / "models"
-    outdated = {"refitted/head": "old", "refitted/notes": "a", "gone/head": "old", "todo": "b"}
-    write(models, {"same/head": "head", "same/notes": "c", **outdated})
+    write(models, {"same/head": "head", "same/notes": "a", "refitted/head": "old"})
+    write(models, {"refitted/model.onnx": "b", "refitted/more/notes": "c"})
+    folder = ResultsFolder(plan, Fingerprints())
 
-    kept = keep_models(plan)
-    shutil.rmtree(models)
-    write(models, {"same/head": "head", "refitted/head": "new"})
-    moved = drop_unchanged_models(plan, kept)
+    export(models / "same", "head")
+    export(models / "refitted", "new")
 
-    assert read(models) == {"same/head": "head", "same/notes": "c", "refitted/head": "new"}
-    assert read(kept) == outdated
-    assert {path.name for path in moved} == {"refitted", "gone", "todo"}
+    assert read(models) == {"same/head": "head", "same/notes": "a", "refitted/head": "new"}
+    [(place, kept)] = folder.models_set_aside().items()
+    assert place == models / "refitted"
+    assert read(kept) == {"head": "old", "model.onnx": "b", "more/notes": "c"}
 
 
-def test_a_run_that_never_got_to_the_models_leaves_nothing_aside(plan):
-    write(plan.folder / "models", {"pets/head": "head", "todo": "a"})
+def test_a_failed_export_leaves_the_model_in_place_and_nothing_aside(plan):
+    write(plan.folder / "models", {"pets/head": "head", "pets/notes": "a"})
 
-    assert not drop_unchanged_models(plan, keep_models(plan))
+    with pytest.raises(ZeroDivisionError), replacing(plan.folder / "models/pets"):
+        raise ZeroDivisionError
 
+    assert read(plan.folder) == {"models/pets/head": "head", "models/pets/notes": "a"}
     assert [entry.name for entry in plan.folder.iterdir()] == ["models"]
-    assert read(plan.folder / "models") == {"pets/head": "head", "todo": "a"}

@@ -249,3 +249,29 @@ def test_what_may_change_the_features_changes_all_keys_after_them(plan, monkeypa
     after = plan(given | {"tf32": cause == "tf32"}).jobs.by_output
     kept = {job.rule for path, job in after.items() if path in before}
     assert kept == {"download_dataset", "build_manifest", "store_weights"}
+
+
+SQUARED = """
+from frozencal import objective
+
+class SquaredError:
+    def __call__(self, logits):
+        return (1 - logits.true_class) ** 2
+
+@objective
+def mine(logits):
+    return SquaredError()(logits)
+"""
+
+
+def test_a_loss_edited_inside_a_class_trains_its_cells_again_and_no_others(plan, tmp_path):
+    def cells(folder, code):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "mine.py").write_text(code)
+        probing = {"settings": ["digits/resnet18"], "methods": ["ce", "mine"]}
+        jobs = plan({"plugins": [f"{folder}/mine.py"], "probing": probing}).jobs.by_output
+        return {path: job for path, job in jobs.items() if job.rule == "probe_cell"}
+
+    before, after = cells("first", SQUARED), cells("second", SQUARED.replace("** 2", "** 3"))
+    assert {after[path].stage.method for path in after.keys() - before.keys()} == {"mine"}
+    assert {after[path].stage.method for path in after.keys() & before.keys()} == {"ce"}
