@@ -81,6 +81,7 @@ OTHER = {
     "datasets.pets.intensity_range": [0, 9],
     "datasets.pets.train_domains": ["indoor"],
     "datasets.pets.unreadable": "skip",
+    "datasets.pets.masks": "keep",
     "datasets.pets.test_only": False,
     "datasets.pets.template": "a {}",
     "datasets.pets.names": {"a": "cat"},
