@@ -88,12 +88,14 @@ DATASET_KEYS = {
     "exclude": "a regular expression for files to leave out",
     "unreadable": "what an unreadable image does (default: stop)",
     "domain_folders": "the class folders lie inside a folder for each domain",
+    "find_relatives": "count related images as one, and leave out those the model has seen",
 }
 _KINDS: dict[str, dict[str, Any]] = {
     "unreadable": {"choices": ["stop", "skip"]},
     "classes": {"type": lambda text: text if text == "all" else text.split(",")},
     "masks": {"choices": ["skip", "keep"]},
     "domain_folders": {"action": "store_true"},
+    "find_relatives": {"action": BooleanOptionalAction},
 }
 _LABELLED = "a folder of class folders, or a label table"
 

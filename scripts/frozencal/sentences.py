@@ -189,17 +189,13 @@ _SPLITS: dict[str, Wording] = {
         "It has no test split and nothing trains on it, so all of it is scored. If it "
         "holds versions of the training images, set `test_only: false` to have it split."
     ),
-    "ungrouped_people": (
-        "Paths such as {path} name a person, but no groups are given, so one person's images can "
-        "be in both train and test. To prevent that, set `group_pattern: '{pattern}'`."
+    "relatives_grouped": _cases(
+        "Sets of related examples, such as copies or frames, each kept together and counted as one",
+        "If they are independent, set `find_relatives: false`.",
     ),
-    "augmented_copies_grouped": (
-        "Names such as {name} mark augmented copies. The copies of each photo count as one "
-        "group, which no split that is made divides."
-    ),
-    "augmented_copies_in_two_splits": _cases(
-        "Photos with augmented copies in two of the given splits, which inflates scores",
-        "Set `resplit: true` to split them anew by photo.",
+    "relatives_moved_to_train": _cases("Moved from val to train, where they have a relative"),
+    "relatives_not_scored": _cases(
+        "Test examples that count in no score, since they have a relative outside test"
     ),
     "groups_in_two_splits": _cases("Groups in two splits"),
     "copies_in_one_split": _cases("Copies of one image, kept together in one split"),
@@ -335,6 +331,14 @@ _ANALYSIS: dict[str, Wording] = {
     "uninformative": (
         "The recommended model has a validation NLL hardly or no better than the class frequencies "
         "alone, so do not rely on its probabilities. Add data, or try other features."
+    ),
+    "relatives_count_as_one": (
+        "{rows:,} rows are related, as copies or frames are, and count as {groups:,} groups. If "
+        "they are independent, pass find_relatives=False."
+    ),
+    "seen_rows_not_counted": (
+        "{seen:,} of these {rows:,} images were left out, since the model was fitted on them or "
+        "on their relatives."
     ),
     "rows_reused": (
         "The model was already fitted on at least {reused:,} of these {rows:,} images, so it does "

@@ -6,7 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from frozencal.model.audit import audit_data
-from frozencal.model.neighbours import pieces, whitened
+from frozencal.neighbours import pieces, whiten
 from tests.audited import Data, draw_splits, fitted, pairs_of
 from tests.benchmarks.timing import print_table, run
 
@@ -27,7 +27,7 @@ def simulated(rows, rng):
 
 
 def all_pairs_seconds(data):
-    points = whitened([data.features])
+    points = whiten(data.features.astype(np.float32))
     train, queries = points[data.splits == "train"], points[data.splits != "train"]
     start = time.process_time()
     for rows in pieces(len(train)):

@@ -3,8 +3,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from frozencal.model import neighbours as copies
-from frozencal.model.neighbours import Neighbours
+from frozencal import relatives
+from frozencal.neighbours import Neighbours
 from tests.audited import Data, audit_of, ids_of, pairs_of
 
 SPLITS = ("train", "val", "test")
@@ -28,7 +28,7 @@ def test_swapped_labels_are_found_and_are_most_of_the_list(cifar):
 
 def test_the_clustered_search_lists_the_copies_that_the_exact_one_does(cifar, monkeypatch):
     exact = pairs_of(audit_of(cifar))
-    monkeypatch.setattr(copies, "Neighbours", partial(Neighbours, exact_up_to=0))
+    monkeypatch.setattr(relatives, "Neighbours", partial(Neighbours, exact_up_to=0))
     clustered = pairs_of(audit_of(cifar))
     print(f"exact {len(exact)}, clustered {len(clustered)}, both {len(exact & clustered)}")
     assert 20 <= len(exact) <= 60  # CIFAR-10 does repeat pictures across its splits

@@ -276,7 +276,7 @@ class Backbone(Section):
 # The keys of an entry under `datasets`.
 
 SOURCE_KINDS = ("folder", "table", "features", "predictions", "embedded", "layout")
-_OWN_DATA_KEYS = ("exclude", "resplit", "encoding", "intensity_range", "bands")
+_OWN_DATA_KEYS = ("exclude", "resplit", "find_relatives", "encoding", "intensity_range", "bands")
 
 Split = Literal["train", "val", "test"]
 
@@ -358,6 +358,7 @@ class Dataset(Section):
     unreadable: Literal["stop", "skip"] | None = None
     masks: Literal["skip", "keep"] | None = None
     duplicates: Literal["stop", "drop", "keep"] | None = None
+    find_relatives: bool | None = None
     resplit: bool | None = None
     test_only: bool | None = None
     split_seed: Seed | None = None

@@ -16,12 +16,15 @@ from frozencal.data.checks import (
 from frozencal.data.images import Rendering, dataset_range
 from frozencal.data.manifest import SPLITS, Manifest
 from frozencal.data.reading import read_source
+from frozencal.data.relatives import with_families
 from frozencal.data.source import Listing, Problems, Source
 from frozencal.data.splits import complete_splits, take_subset, with_folds
 from frozencal.data.survey import fingerprint, is_elongated
 from frozencal.errors import some
 from frozencal.files import Fingerprints, changed_since_planning
 from frozencal.findings import Finding
+
+_WORKING = ["place", "extremes", "point", "spare"]  # columns that a manifest does not keep
 
 
 def build_manifest(
@@ -34,6 +37,7 @@ def build_manifest(
     if planned and planned != _fingerprint_now(source, listing):
         raise changed_since_planning(problems.subject)
 
+    rows = with_families(rows, manifest.classes, source, problems)
     rows, made = complete_splits(rows, source, problems)
     check_scored_classes(rows, manifest.classes, source, problems)
     problems.stop_if_any()
@@ -46,7 +50,7 @@ def build_manifest(
         problems.warn(Finding("pictures_seen_whole"))
     note_class_sizes(rows, manifest.classes, problems)
     return replace(
-        manifest.with_rows(rows.drop(columns=["place", "extremes"]), *problems.warnings),
+        manifest.with_rows(rows.drop(columns=_WORKING, errors="ignore"), *problems.warnings),
         made_splits=[split for split in SPLITS if split in made or split in manifest.made_splits],
         rendering=rendering,
         feature_source=source.feature_source,

@@ -11,6 +11,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from frozencal.arrays import Array
+from frozencal.data.appearance import appearance
 from frozencal.data.feature_files import FeatureFile
 from frozencal.data.folders import UnreadableImageError
 from frozencal.data.images import (
@@ -29,6 +30,7 @@ from frozencal.data.source import Entry, Listing, Problems, Source
 from frozencal.errors import did_you_mean, some
 from frozencal.files import file_digest
 from frozencal.findings import Finding
+from frozencal.relatives import sketch
 
 TINY_CLASS = 10  # examples
 STRONG_IMBALANCE = 5  # the largest class over the smallest
@@ -51,15 +53,15 @@ def checked_examples(
 ) -> pd.DataFrame:
     """Hash the rows, note what is wrong, and return those that stay.
 
-    They gain the column `extremes`: the lowest and highest value of a deep image.
+    They gain the columns `extremes` and `point`, as `Hashed` has them.
     """
     problems, skip = listing.problems, source.skips_unreadable
     if listing.feature_file:
-        hashed = hash_features(rows, listing.feature_file)
+        hashed = hash_features(rows, listing.feature_file, source.searches_relatives)
     elif source.catalogued:
         hashed = hash_files(rows, threads)
     else:
-        hashed = hash_pixels(rows, source.bands, threads)
+        hashed = hash_pixels(rows, source, threads)
     for place, each in zip(rows["place"].tolist(), hashed, strict=True):
         if not each.hash and listing.feature_file:
             values = listing.feature_file.outputs or "features"
@@ -72,6 +74,7 @@ def checked_examples(
         hash=[each.hash for each in hashed],
         deep_hash=[each.hash if each.is_deep else "" for each in hashed],
         extremes=pd.Series([each.extremes for each in hashed], rows.index, object),
+        point=pd.Series([each.point for each in hashed], rows.index, object),
     )
     is_plain = [each.has_few_colours for each in hashed]
     is_kept = rows["hash"] != ""
@@ -84,13 +87,13 @@ def checked_examples(
         rows = rows.assign(split=rows["split"].mask(is_shifted, "test"))
     # Published datasets are used as published, and equal features need not be one image.
     policy = source.duplicates or ("stop" if source.folder or source.table else "keep")
-    rows = _check_copies(rows, listing.classes, policy, problems)
+    rows = _check_copies(rows, listing.classes, policy, source, problems)
     _check_groups(rows, listing, source)
     return rows
 
 
 def _check_copies(
-    rows: pd.DataFrame, classes: Sequence[str], policy: str, problems: Problems
+    rows: pd.DataFrame, classes: Sequence[str], policy: str, source: Source, problems: Problems
 ) -> pd.DataFrame:
     copies_of = defaultdict(list)
     for row in rows[rows["hash"].duplicated(keep=False)].itertuples():
@@ -101,7 +104,8 @@ def _check_copies(
         if len({_PRECEDENCE[copy.split] for copy in copies}) > 1:
             cases = [f"{copy.place} in {copy.split or 'train'}" for copy in copies]
             faults.append(("The same image in two splits", Finding("copies_in_two_splits"), cases))
-        if len({copy.label for copy in copies}) > 1:
+        is_one_class = len({copy.label for copy in copies}) == 1
+        if not is_one_class:
             cases = [f"{copy.place} as {classes[copy.label]}" for copy in copies]
             kind = "The same image under two labels"
             faults.append((kind, Finding("copies_with_two_labels"), cases))
@@ -110,14 +114,14 @@ def _check_copies(
             first = min(copies, key=lambda copy: _PRECEDENCE[copy.split])
             is_agreed = all(c.label == first.label for c in copies if c.split == first.split)
             dropped += [copy for copy in copies if copy is not first or not is_agreed]
-        elif not faults:
+        elif not (faults or source.searches_relatives):
             problems.warn(Finding("copies_in_one_split"), some([copy.id for copy in copies], " = "))
         for kind, finding, cases in faults:
             case = some(cases, " = ")
             if policy == "stop":
                 fix = "Remove the extra copies, or set `duplicates: drop` or `keep`."
                 problems.error(kind, case, fix)
-            elif policy == "keep":
+            elif policy == "keep" and not (source.searches_relatives and is_one_class):
                 problems.warn(finding, case)
     for copy in dropped:
         problems.warn(Finding("copies_dropped"), copy.id)
@@ -130,9 +134,7 @@ def _check_groups(rows: pd.DataFrame, listing: Listing, source: Source) -> None:
     firsts = firsts.drop_duplicates(["group", "split"])
     for group, members in firsts[firsts["group"].duplicated(keep=False)].groupby("group"):
         case = f"{group}: " + ", ".join(members["place"] + " in " + members["split"])
-        if listing.groups_are_copies:
-            problems.warn(Finding("augmented_copies_in_two_splits"), case)
-        elif source.catalogued:
+        if source.catalogued:
             problems.warn(Finding("groups_in_two_splits"), case)
         else:
             fix = "Move each group into one split, or set `resplit: true` to have the splits made."
@@ -201,21 +203,25 @@ class Hashed(NamedTuple):
     extremes: Range | None = None  # of values that need an intensity range
     cause: str = ""  # why it is unreadable
     has_few_colours: bool = False
+    point: Array | None = None  # what the search for relatives compares
 
 
-def hash_pixels(rows: pd.DataFrame, bands: tuple[int, ...] | None, threads: int) -> list[Hashed]:
+def hash_pixels(rows: pd.DataFrame, source: Source, threads: int) -> list[Hashed]:
     """Decoding proves a file readable, and sees through a lossless change of format."""
 
     def hash_one(image: str) -> Hashed:
-        decoded = decode(image, bands)
+        decoded = decode(image, source.bands)
         if (values := decoded.values) is not None:
             extremes = None if values.dtype == np.uint8 else measured_range(values)
-            return Hashed(_digest(values, values.dtype.str), decoded.remark, True, extremes)
-        picture = decoded.rendered(AS_STORED)
-        pixels, is_plain = np.asarray(picture), picture.getcolors(MOST_COLOURS) is not None
-        remark = Finding("nearly_black") if pixels.max() <= _FEW_LEVELS else None
-        remark = Finding("blank_on_white") if decoded.is_blank_on_white else remark
-        return Hashed(_digest(pixels), decoded.remark or remark, has_few_colours=is_plain)
+            hashed = Hashed(_digest(values, values.dtype.str), decoded.remark, True, extremes)
+            picture = decoded.rendered(Rendering(source.intensity_range or extremes))
+        else:
+            picture = decoded.rendered(AS_STORED)
+            pixels, is_plain = np.asarray(picture), picture.getcolors(MOST_COLOURS) is not None
+            remark = Finding("nearly_black") if pixels.max() <= _FEW_LEVELS else None
+            remark = Finding("blank_on_white") if decoded.is_blank_on_white else remark
+            hashed = Hashed(_digest(pixels), decoded.remark or remark, has_few_colours=is_plain)
+        return hashed._replace(point=appearance(picture)) if source.searches_relatives else hashed
 
     return _each_image(rows, hash_one, threads)
 
@@ -241,16 +247,22 @@ def hash_rendered(rows: pd.DataFrame, rendering: Rendering, threads: int) -> lis
     return _each_image(rows, hash_one, threads)
 
 
-def hash_features(rows: pd.DataFrame, file: FeatureFile) -> list[Hashed]:
+def hash_features(rows: pd.DataFrame, file: FeatureFile, with_points: bool) -> list[Hashed]:
     hashed: list[Hashed] = []
     for piece in file.pieces():
         shape = repr(piece.shape[1:]).encode()
         finite = np.isfinite(piece).all(axis=1).reshape(-1).tolist()
-        for values, is_finite in zip(np.ascontiguousarray(piece), finite, strict=True):
+        final = np.nan_to_num(piece[:, : file.width("x")], posinf=0, neginf=0)
+        points = (final if file.outputs else sketch(final)) if with_points else [None] * len(piece)
+        for values, is_finite, point in zip(
+            np.ascontiguousarray(piece), finite, points, strict=True
+        ):
             # Sure predictions are often equal, without being copies of one example.
             salt = str(len(hashed)).encode() if file.outputs else b""
             digest = hashlib.sha256(salt + shape + values.tobytes()).hexdigest()[:HASH_LENGTH]
-            hashed.append(Hashed(digest) if is_finite else Hashed("", cause="NaN or infinite"))
+            hashed.append(
+                Hashed(digest, point=point) if is_finite else Hashed("", cause="NaN or infinite")
+            )
     return [hashed[row] for row in rows["row"].tolist()]
 
 

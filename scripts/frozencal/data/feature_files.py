@@ -56,6 +56,7 @@ class FeatureFile:
     parts: dict[str, Part]  # by split
     shared: Part
     outputs: Outputs | None  # what a file of predictions holds
+    spare: Sequence[StoredArray] = ()  # arrays and columns that have no role
 
     @property
     def has_ids(self) -> bool:
@@ -108,7 +109,8 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
     arrays = arrays_of(source, problems)
     parts, shared = _by_split_and_role(arrays, source, problems), _shared(arrays)
     used = {array.name for part in (*parts.values(), shared) for array in part.values()}
-    unused = [array.name for array in arrays if array.name not in used]
+    spare = [array for array in arrays if array.name not in used]
+    unused = [array.name for array in spare]
     parts = {s: p for s, p in parts.items() if any(a.shape[:1] != (0,) for a in p.values())}
     shapes = [part["x"].shape for part in parts.values() if "x" in part]
     if not any(len(s) < 3 and (source.holds_predictions or s[1:] != (1,)) for s in shapes):
@@ -129,7 +131,7 @@ def open_feature_file(source: FeatureSource, problems: Problems) -> FeatureFile:
     problems.stop_if_any()
     for name in unused:
         problems.warn(Finding("arrays_unused"), name)
-    return FeatureFile(source.path, parts, shared, _outputs(source, parts, problems))
+    return FeatureFile(source.path, parts, shared, _outputs(source, parts, problems), spare)
 
 
 def _refuse_images(path: str, arrays: list[StoredArray]) -> None:
@@ -317,7 +319,7 @@ def read_feature_rows(source: Source) -> Listing:
     start = 0
     for split, part in file.parts.items():
         classes = [class_of.get(label, "") for label in labels[split]]
-        entries = _entries(stored.path, split, part, classes, start, problems)
+        entries = _entries(stored.path, split, part, file.spare, classes, start, problems)
         listing.entries += [entry for entry in entries if entry.label]
         for row in (row for row, name in enumerate(classes) if not name):
             place, label = f"{part['y'].name}[{row}]", labels[split][row]
@@ -348,7 +350,13 @@ def _check_predictions(file: FeatureFile, listing: Listing) -> None:
 
 
 def _entries(
-    path: str, split: str, part: Part, classes: list[str], start: int, problems: Problems
+    path: str,
+    split: str,
+    part: Part,
+    spare: Sequence[StoredArray],
+    classes: list[str],
+    start: int,
+    problems: Problems,
 ) -> Iterator[Entry]:
     rows = len(classes)
     ids = _texts(part["id"]) if "id" in part else map(str, range(rows))
@@ -361,7 +369,9 @@ def _entries(
             problems.error("Unknown splits", f'"{text}"', NAME_THE_SPLITS)
     names = [f"{split}/{name}".lstrip("/") for name in ids]
     columns = names, [path] * rows, classes, splits, groups, domains, itertools.count(start)
-    return map(Entry._make, zip(*columns, itertools.repeat(0), strict=False))
+    others = [_texts(a) for a in spare if a.shape == (rows,) and a.dtype.kind in "iufUS"]
+    by_row = zip(*others, strict=True) if others else itertools.repeat(())
+    return map(Entry._make, zip(*columns, itertools.repeat(0), by_row, strict=False))
 
 
 def _texts(array: StoredArray) -> list[str]:

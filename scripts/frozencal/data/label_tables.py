@@ -60,7 +60,7 @@ def read_label_tables(
         else:
             found = list(_found(rows, finder, header, base, line, source, listing))
         for entry in found:
-            if entries.setdefault(entry._replace(line=0), entry) is not entry:
+            if entries.setdefault(entry._replace(line=0, spare=()), entry) is not entry:
                 listing.problems.warn(Finding("repeated_rows"), entry.id)
         listing.consulted += finder.consulted
     listing.entries = list(entries.values())
@@ -298,6 +298,8 @@ def _written_entries(
 ) -> Iterator[Entry]:
     """The rows that are whole, with `image` as the table has it. `line` begins each message."""
     last = max(index for index, name in enumerate(table.header) if name)
+    taken = {column.header for column in roles.values()}
+    spare = [index for index, name in enumerate(table.header) if name not in taken]
     for row, (number, fields) in enumerate(lines):
         values = {role: column.values[row] for role, column in roles.items()}
         image, label, split = values["path"], values["label"], values.get("split", "")
@@ -323,7 +325,8 @@ def _written_entries(
             group, domain = (plain_number(values.get(role, "")) for role in ("group", "domain"))
             group = "" if group in UNKNOWN_GROUPS else group
             label, split = plain_number(label), split_named(split)
-            yield Entry("", image, label, split, group, domain, line=number)
+            others = tuple(field_at(fields, index) for index in spare)
+            yield Entry("", image, label, split, group, domain, line=number, spare=others)
 
 
 def _check_blanks(entries: list[Entry], source: Source, problems: Problems) -> None:

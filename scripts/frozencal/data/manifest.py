@@ -25,6 +25,7 @@ _UNSET = {
     "hash": "",
     "split": "",
     "group": "",
+    "family": "",
     "domain": "",
     "fold": -1,
     "deep_hash": "",
@@ -44,6 +45,7 @@ class Manifest:
     | label | index into `classes` |
     | split | train, val or test |
     | group, domain | "" where there is none |
+    | family | the name of a group that relatives in the data make or enlarge, else "" |
     | fold | cross-validation fold of a train or val row, else -1 |
     """
 
@@ -78,7 +80,8 @@ class Manifest:
     def examples(self) -> Examples:
         rows = self.rows
         alone = -1 - np.arange(len(rows))
-        groups = np.where(rows["group"] == "", alone, pd.factorize(rows["group"])[0])
+        names = unit_names(rows)
+        groups = np.where(names == "", alone, pd.factorize(names)[0])
         return Examples(
             ids=rows["id"].tolist(),
             labels=rows["label"].to_numpy(np.int64),
@@ -86,6 +89,12 @@ class Manifest:
             folds=rows["fold"].to_numpy(np.int64),
             classes=self.classes,
         )
+
+
+def unit_names(rows: pd.DataFrame) -> pd.Series:
+    """What each row counts as one with: its family, or else its group. "" if it is alone."""
+    families = rows.get("family", pd.Series("", rows.index))
+    return families.where(families != "", rows["group"])
 
 
 def write_manifest(path: PathLike, manifest: Manifest) -> None:

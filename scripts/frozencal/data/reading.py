@@ -8,20 +8,18 @@ import shutil
 import tempfile
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from frozencal.data.columns import mostly
-from frozencal.data.groups import group_copies, grouped_by_pattern
 from frozencal.data.image_folders import read_image_folder
 from frozencal.data.label_tables import read_label_tables
 from frozencal.data.labels import settle_labels
 from frozencal.data.masks import drop_named_masks
 from frozencal.data.names import folded, natural_order, readable_name, split_named, split_words
 from frozencal.data.source import Entry, Listing, Problems, Source
-from frozencal.errors import did_you_mean, some
+from frozencal.errors import InputError, did_you_mean, some
 from frozencal.files import PathLike
 from frozencal.findings import Finding
 
@@ -55,7 +53,8 @@ def read_source(source: Source, store_dir: Path | None = None) -> Listing:
         listing.problems.warn(
             Finding("excluded", patterns=str(source.exclude), files=listing.excluded)
         )
-    _settle_groups(listing, source)
+    if pattern := source.group_pattern:
+        listing.entries = _grouped_by_pattern(listing.entries, pattern, listing.problems)
     _settle_splits(listing, source)
     listing.entries = _unique_ids(listing.entries)
     _settle_classes(listing, source)
@@ -63,15 +62,30 @@ def read_source(source: Source, store_dir: Path | None = None) -> Listing:
     return listing
 
 
-def _settle_groups(listing: Listing, source: Source) -> None:
-    has_names = listing.feature_file is None or listing.feature_file.has_ids
-    if source.group_pattern:
-        listing.entries = grouped_by_pattern(
-            listing.entries, source.group_pattern, listing.problems
-        )
-    elif has_names and not any(entry.group for entry in listing.entries):
-        group_copies(listing)
-        note_ungrouped_people(listing.entries, listing.problems)
+def _grouped_by_pattern(entries: list[Entry], pattern: str, problems: Problems) -> list[Entry]:
+    """Search each file name, or else its path if the pattern means the same in both."""
+    try:
+        compiled = re.compile(pattern)
+    except re.error as error:
+        raise InputError(
+            f"`group_pattern` {pattern} is not a regular expression ({error}). "
+            "To take p12 from p12_left.jpg, write '^([^_]+)_'."
+        ) from error
+
+    def group_in(text: str) -> str:
+        match = compiled.search(text)
+        return "/".join(filter(None, match.groups() or [match[0]])) if match else ""
+
+    groups = [group_in(entry.id.rpartition("/")[2]) for entry in entries]
+    if not all(groups):
+        by_path = [group_in(entry.id) for entry in entries]
+        if all(by_name in ("", group) for by_name, group in zip(groups, by_path, strict=True)):
+            groups = by_path
+    for entry, group in zip(entries, groups, strict=True):
+        if not group:
+            kind = f"Paths that `group_pattern` {pattern} does not match"
+            problems.error(kind, entry.place, "Mend the pattern or the names.")
+    return [entry._replace(group=group) for entry, group in zip(entries, groups, strict=True)]
 
 
 def _settle_splits(listing: Listing, source: Source) -> None:
@@ -189,16 +203,6 @@ def _check_domains(listing: Listing, source: Source) -> None:
                 f'"{name}"{did_you_mean(name, domains)}',
                 f"The domains are {some(domains)}." if domains else fix,
             )
-
-
-_PERSON = re.compile(r"(?<![a-z])(patient|subject|participant|sub)([_ -]?)\d+", re.I)
-
-
-def note_ungrouped_people(entries: Sequence[Entry], problems: Problems) -> None:
-    found = [match for entry in entries if (match := _PERSON.search(entry.id))]
-    if len(found) > len(entries) / 2 and 1 < len({match[0] for match in found}) < len(found):
-        pattern = rf"({found[0][1]}{found[0][2]}\d+)"
-        problems.warn(Finding("ungrouped_people", path=found[0].string, pattern=pattern))
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ class Source:
     unreadable: Literal["stop", "skip"] = "stop"
     masks: Literal["skip", "keep"] = "skip"
     duplicates: Literal["stop", "drop", "keep"] | None = None
+    find_relatives: bool = True
 
     train_domains: Sequence[str] = ()
     resplit: bool = False
@@ -84,6 +85,11 @@ class Source:
     @property
     def ignores_splits(self) -> bool:
         return bool(self.resplit or self.test_only)
+
+    @property
+    def searches_relatives(self) -> bool:
+        """Published datasets are used as published."""
+        return self.find_relatives and not (self.catalogued or self.embedded)
 
     @property
     def needs_training_rows(self) -> bool:
@@ -185,6 +191,7 @@ class Entry(NamedTuple):
     domain: str = ""
     row: int = -1
     line: int = 0  # in a label table
+    spare: tuple[str, ...] = ()  # the row's values in columns that have no role
 
     @property
     def place(self) -> str:
@@ -204,5 +211,4 @@ class Listing:
     samples: list[bytes] = field(default_factory=list)  # the first of those
     has_class_folders: bool = False
     excluded: int = 0  # files that `exclude` left out
-    groups_are_copies: bool = False  # the groups were told from the names of augmented copies
     feature_file: "FeatureFile | None" = None

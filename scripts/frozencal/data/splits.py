@@ -10,7 +10,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from frozencal.arrays import Array
-from frozencal.data.manifest import SPLITS, lottery
+from frozencal.data.manifest import SPLITS, lottery, unit_names
 from frozencal.data.source import Problems, Source
 from frozencal.findings import Finding
 
@@ -54,12 +54,14 @@ def complete_splits(
 
     empty = [split for split in fractions if split not in splits]
     if empty and not problems.errors:
-        groups = pool["group"][pool["group"] != ""].nunique()
+        groups = unit_names(pool).replace("", None).nunique()
         case = f"{len(pool)} examples" + (f" in {groups} groups" if groups else "")
         fix = (
             f"Some class needs three or more{', in separate groups' if groups else ''}: one each "
             "to train, choose and test on. Add examples."
         )
+        if (unit_names(pool) != pool["group"]).any():
+            fix += " Related ones count as a group, unless you set `find_relatives: false`."
         problems.error(f"Too few examples to make {' and '.join(empty)}", case, fix)
     if source.limit and source.limit < len(SPLITS):
         problems.error("Too small a `limit`", str(source.limit), "Each split needs an example.")
@@ -85,7 +87,7 @@ def _can_be_cut(rows: pd.DataFrame) -> bool:
     labels = rows["label"].to_numpy()
     expected = 1 - np.square(np.bincount(labels) / len(labels)).sum()
     is_mixed = np.count_nonzero(np.diff(labels)) >= _MIXED * expected * (len(labels) - 1)
-    return bool(is_mixed and (rows[["group", "domain"]] == "").all(axis=None))
+    return bool(is_mixed and (unit_names(rows) + rows["domain"] == "").all())
 
 
 # Dealing rows into parts.
@@ -175,7 +177,9 @@ def _units(rows: pd.DataFrame) -> Array:
     """Number the rows so that those tied together by a group or equal content share a number."""
     count = len(rows)
     # A graph of rows, then groups, then hashes, with an edge from each row to its own.
-    groups, hashes = (pd.factorize(rows[name].replace("", None))[0] for name in ("group", "hash"))
+    groups, hashes = (
+        pd.factorize(tie.replace("", None))[0] for tie in (unit_names(rows), rows["hash"])
+    )
     ends = np.concatenate([count + groups, 2 * count + hashes])
     is_given = np.concatenate([groups, hashes]) >= 0
     edges = np.tile(np.arange(count), 2)[is_given], ends[is_given]

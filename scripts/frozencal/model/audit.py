@@ -14,24 +14,18 @@ from frozencal.calibrators import best_temperature
 from frozencal.features import Examples, FeatureSet
 from frozencal.files import PathLike, from_plain, to_plain
 from frozencal.metrics import Answers, top_label_ece
-from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity, unit_length
+from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
 from frozencal.model.model import Model
-from frozencal.model.neighbours import (
-    FEWEST_ORIGINALS,
-    Neighbours,
-    find_copies,
-    pieces,
-    sample,
-    sums_by,
-    whitened,
-)
 from frozencal.model.rules import Decisions, probabilities_of
+from frozencal.neighbours import Neighbours, pieces, sample, sums_by, unit_length, whiten
+from frozencal.relatives import related_pairs
 
 # What the data audit found. It changes no data and no choice.
 
 Kind = Literal["label_doubt", "near_copy", "unfamiliar"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
+_NEAR_COPY = 0.62, 1e-4  # wider than the data check's limit, since a suspect is only listed
 GALLERY_SIZE = 12  # how many mistakes, and findings of each kind, the report shows
 
 Thumbnails = Mapping[str, bytes]  # JPEG files by image id
@@ -247,7 +241,9 @@ def audit_data(
     given = {"train": train, "val": None if is_pool else val, "test": test}
     sets = {name: each for name, each in given.items() if each is not None}
     images = _Images.of(sets)
-    points = whitened([final_features(each) for each in sets.values()])
+    features = np.concatenate([final_features(each) for each in sets.values()], dtype=np.float32)
+    copies = list(_near_copies(images, features))
+    points = whiten(features)
     test_logits = model.logits(test.values)
     held_out = images.rows_of["train" if is_pool else "val"][model.held_out.positions]
     predicted = [
@@ -256,7 +252,7 @@ def audit_data(
     ]
     findings = [
         *_label_doubts(images, points, predicted),
-        *_near_copies(images, points),
+        *copies,
         *_unfamiliar(images, sets, model),
     ]
     findings.sort(key=lambda each: (KINDS.index(each.finding), -each.strength, each.id))
@@ -284,17 +280,17 @@ def _label_doubts(
         yield images.finding("label_doubt", row, probability, images.classes[likelier])
 
 
-def _near_copies(images: _Images, points: Array) -> Iterator[Suspect]:
-    """Each split is compared with those before it."""
-    for rows in images.rows_of.values():
-        earlier = rows[0]
-        if earlier < FEWEST_ORIGINALS:
-            continue
-        copies = find_copies(points[rows], points[:earlier], images.labels[:earlier])
-        for row, twin, ratio in zip(rows[copies.rows], copies.twins, copies.ratios, strict=True):
-            yield images.finding(
-                "near_copy", row, 1 - ratio, images.ids[twin], str(images.splits[twin])
-            )
+def _near_copies(images: _Images, features: Array) -> Iterator[Suspect]:
+    """Each image that is linked to one of an earlier split, with the closest of those."""
+    pairs = related_pairs(features, images.labels, close=_NEAR_COPY)
+    twins, rows = np.sort([pairs.rows, pairs.twins], axis=0)
+    across = np.flatnonzero(images.splits[rows] != images.splits[twins])
+    across = across[np.argsort(pairs.ratios[across], kind="stable")]
+    for pair in across[np.unique(rows[across], return_index=True)[1]]:
+        twin, strength = twins[pair], 1 - pairs.ratios[pair]
+        yield images.finding(
+            "near_copy", rows[pair], strength, images.ids[twin], str(images.splits[twin])
+        )
 
 
 def _unfamiliar(images: _Images, sets: Mapping[str, FeatureSet], model: Model) -> Iterator[Suspect]:

@@ -16,10 +16,11 @@ from frozencal.features import FeatureSet
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run
 from frozencal.model.choosing import choose_candidate, held_out_losses
-from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity, unit_length
+from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
 from frozencal.model.folder import BackboneCard, Card, FeatureLayout
 from frozencal.model.model import Model
 from frozencal.model.rules import HeldOut, Policy, fit_rules
+from frozencal.neighbours import unit_length
 from frozencal.probing.selection import clearly_below_class_shares
 
 UNINFORMATIVE = Finding("uninformative")

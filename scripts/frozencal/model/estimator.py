@@ -37,24 +37,35 @@ from frozencal.probing.recipe import USUAL_SEEDS, Conditioning, Grid, Recipe
 from frozencal.probing.search import Solver
 from frozencal.probing.training import find_method, train_probes
 from frozencal.registry import Method, built_in_methods
+from frozencal.relatives import find_families, joined
 
 # A user's arrays as a pool of examples, dealt into folds.
 
 
 def make_pool(
-    values: Array, labels: Array, classes: Array, groups: Any, cv: Any, seed: int
+    values: Array,
+    labels: Array,
+    classes: Array,
+    groups: Any,
+    cv: Any,
+    seed: int,
+    find_relatives: bool = True,
 ) -> FeatureSet:
     """`labels` index `classes`. `cv` is a number of folds, or a scikit-learn splitter."""
     ids = [str(row) for row in range(len(labels))]
     group_of = np.arange(len(labels)) if groups is None else _numbered(groups, len(labels))
+    units, findings = joined(
+        group_of, find_families(values, labels) if find_relatives else group_of
+    )
     if isinstance(cv, Integral):
-        folds = _dealt(ids, values, labels, group_of, int(cv), seed)
+        folds = _dealt(ids, values, labels, units, int(cv), seed)
     else:
         folds = _from_splitter(
             check_cv(cv, labels, classifier=True).split(values, labels, groups), group_of
         )
-    examples = Examples(ids, labels, group_of, folds, [str(name) for name in classes])
-    return FeatureSet(values, values.shape[1], examples)
+        folds = pd.Series(folds).groupby(units).transform("first").to_numpy()
+    examples = Examples(ids, labels, units, folds, [str(name) for name in classes])
+    return FeatureSet(values, values.shape[1], examples, warnings=findings)
 
 
 def _numbered(groups: Any, rows: int) -> Array:
@@ -82,7 +93,8 @@ def _dealt(
     folds = make_folds(pd.DataFrame(rows), count, seed)
     if len(np.unique(folds)) < 2:
         raise InputError(
-            "Cross-validation needs at least two groups of rows that differ. Check X and groups."
+            "Cross-validation needs at least two groups of rows that differ. Check X and groups, "
+            "or set find_relatives=False if rows that are alike are independent."
         )
     return folds
 
@@ -211,6 +223,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
     calibrators : those that may go on top.
     set_coverage, sets_per_class : the share of label sets that hold the true class.
     unfamiliar_rate : the share of ordinary rows that may be flagged as unfamiliar.
+    find_relatives : whether rows that are far closer than is usual count as one group.
     device, memory_mb : where to train, and within how much memory beside the features.
 
     Attributes
@@ -237,6 +250,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         set_coverage: float | None = 0.9,
         sets_per_class: bool = False,
         unfamiliar_rate: float | None = 0.02,
+        find_relatives: bool = True,
         device: str = "auto",
         memory_mb: float = 2000,
     ) -> None:
@@ -252,6 +266,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         self.set_coverage = set_coverage
         self.sets_per_class = sets_per_class
         self.unfamiliar_rate = unfamiliar_rate
+        self.find_relatives = find_relatives
         self.device = device
         self.memory_mb = memory_mb
 
@@ -271,7 +286,9 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"y holds one class, {classes[0]}. A classifier needs two or more.")
-        pool = make_pool(values, labels, classes, on_host(groups), self.cv, self._seed())
+        pool = make_pool(
+            values, labels, classes, on_host(groups), self.cv, self._seed(), self.find_relatives
+        )
         model, candidates = train_on_folds(
             replace(pool, columns=list(getattr(self, "feature_names_in_", []))),
             methods=None if self.methods is None else _names("methods", self.methods),
@@ -288,6 +305,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         scores = {each.method: each.validation for each in candidates}
         self.candidates_ = pd.DataFrame.from_dict(scores, orient="index").sort_values("nll")
         findings = [
+            *pool.warnings,
             *model.about.warnings,
             *[model.promise.as_caution()] * (model.threshold is None),
         ]

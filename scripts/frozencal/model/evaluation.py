@@ -40,6 +40,7 @@ from frozencal.model.rules import (
     fit_rules,
     probabilities_of,
 )
+from frozencal.relatives import families_of_predictions, joined
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,12 +167,13 @@ def evaluate(
     bins: int = 15,
     target_error: float = Policy.target_error,
     assurance: float | None = Policy.assurance,
+    find_relatives: bool = True,
 ) -> Scorecard:
     """Score predictions, try the calibrators on them, and find the threshold that they support.
 
     Give `probabilities` or `logits` [rows, classes]. Two classes may come as one column, that of
     the second. `labels` are column positions, or names from `classes`, which default to a data
-    frame's headers.
+    frame's headers. Rows that repeat each other count as one, unless `find_relatives` is false.
     """
     if (probabilities is None) == (logits is None):
         raise InputError("Give either probabilities= or logits=.")
@@ -188,7 +190,12 @@ def evaluate(
     )
     _require_true_classes_unmasked(table, indices)
     require_column_order(table.argmax(axis=1), indices, names, fix)
-    found = appraise(as_logits(table, kind), indices, units, names, policy, int(bins))
+    scores = as_logits(table, kind)
+    if find_relatives:
+        units, findings = joined(units, families_of_predictions(scores, indices))
+        for finding in findings:
+            warn(finding, stacklevel=2)
+    found = appraise(scores, indices, units, names, policy, int(bins))
     return replace(found, outputs=kind, classes=len(names))
 
 

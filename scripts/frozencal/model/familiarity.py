@@ -5,8 +5,9 @@ import numpy as np
 from frozencal.arrays import Array
 from frozencal.features import FeatureSet
 from frozencal.model.promise import conformal_quantile
+from frozencal.neighbours import unit_length
 
-_REFERENCE_ROWS = 2048
+REFERENCE_ROWS = 2048
 _REFERENCE_ROWS_A_CLASS = 8  # with many classes the reference grows to keep this many
 _ROWS_AT_ONCE = 2048
 _FEWEST_COLUMNS_FOR_COPIES = 16
@@ -18,14 +19,8 @@ def reference_rows(labels: Array) -> Array:
     shuffled = np.random.default_rng(0).permutation(len(labels))
     by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
     place_in_class = np.arange(len(labels)) - labels[by_class].searchsorted(labels[by_class])
-    most = max(_REFERENCE_ROWS, _REFERENCE_ROWS_A_CLASS * len(np.unique(labels)))
+    most = max(REFERENCE_ROWS, _REFERENCE_ROWS_A_CLASS * len(np.unique(labels)))
     return np.sort(by_class[np.argsort(place_in_class, kind="stable")[:most]])
-
-
-def unit_length(features: Array) -> Array:
-    features = np.asarray(features, np.float32)
-    scaled: Array = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
-    return scaled
 
 
 def unfamiliarity(

@@ -125,7 +125,8 @@ class Model:
         """Score the model on labelled rows, and check its promise.
 
         Without `labels`, `images` is a folder of class folders or a label table, which is read as
-        a dataset with `dataset_keys` is.
+        a dataset with `dataset_keys` is. Related rows count as one, and those that the model has
+        seen count for nothing, unless `find_relatives=False`.
         """
         rows = self._read_labelled(images, features, labels, groups, dataset_keys)
         recalibration.warn_of_reuse(self, rows.values)
@@ -230,6 +231,7 @@ class Model:
         self, images: "Pictures | None", features: Any, labels: Any, groups: Any, keys: Any
     ) -> FeatureSet:
         """Labels are checked before any image is encoded."""
+        finds_relatives = keys.pop("find_relatives", True)
         if labels is None and isinstance(images, str | Path):
             images, labels, own_groups = self.images().with_own_labels(images, self.classes, keys)
             groups = own_groups if groups is None else groups
@@ -251,4 +253,9 @@ class Model:
             folds=np.full(rows, -1),
             classes=self.classes,
         )
-        return FeatureSet(self._read(images, features), self.about.features.final_width, examples)
+        given = FeatureSet(self._read(images, features), self.about.features.final_width, examples)
+        if not finds_relatives:
+            return given
+        from frozencal.model.relatives import independent_rows  # predicting needs none of it
+
+        return independent_rows(self, given, images)

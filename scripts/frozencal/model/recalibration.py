@@ -18,9 +18,10 @@ from frozencal.errors import InputError
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding, warn
 from frozencal.inputs import as_numbers, class_indices
-from frozencal.model.familiarity import copies, reference_rows, unfamiliarity, unit_length
+from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
 from frozencal.model.promise import Evidence
 from frozencal.model.rules import HeldOut, Policy, ShareShift, fit_rules, probabilities_of
+from frozencal.neighbours import unit_length
 
 if TYPE_CHECKING:
     from frozencal.model.model import Model

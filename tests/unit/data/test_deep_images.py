@@ -123,7 +123,7 @@ def test_floats_of_different_levels_stay_different():
 def test_test_images_have_no_say_in_the_range():
     write_deep([(1000, 2000), (1000, 1900)], np.uint16, "scans/train")
     write_deep([(500, 3000), (500, 2900)], np.uint16, "scans/test")
-    assert built(folder="scans").rendering.intensity_range == (1000, 2000)
+    assert built(folder="scans", find_relatives=False).rendering.intensity_range == (1000, 2000)
 
 
 def test_a_hash_changes_with_the_range_only_if_the_image_is_deep():

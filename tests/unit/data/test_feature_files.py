@@ -147,12 +147,20 @@ def test_a_file_that_is_cut_short_or_missing():
     assert 'did you mean "f.npz"' in refusal(survey, {"features": "g.npz"})
 
 
-def test_memory_stays_far_below_the_size_of_the_features():
-    values = RANDOM.random((1000, 4000), np.float32)
-    np.savez("f.npz", x=values, y=np.arange(1000) % 2)
+def peak_bytes(**keys):
     tracemalloc.start()
-    built(features="f.npz")
+    built(features="f.npz", **keys)
     features_of("train")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < values.nbytes / 3
+    return peak
+
+
+def test_memory_stays_far_below_the_size_of_the_features():
+    values = RANDOM.random((1000, 4000), np.float32)
+    np.savez("f.npz", x=values, y=np.arange(1000) % 2)
+    assert peak_bytes(find_relatives=False) < values.nbytes / 3
+    # The search for relatives holds a sketch of each row, whatever its width.
+    wide = peak_bytes()
+    np.savez("f.npz", x=values[:, :1000], y=np.arange(1000) % 2)
+    assert wide < 1.1 * peak_bytes()

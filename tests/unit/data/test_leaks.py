@@ -1,6 +1,5 @@
 """What the names of files and folders say about groups, splits and images that are none."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
@@ -16,75 +15,6 @@ pytestmark = pytest.mark.usefixtures("workdir")
 
 def told(manifest):
     return "\n".join(map(str, manifest.warnings))
-
-
-def hexadecimal(*parts):
-    return hashlib.md5(repr(parts).encode()).hexdigest()
-
-
-def uuid(*parts):
-    digits = hexadecimal(*parts)
-    return "-".join(digits[a:b] for a, b in [(0, 8), (8, 12), (12, 16), (16, 20), (20, 32)])
-
-
-COPIES = {
-    "roboflow": lambda photo, copy: f"{photo}_jpg.rf.{hexadecimal(photo, copy)}.jpg",
-    "augmentor": lambda photo, copy: f"x_original_{photo}.jpg_{uuid(photo, copy)}.jpg",
-    "suffix": lambda photo, copy: photo + ["", "_aug1", "_flipLR"][copy] + ".png",
-    "prefix": lambda photo, copy: ["", "aug_1_", "rot90_"][copy] + f"{photo}.png",
-    "exported twice": lambda photo, copy: (
-        f"{photo}_jpg.rf.{hexadecimal(photo, copy)}_jpg.rf.{hexadecimal(copy, photo)}.jpg"
-    ),
-    "no original": lambda photo, copy: f"{photo}_aug_{copy}.png",
-    "all marked": lambda photo, copy: photo + ["_orig", "_flip_h", "_rotate_90"][copy] + ".png",
-    "amounts": lambda photo, copy: photo + ["", "_blur", "_brightness_1.2"][copy] + ".png",
-    "joined marks": lambda photo, copy: photo + ["", "_90deg", "_new30degFlipLR"][copy] + ".JPG",
-    "in words": lambda photo, copy: ["", "rotated_by_15_", "vertical_flip_"][copy] + f"{photo}.png",
-    "inner extension": lambda photo, copy: f"{photo}.png" + ["", "_aug1.png", "_aug2.png"][copy],
-}
-
-
-def write_copies(name_of, folder_of=lambda copy: ""):
-    photos = {}
-    for label, number, copy in np.ndindex(2, 12, 3):
-        photo = f"{'ab'[label]}{number}"
-        name = f"{folder_of(copy)}{'ab'[label]}/{name_of(photo, copy)}"
-        write_image(f"photos/{name}")
-        photos[name] = photo
-    return photos
-
-
-def is_any_photo_parted(rows, photos):
-    return (rows.groupby(rows["id"].map(photos))[["split", "fold"]].nunique() > 1).any(axis=None)
-
-
-@pytest.mark.parametrize("tool", COPIES)
-def test_augmented_copies_of_a_photo_share_a_split_and_a_fold(tool):
-    photos = write_copies(COPIES[tool])
-    manifest = built(folder="photos")
-    assert manifest.rows["group"].nunique() == 24
-    assert not is_any_photo_parted(manifest.rows, photos)
-    assert "augmented copies" in told(manifest)
-
-
-def test_given_splits_that_part_a_photo_are_told_of_and_one_key_mends_them(capfd):
-    photos = write_copies(COPIES["roboflow"], lambda copy: "train/" if copy else "test/")
-    assert (built(folder="photos").rows["split"] == "test").sum() == 24
-    assert "inflates scores (24): a0_jpg" in (terminal := capfd.readouterr().err)
-    assert "resplit: true" in terminal
-    manifest = built(folder="photos", resplit=True)
-    assert not is_any_photo_parted(manifest.rows, photos)
-    assert manifest.made_splits == ["train", "val", "test"]
-
-
-@pytest.mark.parametrize(
-    "names", [("carrot", "aug"), ("black_rot", "brown_rot"), ("motion_blur", "crop")]
-)
-def test_names_that_only_resemble_copies_make_no_groups(names):
-    for label, number in np.ndindex(2, 12):
-        write_image(f"photos/{label}/{names[label]}_{number}.png")
-    manifest = built(folder="photos")
-    assert (set(manifest.rows["group"]), manifest.warnings) == ({""}, [])
 
 
 def write_table(labels):
@@ -157,16 +87,9 @@ def test_of_two_columns_that_name_splits_neither_is_chosen():
     assert '"run_a" and "run_b" could each be the split' in refusal(listed, {"features": "f.csv"})
 
 
-def test_copies_are_grouped_by_ids_without_an_extension():
-    ids = [f"a{n // 3}_jpg.rf.{hexadecimal(n)}" for n in range(60)]
-    np.savez("f.npz", x=np.eye(60), y=np.arange(60) // 30, id=ids)
-    assert built(features="f.npz").rows["group"].tolist() == [f"a{n // 3}_jpg" for n in range(60)]
-
-
-def test_a_group_pattern_sees_the_whole_path_and_its_absence_is_pointed_out():
+def test_a_group_pattern_sees_the_whole_path():
     views = [(p, s) for p in range(12) for s in (1, 2)]
     write_table({f"train/patient{p:05}/study{s}/front.jpg": p % 2 for p, s in views})
-    assert r"group_pattern: '(patient\d+)'" in told(built(table="t.csv"))
     rows = built(table="t.csv", group_pattern=r"(patient\d+)").rows
     assert rows["group"].tolist() == [f"patient{p:05}" for p, _ in views]
 

@@ -147,6 +147,7 @@ def test_training_rows_are_noticed_and_do_not_narrow_the_flag(model, calibrator)
         changed = model.recalibrate(
             **{name: rows[:100] for name, rows in labelled(300, seed=1).items()},
             calibrator=calibrator,
+            find_relatives=False,
         )
     assert changed.promise.evidence == "reused"
     assert changed.evaluate(**labelled(500, seed=4)).assessment.share_flagged < 0.1

@@ -66,7 +66,9 @@ def test_groups_keep_copies_from_flattering_the_held_out_scores():
     values, labels = sample(rows=60, width=80, gap=0.5)
     copies = np.arange(60).repeat(4)
     values = values[copies] + 0.05 * np.random.default_rng(0).normal(size=(240, 80))
-    leaky, grouped = (CalibratedProbe().fit(values, labels[copies], g) for g in (None, copies))
+    leaky, grouped = (
+        CalibratedProbe(find_relatives=False).fit(values, labels[copies], g) for g in (None, copies)
+    )
     assert leaky.candidates_["accuracy"].max() > 0.95
     assert grouped.candidates_["accuracy"].max() < 0.6
     assert (grouped.promise_.threshold, grouped.promise_.groups) == (None, 60)

@@ -2,12 +2,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from frozencal import neighbours
+from frozencal import neighbours as space
 from frozencal.calibrators import best_temperature
-from frozencal.model import neighbours
-from frozencal.model import neighbours as space
 from frozencal.model.audit import by_class_means
-from frozencal.model.familiarity import unit_length
-from frozencal.model.neighbours import Neighbours
+from frozencal.neighbours import Neighbours, unit_length
 
 
 def clustered(rows, rng, width=24, clusters=30):

@@ -1,16 +1,11 @@
-"""Which rows are near each other, and which are near copies."""
+"""Which rows are near each other: a space to compare them in, and a search of it."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from frozencal.arrays import Array
-from frozencal.model.familiarity import unit_length
-
-# The space in which the audit compares images.
 
 ROWS_AT_ONCE = 2048
 _SAMPLE_ROWS = 10_000
@@ -25,21 +20,26 @@ def pieces(rows: int) -> list[slice]:
     return [slice(start, start + ROWS_AT_ONCE) for start in range(0, rows, ROWS_AT_ONCE)]
 
 
-def whitened(sets: Sequence[Array]) -> Array:
-    """The features of all sets, one under the other, as points of length 1.
+def unit_length(features: Array) -> Array:
+    features = np.asarray(features, np.float32)
+    scaled: Array = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
+    return scaled
+
+
+def whiten(points: Array, rows_a_direction: int = 1) -> Array:
+    """Turn float32 features into points of length 1, in place.
 
     Directions in which all images vary a lot are scaled down. Otherwise a few of them would
-    decide every distance, and hide the details that tell a copy from a similar image.
+    decide every distance, and hide the details that tell a copy from a similar image. A
+    larger `rows_a_direction` whitens a small set less.
     """
-    points = np.empty((sum(map(len, sets)), sets[0].shape[1]), np.float32)
-    np.concatenate(sets, out=points)
     drawn = unit_length(points[sample(len(points))])
     centre = drawn.mean(axis=0)
     drawn -= centre
     variances, directions = np.linalg.eigh(drawn.T @ drawn / len(drawn))
     # Adding the mean variance keeps directions that hold only noise from being blown up. Few
     # images span few directions, and the mean is over those.
-    mean_variance = variances.sum() / min(drawn.shape)
+    mean_variance = variances.sum() / min(len(drawn) / rows_a_direction, drawn.shape[1])
     whitening = directions / np.sqrt(variances.clip(0) + mean_variance).clip(1e-6)
     for rows in pieces(len(points)):
         points[rows] = unit_length((unit_length(points[rows]) - centre) @ whitening)
@@ -119,56 +119,3 @@ def _rows_by_key(keys: Array, count: int) -> list[Array]:
     """For each key under `count`, the rows of the matrix `keys` that hold it."""
     rows = np.argsort(keys, axis=None, kind="stable") // keys.shape[1]
     return np.split(rows, np.bincount(keys.ravel(), minlength=count).cumsum()[:-1])
-
-
-# Near copies: pairs that are far closer to each other than to their other neighbours.
-#
-# No fixed distance would do. Handwritten digits lie closer to each other than a photo does to its
-# own mirror image.
-
-FEWEST_ORIGINALS = 3
-_NEIGHBOURS = 10
-_LARGEST_RATIO = 0.65
-_CHANCE = 1e-4  # that one neighbour of an ordinary image comes close enough to be listed
-
-
-@dataclass(frozen=True)
-class Copies:
-    rows: Array  # among the points that were checked
-    twins: Array  # among the originals
-    ratios: Array  # the pair's distance, over the distance to their other neighbours
-
-
-def find_copies(points: Array, originals: Array, original_labels: Array) -> Copies:
-    """The `points` that copy one of the `originals`."""
-    count = min(_NEIGHBOURS, len(originals) - 1)
-    neighbours = Neighbours(originals)
-    nearest, distances = neighbours.of(points, count)
-    twins = nearest[:, 0]
-    distinct_twins, place = np.unique(twins, return_inverse=True)
-    twin_distances = neighbours.of(originals[distinct_twins], count + 1)[1][place, 1:]
-
-    # The neighbour that sets the scale must be of the same class, or in a small class every
-    # image would look like a copy of its classmates.
-    rank = (np.bincount(original_labels)[original_labels[twins]] // 2).clip(2, count)
-    scale = np.sqrt(_at(distances, rank) * _at(twin_distances, rank))
-    ratios = distances[:, 0] / scale
-    rows = np.flatnonzero(ratios < _largest_ratio(distances, rank))
-    return Copies(rows, twins[rows], ratios[rows])
-
-
-def _largest_ratio(distances: Array, rank: Array) -> float:
-    """Data that vary in few ways have close pairs by chance, so they get a stricter limit.
-
-    In d dimensions, a neighbour falls within a share r of the scale with probability r ** d, and
-    the distance to the k-th neighbour grows as k ** (1 / d). The second fact gives d.
-    """
-    rank = rank.clip(min(4, distances.shape[1]))  # spares the nearest, which may be a twin
-    growth = np.log(_at(distances, rank) / _at(distances, rank // 2)) / np.log(rank / (rank // 2))
-    return min(_LARGEST_RATIO, float(_CHANCE ** np.median(growth)))
-
-
-def _at(distances: Array, rank: Array) -> Array:
-    """Each row's distance to its neighbour of that rank, the nearest being 1."""
-    chosen: Array = distances[np.arange(len(rank)), rank - 1]
-    return chosen

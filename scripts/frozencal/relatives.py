@@ -1,0 +1,298 @@
+"""Which rows are relatives: copies, frames of one clip, views of one case.
+
+Relatives on both sides of a split leak, and they are not independent evidence for a promise. No
+fixed distance tells them: handwritten digits lie closer to each other than a photo does to its
+mirror image. So each test compares a distance with what is usual around those rows.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array, csr_array
+from scipy.sparse.csgraph import connected_components
+from scipy.special import pdtrc
+
+from frozencal.arrays import Array
+from frozencal.findings import Finding
+from frozencal.neighbours import Neighbours, pieces, sample, sums_by, whiten
+
+# If less than this share of some rows is unrelated, much of it is relatives that were missed.
+LEAST_UNRELATED = 0.2
+WIDE_ENOUGH = 16  # columns; in fewer, clusters are the shape of the data
+
+SKETCH_WIDTH = 384
+_FEWEST_ROWS = 8
+_ROWS_A_DIRECTION = 8  # more whitening would flatten the few directions that tell few clips apart
+_NEIGHBOURS = 32
+_MOST_OF_A_CLASS = 0.75  # a family that holds more of its class is just a tight class
+_MOST_MIXED = 0.1  # the share of the sets of equal rows that may hold two labels
+
+# Close pairs. A limit is for a pair's distance, over the distance to its farther neighbours. It
+# comes with the highest chance that one neighbour of an ordinary row may have to be within it.
+Limit = tuple[float, float]
+_CLOSE = 0.5, 1e-6
+# Relatives are common if such a share of the rows has one within such a limit...
+_COMMON = {(0.6, 1e-4): 0.18, (0.75, 1e-4): 0.8}
+_FAIRLY_CLOSE = (0.6, 1e-3), (0.75, 1e-3), (0.8, 1e-3)  # ...and then these count too
+
+# Islands: clips too long for their rows to have unrelated neighbours.
+_STEP = 0.6  # the longest step within one, over the usual distance between classmates
+_ISOLATED = 0.4  # the usual step, over the distance to the nearest row outside
+_ISLAND_ROWS = 8
+_OUTSIDERS = 2048
+
+# Clues: names or columns that may hold a grouping.
+_LARGEST_CASE = 20  # rows; more that are merely alike are a sub-class
+_LEAST_SHARED = 0.5  # of the nearest neighbours, beyond chance
+_MOST = 0.8
+_CLUE_CHANCE = 1e-6
+
+# Predictions.
+_GAP_TO_ZERO = 25  # a logit this far under the next stands for a probability of 0
+_FEWEST_RELATED = 0.05  # so few columns give close pairs by chance, but not this share
+
+
+@dataclass(frozen=True)
+class Pairs:
+    rows: Array
+    twins: Array
+    ratios: Array  # their distance, over what is usual there
+
+    def take(self, kept: Array) -> "Pairs":
+        return Pairs(self.rows[kept], self.twins[kept], self.ratios[kept])
+
+    def families(self, count: int) -> Array:
+        """A number for each of `count` rows, shared by those that a chain of pairs joins."""
+        graph = coo_array((np.ones(len(self.rows)), (self.rows, self.twins)), (count, count))
+        numbers: Array = connected_components(graph, directed=False)[1].astype(np.int64)
+        return numbers
+
+
+def find_families(values: Array, labels: Array, clues: Iterable[Array] = ()) -> Array:
+    """A number for each row, which relatives share. Only rows of one class are relatives.
+
+    A clue gives each row a name that might be its group's, or "".
+    """
+    return related_pairs(values, labels, clues).families(len(values))
+
+
+def related_pairs(
+    values: Array, labels: Array, clues: Iterable[Array] = (), close: Limit = _CLOSE
+) -> Pairs:
+    """The links that make the families. A pair within the limit `close` is always one."""
+    equal = _pairs_within(np.array([hash(row.tobytes()) for row in values]))
+    distinct = np.setdiff1d(np.arange(len(values)), equal.rows)
+    mixed = np.unique(equal.twins[labels[equal.rows] != labels[equal.twins]])
+    # Coarse values, such as votes, are equal by chance. Then equal rows often differ in label.
+    is_coarse = len(mixed) > max(2, _MOST_MIXED * len(np.unique(equal.twins)))
+    equal = equal.take(~np.isin(equal.twins, mixed) & (not is_coarse))
+    if len(distinct) < _FEWEST_ROWS:
+        return _within_classes(equal, labels)
+    space = _Space(sketch(values)[distinct], labels[distinct])
+    near = _together(space.close_pairs(close), space.islands())
+    found = _together(near, *space.named([clue[distinct] for clue in clues], near))
+    return _together(equal, Pairs(distinct[found.rows], distinct[found.twins], found.ratios))
+
+
+def families_of_predictions(logits: Array, labels: Array, clues: Iterable[Array] = ()) -> Array:
+    """As `find_families`. Predictions say far less of a row than features do, so it asks more."""
+    alone, ordered = np.arange(len(logits)), np.sort(logits, axis=1)
+    # Rows with zeros are equal or alike without being related.
+    gaps = ordered[:, 1] - ordered[:, 0]
+    rows = alone[(gaps > 0) & (gaps < _GAP_TO_ZERO)]
+    if len(np.unique(ordered[rows, -1] - ordered[rows, 0])) < _FEWEST_ROWS:
+        return alone
+    centred = logits[rows] - logits[rows].mean(axis=1, keepdims=True)
+    found = find_families(centred, labels[rows], [clue[rows] for clue in clues])
+    is_related = (sizes_of(found) > 1) & (sizes_of(found) <= _NEIGHBOURS)
+    if is_related.sum() >= _FEWEST_RELATED * len(logits):
+        alone[rows[is_related]] = len(logits) + found[is_related]
+    return merged(alone)
+
+
+def merged(*groupings: Array) -> Array:
+    """A number for each row, shared by rows that any of the groupings puts together."""
+    return _together(*map(_pairs_within, groupings)).families(len(groupings[0]))
+
+
+def joined(groups: Array, families: Array) -> tuple[Array, list[Finding]]:
+    """The given groups, enlarged to hold whole families, and a finding if that changed them."""
+    before, after = merged(groups), merged(groups, families)
+    grown = sizes_of(after) > sizes_of(before)
+    if not grown.any():
+        return groups, []
+    count = len(np.unique(after[grown]))
+    return after, [Finding("relatives_count_as_one", rows=grown.sum(), groups=count)]
+
+
+def sketch(values: Array) -> Array:
+    """Wide rows in fewer columns, at nearly the same distances (a random projection)."""
+    values = np.asarray(values, np.float32)
+    return values if values.shape[1] <= SKETCH_WIDTH else values @ _projection(values.shape[1])
+
+
+@functools.cache
+def _projection(width: int) -> csr_array:
+    """Each column is added to, or taken from, one of the new ones."""
+    random = np.random.default_rng(0)
+    signs, targets = random.choice([-1, 1], width), random.permutation(width) % SKETCH_WIDTH
+    return csr_array((signs.astype(np.float32), (np.arange(width), targets)))
+
+
+def _pairs_within(groups: Array) -> Pairs:
+    """Each row with the first of its group."""
+    _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
+    rows = np.flatnonzero(firsts[group_of] != np.arange(len(groups)))
+    return Pairs(rows, firsts[group_of[rows]], np.zeros(len(rows)))
+
+
+def _together(*several: Pairs) -> Pairs:
+    return Pairs(*map(np.concatenate, zip(*(vars(each).values() for each in several), strict=True)))
+
+
+def _within_classes(pairs: Pairs, labels: Array) -> Pairs:
+    pairs = pairs.take(labels[pairs.rows] == labels[pairs.twins])
+    is_part = sizes_of(pairs.families(len(labels))) <= _MOST_OF_A_CLASS * sizes_of(labels)
+    return pairs.take(is_part[pairs.rows])
+
+
+def sizes_of(groups: Array) -> Array:
+    """The size of each row's group."""
+    sizes: Array = np.bincount(groups)[groups]
+    return sizes
+
+
+class _Space:
+    """Distinct rows with their nearest neighbours, and the three tests."""
+
+    def __init__(self, values: Array, labels: Array) -> None:
+        # A column in large units must not decide alone.
+        spread = values[sample(len(values))].std(axis=0)
+        values -= values.mean(axis=0)
+        values /= spread.clip(np.median(spread[spread > 0]) if spread.any() else 1)
+        self.points, self.labels = whiten(values, _ROWS_A_DIRECTION), labels
+        self.rows, count = np.arange(len(values)), min(_NEIGHBOURS, len(values) - 1)
+        nearest, distances = Neighbours(self.points).of(self.points, count + 1)
+        others = np.argsort(nearest == self.rows[:, None], axis=1, kind="stable")[:, :count]
+        self.nearest = np.take_along_axis(nearest, others, 1)
+        self.distances = np.take_along_axis(distances, others, 1)
+
+    def close_pairs(self, always: Limit) -> Pairs:
+        """Rows that are far closer to each other than to their other neighbours."""
+        # The neighbour that sets the scale must be a classmate, or a small class is one family.
+        rank = (sizes_of(self.labels) // 2).clip(2, self.nearest.shape[1])
+        scale, dimensions = self._distance_at(rank), self._dimensions(rank)
+
+        def within(ratio: float, chance: float) -> Pairs:
+            # Data that vary in few ways have close pairs by chance: in d dimensions, a neighbour
+            # falls within a share r of the scale with probability r ** d.
+            pairs = self._pairs(scale, min(ratio, chance ** (1 / dimensions)))
+            return _within_classes(pairs, self.labels)
+
+        found = [within(*always)]
+        shares = {limit: np.isin(self.rows, within(*limit).rows).mean() for limit in _COMMON}
+        if all(shares[limit] < least for limit, least in _COMMON.items()):
+            return found[0]
+        for limit in _FAIRLY_CLOSE:
+            looser = within(*limit)
+            # Where a limit joins family to family, the stricter one holds.
+            is_small = sizes_of(looser.families(len(self.rows))) <= _NEIGHBOURS
+            found.append(looser.take(is_small[looser.rows]))
+        return _together(*found)
+
+    def _dimensions(self, rank: Array) -> float:
+        """In d dimensions, the distance to the k-th neighbour grows as k ** (1 / d).
+
+        It also jumps where a family ends, so the slowest growth counts.
+        """
+        farthest = rank.clip(min(8, self.nearest.shape[1]))
+        ranks = [farthest * quarters // 4 for quarters in (1, 2, 3, 4)]
+        growth = min(
+            np.median(np.log(self._distance_at(far) / self._distance_at(near)) / np.log(far / near))
+            for near, far in itertools.pairwise(ranks)
+        )
+        on_sphere = max(self.points.shape[1] - 1, 1)
+        return 1 / max(float(growth), 1 / on_sphere)
+
+    def islands(self) -> Pairs:
+        """Rows that short steps join, far from all others."""
+        points, labels = self.points, self.labels
+        means = sums_by(labels, points, labels.max() + 1) / np.bincount(labels).clip(1)[:, None]
+        cosines = [(points[rows] * means[labels[rows]]).sum(axis=1) for rows in pieces(len(points))]
+        steps = self._pairs(_distance(np.concatenate(cosines)), _STEP)
+        steps = _within_classes(steps, labels)
+        island = steps.families(len(points))
+        is_large = (sizes_of(island) >= _ISLAND_ROWS) & (points.shape[1] >= WIDE_ENOUGH)
+
+        outside = np.where(island[self.nearest] != island[:, None], self.distances, 2).min(axis=1)
+        drawn, members = sample(len(points), _OUTSIDERS), np.flatnonzero(is_large)
+        for rows in (members[piece] for piece in pieces(len(members))):
+            alike = np.where(
+                island[rows, None] != island[drawn], points[rows] @ points[drawn].T, -1
+            )
+            outside[rows] = np.minimum(outside[rows], _distance(alike.max(axis=1)))
+        isolation = pd.Series(self.distances[:, 0] / outside).groupby(island).transform("median")
+        return steps.take((is_large & (isolation.to_numpy() < _ISOLATED))[steps.rows])
+
+    def named(self, clues: Iterable[Array], near: Pairs) -> Iterator[Pairs]:
+        """The groups of each clue that nearest neighbours share far above chance.
+
+        The finest clue comes first, and a coarser one must explain what is left. Rows of a
+        sub-class are alike too, but sub-classes are few or mostly large, and cases many and small.
+        The former count only if `near` pairs already tie most of their rows.
+        """
+        known, in_class = self.rows, sizes_of(self.labels)
+        for groups, names in sorted(map(self._grouped, clues), key=lambda each: -each[0].max()):
+            if groups.max() + 1 == len(groups):
+                continue
+            is_new = known[self.nearest] != known[:, None]
+            is_shared = groups[self.nearest[self.rows, is_new.argmax(axis=1)]] == groups
+            is_tied = np.isin(self.rows, near.rows[known[near.rows] != known[near.twins]])
+            sizes, others = sizes_of(groups), sizes_of(merged(known, groups)) - sizes_of(known)
+            chance = (others / (in_class - 1).clip(1)).clip(max=1)
+            is_part = (others > 0) & (sizes <= _MOST_OF_A_CLASS * in_class)
+            small, large = is_part & (sizes <= _LARGEST_CASE), is_part & (sizes > _LARGEST_CASE)
+            evidence = is_shared - chance
+            are_cases = (
+                evidence[small].sum() > max(evidence[large].sum(), 0)
+                and len(np.unique(names[small])) >= sizes[small].mean()
+            )
+            for rows in (small, large):
+                excess = _beyond_chance(is_shared[rows], chance[rows])
+                are_clips = excess >= _MOST and is_tied[rows].mean() >= _MOST
+                if are_clips or (are_cases and excess >= _LEAST_SHARED):
+                    chosen = np.where(rows, groups, -1 - self.rows)
+                    known = merged(known, chosen)
+                    yield _pairs_within(chosen)
+
+    def _grouped(self, clue: Array) -> tuple[Array, Array]:
+        """A number for each name within each class, and a number for each name."""
+        names = np.where(clue == "", -1 - self.rows, pd.factorize(clue)[0])
+        return pd.factorize(names * (self.labels.max() + 1) + self.labels)[0], names
+
+    def _pairs(self, scale: Array, limit: float) -> Pairs:
+        ratios = self.distances / np.sqrt(scale[:, None] * scale[self.nearest])
+        rows, ranks = np.nonzero(ratios < limit)
+        return Pairs(rows, self.nearest[rows, ranks], ratios[rows, ranks])
+
+    def _distance_at(self, rank: Array) -> Array:
+        """Each row's distance to its neighbour of that rank, the nearest being 1."""
+        chosen: Array = self.distances[self.rows, rank - 1]
+        return chosen
+
+
+def _beyond_chance(hits: Array, chances: Array) -> float:
+    """The share of the expected misses that were hits, or 0 if luck could explain them."""
+    # Neighbours are often mutual, so two rows are one piece of evidence.
+    if not hits.any() or pdtrc(hits.sum() // 2, chances.sum() / 2) > _CLUE_CHANCE:
+        return 0.0
+    return float((hits - chances).sum() / max((1 - chances).sum(), 1))
+
+
+def _distance(cosines: Array) -> Array:
+    distances: Array = np.sqrt((2 - 2 * cosines).clip(1e-6))
+    return distances
