@@ -45,3 +45,6 @@ parts:
   table5: ["*/base_to_new"]
   table6: ["*/lambda_sweep"]
   table7: ["*/lambda_sweep"]
+
+analysis:
+  rehearse: false # no model is exported

@@ -26,3 +26,6 @@ probing:
 parts:
   foundation_models: ["*/clip_b16/*", "*/dinov2_b14/*"]
   same_domain: ["*/resnet110/*"]
+
+analysis:
+  rehearse: false # no model is exported

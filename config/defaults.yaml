@@ -141,3 +141,5 @@ analysis:
   set_coverage: 0.9
   sets_per_class: false
   unfamiliar_rate: 0.02
+  catch: {}
+  rehearse: true

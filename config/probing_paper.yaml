@@ -31,3 +31,6 @@ parts:
   table2: ["*"]
   table3: ["*/resnet110", "*/wrn28_10"]
   figure1: ["*/clip_b16", "*/dinov2_b14", "*/resnet110", "*/wrn28_10"]
+
+analysis:
+  rehearse: false # no model is exported

@@ -59,3 +59,6 @@ parts:
   prompts: ["*/shift"]
   domains: ["*/leave_one_domain_out/*"]
   probes: ["*/raw", "*/whiten"]
+
+analysis:
+  rehearse: false # no model is exported

@@ -6,3 +6,6 @@ export: false
 prompting:
   settings: [eurosat/clip_b16, oxford_pets/clip_b16]
   methods: [zero_shot]
+
+analysis:
+  rehearse: false # no model is exported

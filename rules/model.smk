@@ -6,6 +6,7 @@ rule build_model:
         train=planned("train"),
         val=planned("val"),
         results=planned("results"),
+        damaged=planned("damaged"),
     output:
         directory("results/cache/models/{job}"),
     log:

@@ -162,6 +162,13 @@ def _add_policy(parser: ArgumentParser) -> None:
     for key, meaning in meanings.items():
         group.add_argument(_option(key), type=share, default=SUPPRESS, metavar="X", help=meaning)
     group.add_argument(
+        "--catch",
+        nargs="+",
+        default=SUPPRESS,
+        metavar="CLASS=SHARE",
+        help="the least share of a class that is labelled so or referred, or none",
+    )
+    group.add_argument(
         "--sets-per-class",
         action=BooleanOptionalAction,
         default=SUPPRESS,

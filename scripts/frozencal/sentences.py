@@ -328,6 +328,10 @@ _ANALYSIS: dict[str, Wording] = {
         f"The labels hold no example of {some(classes)}, so only a temperature was fitted. "
         "The promise does not cover such images."
     ),
+    "no_middle_features": (
+        "Without the middle features the model cannot tell which images look changed, so it holds "
+        "all to its stricter threshold. Give all the columns that model.encode returns."
+    ),
     "uninformative": (
         "The recommended model has a validation NLL hardly or no better than the class frequencies "
         "alone, so do not rely on its probabilities. Add data, or try other features."
@@ -439,6 +443,11 @@ CAUTIONS: dict[str, tuple[Wording, Wording]] = {
         _error_not_ruled_out,
     ),
     "always_abstains": ("The model abstains on every image:", _why_it_abstains),
+    "catch_lacks_images": (
+        'It refers every image that it does not label "{name}".',
+        "To promise that it catches {share:target} takes {needed:,} independent labelled images "
+        "of that class, and it had {images:,}.",
+    ),
     "few_answers": (
         "It answers only {answered:,} of {images:,} test images.",
         "A higher analysis.target_error, or more labelled images, would let it answer more.",

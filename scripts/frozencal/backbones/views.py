@@ -141,6 +141,11 @@ def corrupt(
     return apply(image, amounts[strength - 1], random)
 
 
+def damage(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """Any of the corruptions, at any strength."""
+    return corrupt(image, str(random.choice(list(CORRUPTIONS))), int(random.integers(1, 6)), random)
+
+
 def _to_image(pixels: Array) -> Image.Image:
     return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
 
@@ -150,7 +155,9 @@ def _to_image(pixels: Array) -> Image.Image:
 
 @dataclass(frozen=True)
 class View:
-    kind: str = "plain"  # plain, augmented or corrupted
+    kind: str = (
+        "plain"  # plain, augmented, corrupted, or damaged: a corruption drawn for each image
+    )
     views: int = 1
     seed: int = 0
     corruption: str = ""
@@ -161,7 +168,7 @@ class View:
         """Its folder in the cache. The number of views is left out, so raising it reuses them."""
         if self.kind == "augmented":
             return f"augmented-seed{self.seed}"
-        return f"{self.corruption}-{self.strength}" if self.kind == "corrupted" else "plain"
+        return f"{self.corruption}-{self.strength}" if self.kind == "corrupted" else self.kind
 
     def keys(self, hashes: Iterable[str], copy: int) -> Array:
         """Name one copy of each image. A key finds the cached row and seeds the random draws."""
@@ -175,6 +182,8 @@ class View:
         random = np.random.default_rng(int.from_bytes(key, "little"))
         if self.kind == "augmented":
             return augment(image, preprocessing.size, random)
+        if self.kind == "damaged":
+            return preprocessing.fit(damage(image, random))
         return preprocessing.fit(corrupt(image, self.corruption, self.strength, random))
 
 

@@ -424,6 +424,8 @@ class Analysis(Section):
     set_coverage: FractionOrOff
     sets_per_class: bool
     unfamiliar_rate: FractionOrOff
+    catch: dict[str, Fraction]
+    rehearse: bool
 
 
 class Predict(Section):

@@ -129,6 +129,7 @@ class RowSelection:
     base_classes: bool = False
     shots: int | None = None
     seed: int | None = None
+    at_most: int | None = None
 
 
 def lottery(keys: Iterable[str], seed: object) -> Array:
@@ -146,6 +147,7 @@ def select_rows(
     base_classes: bool = False,
     shots: int | None = None,
     seed: int | None = None,
+    at_most: int | None = None,
 ) -> Manifest:
     """Keep the matching rows, in order. With one seed, fewer shots are a subset of more."""
     rows = manifest.rows
@@ -166,6 +168,8 @@ def select_rows(
             warnings.append(
                 Finding("few_shots", shots=shots, is_training="train" in splits, counts=short)
             )
+    if at_most is not None:
+        rows = rows.iloc[np.sort(np.argsort(lottery(rows["id"], "sample"))[:at_most])]
     if rows.empty:
         where = f" in {', '.join(domains)}" if domains else ""
         where += f" outside {', '.join(exclude_domains)}" if exclude_domains else ""

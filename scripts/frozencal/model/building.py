@@ -16,10 +16,12 @@ from frozencal.features import FeatureSet
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run
 from frozencal.model.choosing import choose_candidate, held_out_losses
+from frozencal.model.drift import PARTS, change_by_fold, fit_look, judged_columns, looks_by_fold
 from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
 from frozencal.model.folder import BackboneCard, Card, FeatureLayout
 from frozencal.model.model import Model
-from frozencal.model.rules import HeldOut, Policy, fit_rules
+from frozencal.model.promise import Evidence
+from frozencal.model.rules import HeldOut, Policy, fit_rules, probabilities_of, usual_change
 from frozencal.neighbours import unit_length
 from frozencal.probing.selection import clearly_below_class_shares
 
@@ -34,11 +36,13 @@ def build_model(
     features_of: Callable[[Run], tuple[FeatureSet | None, FeatureSet]],
     policy: Policy,
     alpha: float,
+    damaged: FeatureSet | None = None,
 ) -> Model:
     """Choose a candidate, average its heads, calibrate on its held-out logits, and set the rules.
 
     Under folds it takes all of the candidate's runs, and otherwise that of its first seed.
-    `features_of` gives a run's training and validation features.
+    `features_of` gives a run's training and validation features. `damaged` are copies of
+    validation images, for rehearsal.
     """
     chosen, reason, warnings = choose_candidate(study, results, blocks, alpha)
     group = next(
@@ -47,11 +51,14 @@ def build_model(
         if label_of(each.members[0].run, chosen.calibrator) == chosen.candidate
     )
     runs = [member.run for member in group.members]
-    head = average_heads([head for head in trained.heads if head.run in runs])
+    heads = [head for head in trained.heads if head.run in runs]
     fit = group.calibrate([chosen.calibrator] if chosen.calibrator else [])[chosen.calibrator]
     train, val = features_of(runs[0])
     rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
-    model = fit_model(head, fit.calibrator, train, val, rows, fit.held_out, policy)
+    rehearsal = damaged and _held_out_copies(damaged, heads, fit.calibrator)
+    model = fit_model(
+        average_heads(heads), fit.calibrator, train, val, rows, fit.held_out, policy, rehearsal
+    )
 
     nll = held_out_losses(study, results, blocks)[chosen.candidate].losses.mean()
     if not nll <= clearly_below_class_shares(np.bincount(group.examples.labels)):
@@ -67,6 +74,20 @@ def build_model(
         warnings=warnings,
     )
     return model
+
+
+def _held_out_copies(
+    damaged: FeatureSet, heads: Sequence[Head], calibrator: Calibrator | None
+) -> tuple[FeatureSet, Array]:
+    """The copies whose originals some head never saw, and that head's calibrated logits."""
+    folds = damaged.examples.folds
+    parts = [np.flatnonzero((folds == head.run.fold) | (head.run.fold is None)) for head in heads]
+    logits = np.concatenate(
+        [head.logits(damaged.values[rows]) for head, rows in zip(heads, parts, strict=True)]
+    )
+    rows = np.concatenate(parts)
+    copies = replace(damaged, values=damaged.values[rows], examples=damaged.examples.take(rows))
+    return copies, calibrator.apply(logits) if calibrator else logits
 
 
 def average_heads(heads: Sequence[Head]) -> Head:
@@ -89,12 +110,14 @@ def fit_model(
     held_out_rows: Array,
     held_out_logits: Array,
     policy: Policy,
+    rehearsal: tuple[FeatureSet, Array] | None = None,
 ) -> Model:
     """Add rules to a trained head and its calibrator.
 
     `held_out_logits` belong to the rows `held_out_rows` of `val`, and are already calibrated by
     cross-fitting. Under folds `train` and `val` are the same pool, and they are out-of-fold.
-    Without `train`, as for zero-shot, there is no unfamiliar flag.
+    Without `train`, as for zero-shot, there is no unfamiliar flag. `rehearsal` holds damaged
+    copies of held-out images, and their logits.
     """
     is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
     classes = list(val.examples.classes)
@@ -105,7 +128,23 @@ def fit_model(
         reference = unit_length(final_features(train)[kept])
         own_groups = (groups, train.examples.groups[kept]) if is_pool else None
         scores = unfamiliarity(final_features(val)[held_out_rows], reference, own_groups)
-    held_out = HeldOut(held_out_logits, labels, groups, scores, held_out_rows)
+    if is_pool or train is None:
+        folds = val.examples.folds if is_pool else val.examples.groups % PARTS
+        looks = looks_by_fold(val, folds)
+    else:
+        folds, looks = (
+            val.examples.folds,
+            {0: fit_look(judged_columns(train.values, train.final_width))},
+        )
+    change = change_by_fold(val, folds, looks)[held_out_rows]
+    held_out = HeldOut(held_out_logits, labels, groups, scores, change, held_out_rows)
+    rehearsed = None
+    if rehearsal:
+        copies, probabilities = rehearsal[0], probabilities_of(rehearsal[1])
+        changed = change_by_fold(copies, copies.examples.folds, looks) > usual_change(change)
+        correct = probabilities.argmax(axis=1) == copies.examples.labels
+        rehearsed = np.column_stack([probabilities.max(axis=1), correct])[changed]
+    evidence: Evidence = "out_of_fold" if is_pool else "validation"
     layout = FeatureLayout(
         width=head.weight.shape[1],
         final_width=val.final_width,
@@ -116,8 +155,10 @@ def fit_model(
         classes=classes,
         head=head,
         calibrator=calibrator,
-        rules=fit_rules(held_out, classes, policy, "out_of_fold" if is_pool else "validation"),
+        rules=fit_rules(held_out, classes, policy, evidence, rehearsed=rehearsed),
         about=Card(features=layout, class_names=list(val.class_names or classes)),
         reference=reference,
+        look=looks[min(looks)],
         held_out=held_out.sample(),
+        rehearsed=rehearsed,
     )

@@ -22,6 +22,7 @@ from frozencal.registry import load_plugins
 _REASONS = {
     "": "answered",
     "low confidence": "of low confidence",
+    "changed image": "changed, and not sure enough for that",
     "no threshold": "left open, since the model has no threshold",
     "unfamiliar": "unfamiliar",
     "unreadable": "unreadable",
@@ -51,12 +52,14 @@ def predict(model: Model, options: Namespace) -> None:
     files = [Path(str(each)) for each in listed(options.images)]
     root = first if first.is_dir() and not others else None
     if output:
-        reasons = write_labels(output, model, files, root)
+        reasons, drift = write_labels(output, model, files, root)
     else:
-        reasons = stream_labels(sys.stdout, model, files, root)
+        reasons, drift = stream_labels(sys.stdout, model, files, root)
     _remark(_tally(reasons) + (f" The rows are in {output}." if output else ""))
     if model.threshold is None:
         _remark(str(model.promise))
+    elif drift:
+        _remark(str(drift))
 
 
 def evaluate(model: Model, options: Namespace) -> None:
@@ -73,7 +76,10 @@ def recalibrate(model: Model, options: Namespace) -> None:
         raise InputError("Give the images after the model, or --class-shares CLASS=SHARE ...")
     require_room(options.output, options.overwrite)
     keys = _given(options, *READING_KEYS, *(each.name for each in fields(Policy)))
-    shares = options.class_shares and _class_shares(options.class_shares)
+    if "catch" in keys:
+        catch = _by_class("--catch", keys["catch"], "none")
+        keys["catch"] = None if catch == "none" else catch
+    shares = options.class_shares and _by_class("--class-shares", options.class_shares, "estimate")
     new = model.recalibrate(
         options.images, calibrator=options.calibrator, class_shares=shares, **keys
     )
@@ -94,14 +100,14 @@ def _given(options: Namespace, *keys: str) -> dict[str, Any]:
     return {key: value for key, value in vars(options).items() if key in keys}
 
 
-def _class_shares(words: list[str]) -> str | dict[str, float]:
-    if words == ["estimate"]:
-        return "estimate"
+def _by_class(option: str, words: list[str], otherwise: str) -> str | dict[str, float]:
+    if words == [otherwise]:
+        return otherwise
     try:
         return {name: float(share) for name, share in (word.rsplit("=", 1) for word in words)}
     except ValueError as error:
         raise InputError(
-            '--class-shares takes "estimate", or a CLASS=SHARE for each class: cat=0.9 dog=0.1.'
+            f'{option} takes "{otherwise}", or a CLASS=SHARE for each class: cat=0.9 dog=0.1.'
         ) from error
 
 
@@ -109,6 +115,7 @@ def _tally(reasons: Counter[str]) -> str:
     counts = [
         f"{reasons[reason]:,} {words}" for reason, words in _REASONS.items() if reasons[reason]
     ]
+    counts += [f"{n:,} that {reason}" for reason, n in reasons.items() if reason not in _REASONS]
     return f"Of {reasons.total():,} images: {', '.join(counts)}."
 
 

@@ -28,7 +28,7 @@ from frozencal.errors import InputError, did_you_mean
 from frozencal.features import Examples, FeatureSet
 from frozencal.files import PathLike
 from frozencal.findings import warn
-from frozencal.inputs import on_host
+from frozencal.inputs import class_indices, on_host
 from frozencal.model.building import build_model
 from frozencal.model.choosing import contenders, held_out_losses
 from frozencal.model.model import Model
@@ -223,6 +223,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
     calibrators : those that may go on top.
     set_coverage, sets_per_class : the share of label sets that hold the true class.
     unfamiliar_rate : the share of ordinary rows that may be flagged as unfamiliar.
+    catch : by class, the least share of its rows that is labelled so, or referred.
     find_relatives : whether rows that are far closer than is usual count as one group.
     device, memory_mb : where to train, and within how much memory beside the features.
 
@@ -250,6 +251,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         set_coverage: float | None = 0.9,
         sets_per_class: bool = False,
         unfamiliar_rate: float | None = 0.02,
+        catch: Mapping[Any, float] | None = None,
         find_relatives: bool = True,
         device: str = "auto",
         memory_mb: float = 2000,
@@ -266,6 +268,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         self.set_coverage = set_coverage
         self.sets_per_class = sets_per_class
         self.unfamiliar_rate = unfamiliar_rate
+        self.catch = catch
         self.find_relatives = find_relatives
         self.device = device
         self.memory_mb = memory_mb
@@ -278,6 +281,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
             self.set_coverage,
             self.sets_per_class,
             self.unfamiliar_rate,
+            self.catch or {},
         )
         values, y = validate_data(
             self, on_host(X), on_host(y), dtype=np.float32, order="C", ensure_min_samples=2
@@ -286,6 +290,9 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(f"y holds one class, {classes[0]}. A classifier needs two or more.")
+        class_indices(
+            list(policy.catch), list(map(str, classes)), len(policy.catch), "Correct `catch`."
+        )
         pool = make_pool(
             values, labels, classes, on_host(groups), self.cv, self._seed(), self.find_relatives
         )
@@ -309,6 +316,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
             *model.about.warnings,
             *[model.promise.as_caution()] * (model.threshold is None),
         ]
+        findings += [each.as_caution() for each in model.promise.catches if each.needed]
         self.warnings_ = list(map(str, findings))
         for finding in findings:
             warn(finding, stacklevel=2)

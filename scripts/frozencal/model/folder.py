@@ -131,6 +131,8 @@ def _of_rules(card: _CardFile, reference: Array | None) -> Iterator[str]:
     floors, limit = card.rules.set_floors, card.rules.unfamiliar_above
     if floors is not None and len(floors) != len(card.classes):
         yield "the card's rules do not have a set floor for each class"
+    if card.rules.class_floors and len(card.rules.class_floors) != len(card.classes):
+        yield "the card's rules do not have a floor for each class"
     if limit is not None and (reference is None or not limit >= 0):
         yield "the unfamiliar flag lacks its reference features or a valid limit"
 
@@ -161,6 +163,7 @@ _FILES = (HEAD_FILE, EXAMPLES_FILE, BACKBONE_FILE, CARD_FILE)  # the card is put
 # Holds a whole new model while its files replace the old one's. Readers look here first.
 _INCOMING = ".incoming"
 _HELD_OUT = "held_out/"
+_EXAMPLES = ("reference", "look", "rehearsed")  # with the held-out rows, in EXAMPLES_FILE
 
 
 class DamagedModelError(InputError):
@@ -226,7 +229,9 @@ def write_model(
         aside = Path(name, _INCOMING)
         write_heads(aside / HEAD_FILE, Heads([model.head], model.classes))
         held_out = vars(model.held_out) if model.held_out else {}
-        kept = {"reference": model.reference} | {_HELD_OUT + n: a for n, a in held_out.items()}
+        kept = {name: getattr(model, name) for name in _EXAMPLES} | {
+            _HELD_OUT + n: a for n, a in held_out.items()
+        }
         if examples := {name: array for name, array in kept.items() if array is not None}:
             write_arrays(aside / EXAMPLES_FILE, "examples", examples, {})
         checksums = {file.name: file_digest(file) for file in sorted(aside.iterdir())}
@@ -299,7 +304,7 @@ def read_parts(folder: Path) -> dict[str, Any]:
         "calibrator": calibrator,
         "rules": with_threshold(stored.rules, stored.threshold, stored.target_error),
         "about": Card(**{each.name: getattr(stored, each.name) for each in fields(Card)}),
-        "reference": reference,
+        **{name: arrays.get(name) for name in _EXAMPLES},
         "held_out": HeldOut(**held_out) if held_out else None,
         "shift": stored.shift,
         "checksums": stored.checksums,

@@ -2,18 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
+from frozencal.arrays import Array
 from frozencal.data.folders import UnreadableImageError
 from frozencal.files import PathLike, atomic
+from frozencal.model.drift import Drift
 from frozencal.model.model import Model
-from frozencal.model.reader import IMAGES_AT_ONCE, progress
+from frozencal.model.reader import IMAGES_AT_ONCE
 from frozencal.model.rules import ANSWER_COLUMNS, as_text
+from frozencal.progress import Progress
 from frozencal.spreadsheets import csv_text
 
 _UNREADABLE = {"label": "", "abstain": True, "unfamiliar": False, "reason": "unreadable"}
@@ -28,7 +31,7 @@ def holds_labels(file: Path) -> bool:
 
 def write_labels(
     output: PathLike, model: Model, files: Sequence[Path], root: Path | None
-) -> Counter[str]:
+) -> tuple[Counter[str], Drift | None]:
     """As `stream_labels`, to a file that appears once it is whole."""
     is_ascii = all(str(text).isascii() for text in [*model.classes, *files])
     encoding = "utf-8" if is_ascii else "utf-8-sig"  # without the mark, Excel garbles accents
@@ -38,37 +41,48 @@ def write_labels(
 
 def stream_labels(
     stream: TextIO, model: Model, files: Sequence[Path], root: Path | None
-) -> Counter[str]:
+) -> tuple[Counter[str], Drift | None]:
     """Write a row an image, with its path from `root` if given.
 
-    Returns how often each `reason` occurred; "" is an answer.
+    Returns how often each `reason` occurred; "" is an answer. And the images' drift, if the
+    model can tell.
     """
     reasons: Counter[str] = Counter()
-    with progress(len(files), "Labelling") as bar:
+    scores = []
+    with Progress(len(files), "Labelling") as bar:
         for start in range(0, len(files), IMAGES_AT_ONCE):
-            table = pd.DataFrame(
-                _rows(model, files[start : start + IMAGES_AT_ONCE], root), columns=COLUMNS
-            )
+            batch = files[start : start + IMAGES_AT_ONCE]
+            features, problems = _encode(model, batch)
+            answers = iter(model.decisions(features).table(model.classes).to_dict("records"))
+            rows = [
+                (_UNREADABLE if file in problems else next(answers))
+                | {"path": _shown(file, root), "problem": problems.get(file, "")}
+                for file in batch
+            ]
+            table = pd.DataFrame(rows, columns=COLUMNS)
             stream.write(csv_text(as_text(table), header=start == 0))
             stream.flush()
             reasons.update(table["reason"])
+            scores.append(model.drift_scores(features))
             bar.update(len(table))
-    return reasons
+    joined = {name: np.concatenate([each[name] for each in scores]) for name in scores[0]}
+    return reasons, model.drift_from(joined) if model.held_out else None
 
 
-def _rows(model: Model, files: Sequence[Path], root: Path | None) -> Iterator[dict[str, object]]:
-    """An unreadable image abstains, with the cause under `problem`."""
-    reader, pixels, problems = model.images(), [], {}
+def _encode(model: Model, files: Sequence[Path]) -> tuple[Array, dict[Path, str]]:
+    """The features of the readable images, and why the others are not."""
+    reader, layout, pixels, problems = model.images(), model.about.features, [], {}
     for file in files:
         try:
             pixels.append(reader.pixels(file))
         except UnreadableImageError as error:
             problems[file] = error.cause
-    features = reader.encoder.encode_pixels(np.stack(pixels)) if pixels else None
-    answers = iter(model.predict(features=features).to_dict("records") if pixels else [])
-    for file in files:
-        path = os.fsencode((file.relative_to(root) if root else file).as_posix()).decode(
-            errors="replace"
-        )
-        row = _UNREADABLE if file in problems else next(answers)
-        yield row | {"path": path, "problem": problems.get(file, "")}
+    if not pixels:
+        return np.empty((0, layout.final_width + layout.middle_width), np.float32), problems
+    return layout.prepare(reader.encoder.encode_pixels(np.stack(pixels))), problems
+
+
+def _shown(file: Path, root: Path | None) -> str:
+    return os.fsencode((file.relative_to(root) if root else file).as_posix()).decode(
+        errors="replace"
+    )

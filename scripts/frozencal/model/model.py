@@ -7,16 +7,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
 from frozencal.arrays import Array
 from frozencal.calibrators import Calibrator
 from frozencal.errors import InputError
 from frozencal.features import Examples, FeatureSet
 from frozencal.files import PathLike
+from frozencal.findings import Finding, warn
 from frozencal.heads import Head
 from frozencal.inputs import checked_features, class_indices, group_indices, in_column_order
 from frozencal.metrics import Answers, score
 from frozencal.model import recalibration
+from frozencal.model.drift import Drift, change_of, find_drift, judged_columns
 from frozencal.model.evaluation import Scorecard
 from frozencal.model.familiarity import unfamiliarity
 from frozencal.model.folder import Card, card_of, find_model, read_parts, write_model
@@ -63,7 +66,9 @@ class Model:
     rules: Rules
     about: Card
     reference: Array | None = None  # [rows, final width] training features of length 1
+    look: Array | None = None  # how the labelled images look; see drift.py
     held_out: HeldOut | None = None
+    rehearsed: Array | None = None  # [rows, 2] the confidence in damaged images, and 1 if right
     shift: ShareShift | None = None
     checksums: Mapping[str, str] | None = None  # of the files that it was read from
     reader: "ImageReader | None" = None  # None without a backbone
@@ -109,6 +114,10 @@ class Model:
             table.insert(0, "path", [str(picture) for picture in pictures])
         return table
 
+    def drift(self, images: "Pictures | None" = None, *, features: Any = None) -> Drift:
+        """Whether these are like the images that the model was tested on. It needs no labels."""
+        return self.drift_from(self.drift_scores(self._read(images, features)))
+
     def encode(self, images: "Pictures") -> Array:
         """The backbone's features [rows, final + middle]."""
         return self.images().encode(images)
@@ -134,7 +143,7 @@ class Model:
         return Scorecard(
             scores=score(Answers(self.logits(rows.values), *truth)),
             promise=self.promise,
-            assessment=assess(self.decisions(rows.values), *truth),
+            assessment=assess(self.decisions(rows.values), *truth, self.promise.catches),
         )
 
     def recalibrate(
@@ -203,9 +212,34 @@ class Model:
     def unfamiliarity(self, features: Array) -> Array | None:
         return None if self.reference is None else unfamiliarity(features, self.reference)
 
+    def change(self, features: Array) -> Array | None:
+        """None also where the features lack the middle ones."""
+        layout = self.about.features
+        if self.look is None or features.shape[1] < layout.final_width + layout.middle_width:
+            return None
+        return change_of(judged_columns(features, layout.final_width), self.look)
+
     def decisions(self, features: Array) -> Decisions:
         probabilities = probabilities_of(self.logits(features))
-        return decide(self.rules, probabilities, self.unfamiliarity(features))
+        change = None if self.rules.changed_above is None else self.change(features)
+        if change is None and self.rules.changed_above is not None:
+            warn(Finding("no_middle_features"), stacklevel=3)
+        return decide(self.rules, probabilities, self.unfamiliarity(features), change)
+
+    def drift_scores(self, features: Array) -> dict[str, Array]:
+        """What `drift_from` needs of each row, so that a large batch can be read in pieces."""
+        logits = replace(self, shift=None).logits(features)
+        return _drift_scores(logits, self.unfamiliarity(features), self.change(features))
+
+    def drift_from(self, scores: dict[str, Array]) -> Drift:
+        if (rows := self.held_out) is None:
+            raise InputError(
+                "This model keeps no held-out predictions to compare with, so it cannot tell "
+                "drift. Export it again, or recalibrate it with labelled images."
+            )
+        return find_drift(
+            scores, _drift_scores(rows.logits, rows.unfamiliarity, rows.change), rows.groups
+        )
 
     # From what users give to such features.
 
@@ -259,3 +293,14 @@ class Model:
         from frozencal.model.relatives import independent_rows  # predicting needs none of it
 
         return independent_rows(self, given, images)
+
+
+def _drift_scores(
+    logits: Array, unfamiliarity: Array | None, change: Array | None
+) -> dict[str, Array]:
+    # Log odds, since confidences near 1 are rounded into ties.
+    ordered = np.sort(logits, axis=1)
+    odds = ordered[:, -1] - logsumexp(ordered[:, :-1], axis=1)
+    scores = {"predicted": logits.argmax(axis=1), "confidence": odds}
+    distances = {"unfamiliarity": unfamiliarity, "change": change}
+    return scores | {name: each for name, each in distances.items() if each is not None}

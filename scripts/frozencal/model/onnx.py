@@ -20,9 +20,10 @@ from frozencal.arrays import Array
 from frozencal.backbones.encoder import Encoder, load_encoder
 from frozencal.errors import InputError
 from frozencal.files import atomic, seal
+from frozencal.model.drift import squared_distance
 from frozencal.model.folder import Card
 from frozencal.model.model import Model
-from frozencal.model.rules import REASONS, decide, probabilities_of
+from frozencal.model.rules import decide, probabilities_of, reasons_of
 
 # A model as one torch module, from pixels to decisions, in operations that ONNX has.
 
@@ -59,9 +60,14 @@ class Decider(nn.Module):
         self.reference = None
         if model.reference is not None and self.rules.unfamiliar_above is not None:
             self.reference = _constant(model.reference.T)
+        self.look = None
+        if model.look is not None and self.rules.changed_above is not None:
+            self.look = _constant(model.look)
 
     def forward(self, features: Tensor) -> dict[str, Tensor]:
-        final = features[:, : self.layout.final_width]
+        final, change = features[:, : self.layout.final_width], None
+        if self.look is not None:
+            change = squared_distance(normalize(features[:, -self.look.shape[1] :]), self.look)
         features = features[:, : self.layout.width]
         if self.layout.normalize:
             parts = [final, features[:, self.layout.final_width :]]
@@ -73,7 +79,9 @@ class Decider(nn.Module):
         unfamiliarity = None
         if self.reference is not None:
             unfamiliarity = (1 - (normalize(final) @ self.reference).amax(dim=1)).clamp(0, 2)
-        answers: dict[str, Any] = decide(self.rules, probabilities, unfamiliarity, torch).arrays()
+        answers: dict[str, Any] = decide(
+            self.rules, probabilities, unfamiliarity, change, torch
+        ).arrays()
         first = {"probabilities": probabilities}
         first |= {} if unfamiliarity is None else {"unfamiliarity": unfamiliarity}
         abstain = answers.pop("abstain")
@@ -144,7 +152,7 @@ def export_onnx(file: Path, model: Model, overwrite: bool) -> float:
             ) from error
     assert program
     program.model.metadata_props["frozencal"] = seal("model", model.card)
-    program.model.metadata_props["reasons"] = json.dumps(REASONS)
+    program.model.metadata_props["reasons"] = json.dumps(reasons_of(model.classes))
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold local paths
     with atomic(file) as partial:

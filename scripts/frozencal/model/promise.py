@@ -43,6 +43,23 @@ class WeakClass:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Catch:
+    """A class of which the model labels rightly, or refers, at least a `share`."""
+
+    name: str
+    label: int
+    share: float
+    asked: bool  # by the user; otherwise the class would have been given up
+    images: int  # the labelled ones of this class
+    lost: int  # of those, the ones answered as another class
+    needed: int | None = None  # how many images it would take, if there are too few
+
+    def as_caution(self) -> Finding:
+        counts = {"images": self.images, "needed": self.needed}
+        return Finding("catch_lacks_images", tone="bad", name=self.name, share=self.share, **counts)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Promise:
     """With probability `assurance`, at most `target_error` of the answered images are wrong."""
 
@@ -59,6 +76,8 @@ class Promise:
     wrong: int = 0
     shortfall: Shortfall | None = None
     weak_class: WeakClass | None = None
+    catches: tuple[Catch, ...] = ()
+    changed_threshold: float | None = None  # the same for an image that looks changed
 
     def as_caution(self) -> Finding:
         """Why there is no threshold, and what it would take to get one."""
@@ -74,12 +93,17 @@ class Promise:
 
     def __str__(self) -> str:
         """The promise and its grounds, or what it would take to make one."""
-        return str(self.as_caution()) if self.threshold is None else _described(self)
+        words = str(self.as_caution()) if self.threshold is None else _described(self)
+        catches = [each for each in self.catches if self.threshold is not None or each.needed]
+        return " ".join([words, *(_catch(each, self.assurance) for each in catches)])
 
 
 def _described(promise: Promise) -> str:
     target, caveats = in_percent(promise.target_error), "; ".join(promise.caveats)
-    words = f"The model answers when its confidence is at least {promise.threshold:.3f}. "
+    words = f"The model answers when its confidence is at least {promise.threshold:.3f}"
+    if (promise.changed_threshold or 0) > (promise.threshold or 0):
+        words += f", or {promise.changed_threshold:.3f} for an image that looks changed"
+    words += ". "
     if promise.assurance is None:
         words += f"At most {target} of its answers wrong is an aim, not a promise: {caveats}."
     else:
@@ -95,6 +119,22 @@ def _described(promise: Promise) -> str:
             f'class "{weak.name}", {weak.wrong:,} were wrong.'
         )
     return words
+
+
+def _catch(catch: Catch, assurance: float | None) -> str:
+    share, name = in_percent(catch.share), f'"{catch.name}"'
+    if catch.needed:
+        return str(catch.as_caution())
+    if not catch.asked:
+        return (
+            f"It would often miss the class {name}, so it refers images that may be of it. That "
+            f"leaves {catch.lost:,} of {catch.images:,} answered wrongly."
+        )
+    grade = (
+        f"With {in_percent(assurance)} assurance, it labels" if assurance else "It aims to label"
+    )
+    verb = "refers" if assurance else "refer"
+    return f"{grade} rightly or {verb} at least {share} of the class {name}."
 
 
 def _evidence(promise: Promise) -> str:
@@ -252,3 +292,20 @@ def _rounded_up(count: float) -> int:
     """To two digits, since it is a rough estimate."""
     step = 10 ** max(0, len(str(math.ceil(count))) - 2)
     return int(math.ceil(count / step) * step)
+
+
+def catch_floor(
+    scores: Array, groups: Array, share: float, assurance: float | None
+) -> float | None:
+    """The highest floor that a `share` of new scores reach, or None if the rows are too few.
+
+    With an `assurance` it is a binomial test on an order statistic, and otherwise conformal.
+    """
+    if not len(scores):
+        return None
+    if assurance is None:
+        return max(-conformal_quantile(-scores, groups, share), float(scores.min()))
+    units = running_units(groups)[-1]
+    lost = units * np.arange(len(scores)) / len(scores)
+    passed = int((betainc(units - lost, lost + 1, share) <= 1 - assurance).sum())
+    return float(np.sort(scores)[passed - 1]) if passed else None

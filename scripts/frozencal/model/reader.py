@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
-from tqdm import tqdm
 
 from frozencal.arrays import Array
 from frozencal.data.folders import UnreadableImageError, list_images
@@ -18,6 +17,7 @@ from frozencal.errors import InputError, did_you_mean
 from frozencal.files import PathLike
 from frozencal.findings import Finding, warn
 from frozencal.model.folder import BACKBONE_FILE, Card, require
+from frozencal.progress import Progress
 
 Picture = PathLike | Image.Image
 Pictures = Picture | Iterable[Picture]
@@ -71,11 +71,6 @@ if TYPE_CHECKING:
 IMAGES_AT_ONCE = 128
 
 
-def progress(images: int, doing: str) -> tqdm:
-    """Shown on a terminal only, and only once the work takes a while."""
-    return tqdm(total=images, desc=doing, unit=" images", leave=False, disable=None, delay=1)
-
-
 class ImageReader:
     """A model's backbone, which is loaded on first use."""
 
@@ -103,7 +98,7 @@ class ImageReader:
 
     def encode(self, images: Pictures) -> Array:
         pictures, batches = listed(images), []
-        with progress(len(pictures), "Encoding") as bar:
+        with Progress(len(pictures), "Encoding") as bar:
             for start in range(0, len(pictures), IMAGES_AT_ONCE):
                 pixels = [self.pixels(each) for each in pictures[start : start + IMAGES_AT_ONCE]]
                 batches.append(self.encoder.encode_pixels(np.stack(pixels)))

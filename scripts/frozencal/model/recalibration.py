@@ -18,9 +18,10 @@ from frozencal.errors import InputError
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding, warn
 from frozencal.inputs import as_numbers, class_indices
+from frozencal.model.drift import PARTS, change_by_fold, looks_by_fold
 from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
 from frozencal.model.promise import Evidence
-from frozencal.model.rules import HeldOut, Policy, ShareShift, fit_rules, probabilities_of
+from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, fit_rules, probabilities_of
 from frozencal.neighbours import unit_length
 
 if TYPE_CHECKING:
@@ -68,9 +69,16 @@ def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind
             reference = np.concatenate([earlier, reference])
             owners = np.concatenate([np.full(len(earlier), -1), owners])
         scores = unfamiliarity(new.values, reference, (groups, owners))
-    refitted = replace(model, calibrator=fit.calibrator, reference=reference, shift=None)
+    looks = looks_by_fold(new, groups % PARTS)
+    held_out = HeldOut(
+        fit.held_out, labels, groups, scores, change_by_fold(new, groups % PARTS, looks)
+    )
+    look: Array | None = looks[min(looks)]
+    if new.values.shape[1] < model.about.features.final_width + model.about.features.middle_width:
+        held_out, look = replace(held_out, change=None), None
+    refitted = replace(model, calibrator=fit.calibrator, reference=reference, look=look, shift=None)
     evidence: Evidence = "reused" if count_reused(model, new.values) else "calibration"
-    return with_new_rules(refitted, HeldOut(fit.held_out, labels, groups, scores), policy, evidence)
+    return with_new_rules(refitted, held_out, policy, evidence)
 
 
 def retest(model: "Model", new: FeatureSet, policy: Policy) -> "Model":
@@ -80,19 +88,11 @@ def retest(model: "Model", new: FeatureSet, policy: Policy) -> "Model":
     if model.reference is not None:
         others = _without_copies(model.reference, new)
         scores = unfamiliarity(new.values, others if len(others) else model.reference)
-    held_out = HeldOut(logits, new.examples.labels, new.examples.groups, scores)
+    held_out = HeldOut(
+        logits, new.examples.labels, new.examples.groups, scores, model.change(new.values)
+    )
     evidence: Evidence = "reused" if count_reused(model, new.values) else "fresh"
-    return with_new_rules(model, held_out, policy, evidence, limit_to_keep(model, policy))
-
-
-def limit_to_keep(model: "Model", policy: Policy) -> float | None:
-    """The flag's limit, unless its rate changes.
-
-    Refitted on rows that are unlike the reference, it would let unrelated images through too.
-    """
-    rules = model.rules
-    is_same_rate = policy.unfamiliar_rate == rules.policy.unfamiliar_rate
-    return rules.unfamiliar_above if is_same_rate else None
+    return with_new_rules(model, held_out, policy, evidence, model.rules)
 
 
 def with_new_rules(
@@ -100,10 +100,19 @@ def with_new_rules(
     held_out: HeldOut,
     policy: Policy,
     evidence: Evidence,
-    kept_limit: float | None = None,
+    kept: Rules | None = None,
+    drawn: Array | None = None,
 ) -> "Model":
     logits = model.shift.apply(held_out.logits) if model.shift else held_out.logits
-    rules = fit_rules(replace(held_out, logits=logits), model.classes, policy, evidence, kept_limit)
+    rules = fit_rules(
+        replace(held_out, logits=logits),
+        model.classes,
+        policy,
+        evidence,
+        rehearsed=model.rehearsed,
+        kept=kept,
+        drawn=drawn,
+    )
     return replace(model, rules=rules, held_out=held_out.sample())
 
 
@@ -145,10 +154,10 @@ def shift_shares(model: "Model", shares: Array, policy: Policy) -> "Model":
     unbiased = _without_class_bias(held_out)
     offsets = unbiased.offsets + np.log(shares.clip(_LEAST_SHARE) / unbiased.shares)
     shift = ShareShift(tuple(shares.tolist()), unbiased.scale, tuple(offsets.tolist()))
-    drawn = held_out.take(_rows_in_shares(held_out.labels, shares, model))
-    limit = limit_to_keep(model, policy)
-    shifted = with_new_rules(replace(model, shift=shift), drawn, policy, "reweighted", limit)
-    return replace(shifted, held_out=held_out)
+    drawn = _rows_in_shares(held_out.labels, shares, model)
+    return with_new_rules(
+        replace(model, shift=shift), held_out, policy, "reweighted", model.rules, drawn
+    )
 
 
 def _held_out(model: "Model") -> HeldOut:
@@ -205,6 +214,12 @@ def on_given_shares(model: "Model", given: Any, policy: Policy) -> "Model":
 def on_estimated_shares(model: "Model", features: Array, policy: Policy) -> "Model":
     if not len(features):
         raise InputError("features has no rows.")
+    if model.held_out and model.drift_from(model.drift_scores(features)).drifted:
+        raise InputError(
+            "These images have drifted from those that the model was tested on, so their class "
+            "shares cannot be estimated: that assumes that each class still looks the same. "
+            "Label some of them, and recalibrate with those."
+        )
     shifted = shift_shares(model, estimate_shares(model, features), policy)
     return _noted(shifted, f"Adapted to class shares estimated from {len(features):,} images.")
 

@@ -165,7 +165,10 @@ def make_finalist(
         rows, examples = relabel(features.examples, model.classes, SetUse(eval_set=name))
         values, truth = features.values[rows], (examples.labels, examples.groups)
         decisions = model.decisions(values)
-        tested[name] = score(Answers(model.logits(values), *truth, bins)), assess(decisions, *truth)
+        tested[name] = (
+            score(Answers(model.logits(values), *truth, bins)),
+            assess(decisions, *truth, model.promise.catches),
+        )
         kept = replace(decisions, confidence=decisions.confidence.astype(np.float32))
         images[name] = DecidedImages(examples.ids, *truth, kept)
 

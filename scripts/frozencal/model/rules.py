@@ -1,8 +1,9 @@
 """When a model answers: fitting its rules, applying them, and how that turned out."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, Literal
 
@@ -13,19 +14,24 @@ from scipy.special import betainc, softmax
 from frozencal.analysis.results import Outcomes
 from frozencal.arrays import Array
 from frozencal.errors import InputError
+from frozencal.inputs import class_indices
 from frozencal.model.familiarity import fit_limit
 from frozencal.model.promise import (
+    Catch,
     Curve,
     Evidence,
     Promise,
-    WeakClass,
+    catch_floor,
     conformal_quantile,
+    fewest_units,
     find_threshold,
     in_percent,
     running_units,
     share_interval,
     shortfall,
 )
+
+DAMAGED = "damaged images"  # the set of test images with the damage that a model rehearses
 
 # How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
 _KEPT_LOGITS, _KEPT_ROWS = 2_000_000, (2_000, 20_000)
@@ -40,8 +46,17 @@ class Policy:
     set_coverage: float | None = 0.9  # the share of label sets that hold the true class
     sets_per_class: bool = False  # reach that coverage in every class
     unfamiliar_rate: float | None = 0.02  # the share of ordinary images that may be flagged
+    catch: Mapping[str, float] = field(default_factory=dict)  # by class, the least share not lost
 
     def __post_init__(self) -> None:
+        asked = self.catch or {}
+        if not isinstance(asked, Mapping) or not all(
+            isinstance(share, Real) and 0 < float(share) < 1 for share in asked.values()
+        ):
+            raise InputError(
+                "catch must give each class a share above 0 and below 1, as in {'dress': 0.98}, "
+                f"not {self.catch!r}."
+            )
         if not (isinstance(self.target_error, Real) and 0 <= self.target_error <= 1):
             raise InputError(
                 f"target_error must be a share from 0 to 1, not {self.target_error!r}. "
@@ -56,8 +71,10 @@ class Policy:
                 )
         # A card holds plain values, and users also pass NumPy's.
         for name, value in vars(self).items():
-            plain = bool if name == "sets_per_class" else float
-            object.__setattr__(self, name, None if value is None else plain(value))
+            if name != "catch":
+                plain = bool if name == "sets_per_class" else float
+                object.__setattr__(self, name, None if value is None else plain(value))
+        object.__setattr__(self, "catch", {str(name): float(asked[name]) for name in asked})
 
 
 @dataclass(frozen=True)
@@ -68,6 +85,9 @@ class Rules:
     promise: Promise
     set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
     unfamiliar_above: float | None = None  # None flags nothing
+    changed_above: float | None = None  # from this `change` on, the stricter threshold applies
+    class_floors: tuple[float, ...] | None = None  # the probability that refers another's answer
+    sets_hold_likeliest: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,6 +98,7 @@ class HeldOut:
     labels: Array  # [rows]
     groups: Array  # [rows]
     unfamiliarity: Array | None = None  # [rows]
+    change: Array | None = None  # [rows]
     positions: Array | None = None  # [rows] in the set that they came from
 
     def take(self, rows: Array) -> "HeldOut":
@@ -112,7 +133,11 @@ class ShareShift:
 
 # The table of answers. Python, the commands, a run's tables and ONNX all take it from `decide`.
 
-REASONS = ("", "unfamiliar", "no threshold", "low confidence")
+REASONS = ("", "unfamiliar", "no threshold", "low confidence", "changed image")
+
+
+def reasons_of(classes: Sequence[object]) -> list[str]:
+    return [*REASONS, *(f"may be {name}" for name in classes)]
 
 
 @dataclass(frozen=True)
@@ -123,7 +148,7 @@ class Decisions:
     confidence: Array  # [rows] the probability of the predicted class
     abstain: Array  # [rows] bool
     unfamiliar: Array  # [rows] bool
-    reason: Array | None = None  # [rows] indexing REASONS
+    reason: Array | None = None  # [rows] indexing `reasons_of`
     label_set: Array | None = None  # [rows, classes] bool, if sets are on
     unfamiliarity: Array | None = None  # [rows] the flag's score, if the flag is on
 
@@ -131,14 +156,14 @@ class Decisions:
         return {name: each for name, each in vars(self).items() if each is not None}
 
     def table(self, classes: Sequence[object]) -> pd.DataFrame:
-        names, sets = np.array(classes, object), self.label_set
+        names, sets, reasons = np.array(classes, object), self.label_set, reasons_of(classes)
         return pd.DataFrame(
             {
                 "label": names[self.predicted].tolist(),
                 "confidence": self.confidence,
                 "abstain": self.abstain,
                 "unfamiliar": self.unfamiliar,
-                "reason": None if self.reason is None else np.array(REASONS)[self.reason].tolist(),
+                "reason": None if self.reason is None else [reasons[each] for each in self.reason],
                 "label_set": None if sets is None else [names[row].tolist() for row in sets],
             }
         )
@@ -147,29 +172,41 @@ class Decisions:
 ANSWER_COLUMNS = tuple(Decisions(*np.zeros((4, 0), int)).table([]))
 
 
-def decide(rules: Rules, probabilities: Any, unfamiliarity: Any = None, xp: Any = np) -> Decisions:
-    """Without `unfamiliarity`, nothing is flagged. With torch as `xp`, ONNX can trace this."""
-    confidence, threshold = xp.amax(probabilities, 1), rules.promise.threshold
-    unfamiliar = confidence < 0
+def decide(
+    rules: Rules, probabilities: Any, unfamiliarity: Any = None, change: Any = None, xp: Any = np
+) -> Decisions:
+    """Each row on its own. With torch as `xp`, ONNX can trace this.
+
+    Without `unfamiliarity` nothing is flagged, and without `change` every image counts as changed.
+    """
+    predicted, confidence = xp.argmax(probabilities, 1), xp.amax(probabilities, 1)
+    is_likeliest = predicted[:, None] == xp.arange(probabilities.shape[1])
+    promise, unfamiliar = rules.promise, confidence < 0
+    # Of the reasons that apply, the last one stands.
+    reason = xp.zeros_like(predicted)
+    if rules.changed_above is not None and promise.changed_threshold is not None:
+        unsure = confidence < promise.changed_threshold
+        unsure = unsure if change is None else unsure & (change > rules.changed_above)
+        reason = xp.where(unsure, REASONS.index("changed image"), reason)
+    reason = xp.where(
+        confidence < (promise.threshold or 0), REASONS.index("low confidence"), reason
+    )
+    if rules.class_floors is not None:
+        possible = (probabilities >= xp.asarray(rules.class_floors)) & ~is_likeliest
+        rival = xp.argmax(xp.where(possible, probabilities, -1.0), 1)
+        reason = xp.where(xp.any(possible, 1), len(REASONS) + rival, reason)
+    if promise.threshold is None:
+        reason = xp.full_like(predicted, REASONS.index("no threshold"))
     if rules.unfamiliar_above is None or unfamiliarity is None:
         unfamiliarity = None
     else:
         unfamiliar = unfamiliarity > rules.unfamiliar_above
-    unsure = confidence < (np.inf if threshold is None else threshold)
-    reason = xp.where(
-        unsure, REASONS.index("no threshold" if threshold is None else "low confidence"), 0
-    )
-    reason = xp.where(unfamiliar, REASONS.index("unfamiliar"), reason)
-    floors = rules.set_floors
-    return Decisions(
-        predicted=xp.argmax(probabilities, 1),
-        confidence=confidence,
-        abstain=reason > 0,
-        unfamiliar=unfamiliar,
-        reason=reason,
-        label_set=None if floors is None else probabilities >= xp.asarray(floors),
-        unfamiliarity=unfamiliarity,
-    )
+        reason = xp.where(unfamiliar, REASONS.index("unfamiliar"), reason)
+    sets = None
+    if rules.set_floors is not None:
+        sets = probabilities >= xp.asarray(rules.set_floors)
+        sets = sets | is_likeliest if rules.sets_hold_likeliest else sets
+    return Decisions(predicted, confidence, reason > 0, unfamiliar, reason, sets, unfamiliarity)
 
 
 def as_text(table: pd.DataFrame) -> pd.DataFrame:
@@ -196,6 +233,7 @@ class Assessment:
     share_flagged: float | None  # as unfamiliar; None if the flag is off
     set_coverage: float | None
     set_size: float | None  # mean number of classes
+    catches: tuple[Catch, ...] = ()  # the promise's, counted on these images
 
 
 def fit_set_floors(
@@ -226,7 +264,14 @@ _CAVEATS: dict[Evidence, str] = {
 }
 _GROUPED = "related images were counted as one by their effective number"
 _UNTESTED = "the threshold was not tested for any assurance"
+_REFERRING = "the same images also set which answers are referred"
 _WEAK_CLASS_LEVEL = 0.05
+_NEVER = 1.0  # a floor that no class but the likeliest can reach
+_JUST_UNDER = 1 - 1e-5  # so that the row which set a floor reaches it after any rounding
+_USUAL_SHARE = 0.9  # of ordinary images do not look changed
+# The share of ordinary images whose answers are given up to be safer on changed ones follows the
+# model's error, within limits. At most the lower limit goes to raising the threshold for all.
+_SPARE_BY_ERROR, _SPARE = 0.75, (0.02, 0.07)
 
 
 def probabilities_of(logits: Array) -> Array:
@@ -239,25 +284,120 @@ def fit_rules(
     classes: Sequence[str],
     policy: Policy,
     evidence: Evidence = "validation",
-    kept_limit: float | None = None,
+    *,
+    rehearsed: Array | None = None,
+    kept: Rules | None = None,
+    drawn: Array | None = None,
 ) -> Rules:
-    """The threshold is tested on the rows that the flag lets through, so the promise holds for the
-    two together. The flag's limit is fitted on these rows, unless there is a `kept_limit`.
-    """
-    labels, groups, unfamiliarity = held_out.labels, held_out.groups, held_out.unfamiliarity
-    probabilities = probabilities_of(held_out.logits)
-    limit = familiar = None
-    if unfamiliarity is not None and policy.unfamiliar_rate is not None:
-        limit = kept_limit or fit_limit(unfamiliarity, groups, policy.unfamiliar_rate)
-        familiar = unfamiliarity <= limit
-    floors = None
-    if policy.set_coverage is not None:
-        floors = fit_set_floors(
-            probabilities, labels, groups, policy.set_coverage, policy.sets_per_class
-        )
+    """The threshold is tested on the rows that all other rules let through, so the promise holds
+    for all of them together.
 
-    outcomes = Outcomes(labels, groups, probabilities.argmax(axis=1), probabilities.max(axis=1))
-    return Rules(policy, fit_promise(outcomes, classes, policy, evidence, familiar), floors, limit)
+    `rehearsed` has the confidence in each damaged image that looked changed, and whether it was
+    right. The limits of `kept` stand: refitted on unusual rows, they would let anything through.
+    `drawn` are rows in new class shares. A class's own floor does not depend on those.
+    """
+    rows = held_out if drawn is None else held_out.take(drawn)
+    probabilities, target = probabilities_of(rows.logits), policy.target_error
+    outcomes = Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
+    spare = int(len(rows.labels) * np.clip(_SPARE_BY_ERROR * (~outcomes.correct).mean(), *_SPARE))
+    rules = Rules(policy, Promise(threshold=0, target_error=target), sets_hold_likeliest=True)
+
+    def passing(of: HeldOut = rows) -> Array:
+        return ~decide(rules, probabilities_of(of.logits), of.unfamiliarity, of.change).abstain
+
+    def promised(spare: int, least: float = 0) -> Promise:
+        promise = fit_promise(outcomes, classes, policy, evidence, passing(), spare, least)
+        return replace(promise, changed_threshold=rules.promise.changed_threshold)
+
+    if policy.set_coverage is not None:
+        asked = policy.set_coverage, policy.sets_per_class
+        rules = replace(
+            rules, set_floors=fit_set_floors(probabilities, rows.labels, rows.groups, *asked)
+        )
+    if rows.unfamiliarity is not None and policy.unfamiliar_rate is not None:
+        is_kept = kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate
+        limit = kept.unfamiliar_above if kept and is_kept else None
+        limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
+        rules = replace(rules, unfamiliar_above=limit)
+    if rehearsed is not None and rows.change is not None:
+        strict = _threshold_for_changed(rehearsed, target)
+        at_stake = passing() & (outcomes.confidence < strict)
+        at_stake &= outcomes.confidence >= (promised(0).threshold or 0)
+        limit = (kept and kept.changed_above) or _limit_of_change(rows.change, at_stake, spare)
+        spare = max(0, spare - int((rows.change[at_stake] > limit).sum()))
+        promise = replace(rules.promise, changed_threshold=strict)
+        rules = replace(rules, promise=promise, changed_above=limit)
+
+    promise, open_rules = promised(min(spare, int(_SPARE[0] * len(rows.labels)))), rules
+    rules = replace(rules, promise=promise)
+    catches, floors = _fit_catches(held_out, passing(held_out), classes, policy)
+    if not catches:
+        return rules
+    rules = replace(open_rules, class_floors=floors)
+    # The floors count on what the first threshold holds back, so it must not fall.
+    if promise.threshold is not None:
+        promise = promised(0, promise.threshold)
+    rules = replace(rules, promise=promise)
+    is_lost = passing(held_out) & (held_out.logits.argmax(axis=1) != held_out.labels)
+    caveats = (*promise.caveats, *[_REFERRING] * promise.guaranteed)
+    counted = tuple(_counted(each, held_out.labels, is_lost) for each in catches)
+    return replace(
+        rules, promise=replace(promise, catches=counted, guaranteed=False, caveats=caveats)
+    )
+
+
+def _threshold_for_changed(rehearsed: Array, target: float) -> float:
+    """What damaged images needed to meet the target. Other changes may be harder than those."""
+    confidence, correct = rehearsed.T
+    needed: float | None = 0.0
+    if len(rehearsed) * target >= 1:
+        curve = Curve.of(confidence, correct.astype(bool), np.arange(len(rehearsed)))
+        needed = find_threshold(curve, target, None)
+    return max(1 - 2 * target, 1.0 if needed is None else needed)
+
+
+def _limit_of_change(change: Array, at_stake: Array, spare: int) -> float:
+    """The usual limit, unless that would cost more than `spare` of the answers at stake."""
+    costly = np.sort(change[at_stake])[::-1][spare : spare + 1]
+    return float(max([usual_change(change), *costly]))
+
+
+def usual_change(change: Array) -> float:
+    """Above this, an image looks changed."""
+    return float(np.quantile(change, _USUAL_SHARE))
+
+
+def _fit_catches(
+    held_out: HeldOut, answered: Array, classes: Sequence[str], policy: Policy
+) -> tuple[list[Catch], tuple[float, ...]]:
+    """A floor for each class that the user asked for, and for each that would be given up."""
+    labels, groups, probabilities = (
+        held_out.labels,
+        held_out.groups,
+        probabilities_of(held_out.logits),
+    )
+    correct = probabilities.argmax(axis=1) == labels
+    p_values = _weak_class_p(labels[answered], correct[answered], groups[answered], classes, policy)
+    names = list(policy.catch)
+    named = class_indices(names, classes, len(names), "Correct it in `catch`.").tolist()
+    asked = dict(zip(named, policy.catch.values(), strict=True))
+    weak = (
+        np.flatnonzero(p_values <= _WEAK_CLASS_LEVEL).tolist() if policy.target_error < 0.5 else []
+    )
+    catches, floors = [], [_NEVER] * len(classes)
+    for label, share in sorted((dict.fromkeys(weak, 1 - 2 * policy.target_error) | asked).items()):
+        members, assurance = labels == label, policy.assurance if label in asked else None
+        scores = np.where(answered & ~correct, probabilities[:, label], _NEVER)[members]
+        floor = catch_floor(scores, groups[members], share, assurance)
+        floors[label] = 0.0 if floor is None else floor * _JUST_UNDER
+        needed = math.ceil(fewest_units(1 - share, 1 - assurance)) if assurance else 1
+        catches.append(
+            Catch(
+                name=classes[label], label=label, share=share, asked=label in asked, images=0,
+                lost=0, needed=needed if floor is None else None,
+            )
+        )  # fmt: skip
+    return catches, tuple(floors)
 
 
 def fit_promise(
@@ -265,15 +405,25 @@ def fit_promise(
     classes: Sequence[str],
     policy: Policy,
     evidence: Evidence = "validation",
-    familiar: Array | None = None,
+    passing: Array | None = None,
+    spare: int = 0,
+    least: float = 0,
 ) -> Promise:
-    """The threshold for held-out answers, of which only the `familiar` ones can be given."""
+    """The threshold for held-out answers, of which only the `passing` ones can be given.
+
+    A good model meets its target at almost any threshold, but its unsure answers are where changed
+    images land. So it gives up to `spare` of them, and answers nothing under `least`.
+    """
     labels, groups, correct = held_out.labels, held_out.groups, held_out.correct
     confidence = held_out.confidence.astype(np.float64)
-    familiar = np.ones(len(labels), bool) if familiar is None else familiar
-    curve = Curve.of(confidence[familiar], correct[familiar], groups[familiar])
+    passing = np.ones(len(labels), bool) if passing is None else passing
+    curve = Curve.of(confidence[passing], correct[passing], groups[passing])
     threshold = find_threshold(curve, policy.target_error, policy.assurance)
-    answered = familiar & _reaches(confidence, threshold)
+    if threshold is not None:
+        given = np.sort(confidence[passing & (confidence >= threshold)])
+        surer = min(1 - 2 * policy.target_error, given[: spare + 1][-1]) if spare else 0
+        threshold = float(max(threshold, surer, least))
+    answered = passing & (confidence >= (np.inf if threshold is None else threshold))
     group_count = len(np.unique(groups))
     caveats = _caveats(policy, evidence, grouped=group_count < len(groups))
     promise = Promise(
@@ -287,9 +437,6 @@ def fit_promise(
         groups=group_count,
         answered=int(answered.sum()),
         wrong=int((answered & ~correct).sum()),
-        weak_class=_weak_class(
-            labels[answered], correct[answered], groups[answered], classes, policy.target_error
-        ),
     )
     if threshold is None and policy.assurance is not None:
         missing = shortfall(curve, len(labels), policy.target_error, policy.assurance)
@@ -301,12 +448,14 @@ def with_threshold(rules: Rules, threshold: float | None, target_error: float) -
     """Rules with a threshold that was set by hand. It promises nothing."""
     if (threshold, target_error) == (rules.promise.threshold, rules.promise.target_error):
         return rules
-    promise = Promise(threshold=threshold, target_error=target_error, caveats=(_UNTESTED,))
+    strict = rules.promise.changed_threshold
+    promise = Promise(
+        threshold=threshold,
+        target_error=target_error,
+        caveats=(_UNTESTED,),
+        changed_threshold=strict,
+    )
     return replace(rules, policy=replace(rules.policy, target_error=target_error), promise=promise)
-
-
-def _reaches(confidence: Array, threshold: float | None) -> Array:
-    return confidence.astype(np.float64) >= (np.inf if threshold is None else threshold)
 
 
 def _caveats(policy: Policy, evidence: Evidence, grouped: bool) -> tuple[str, ...]:
@@ -315,24 +464,23 @@ def _caveats(policy: Policy, evidence: Evidence, grouped: bool) -> tuple[str, ..
     return tuple(filter(None, [_CAVEATS.get(evidence), _GROUPED if grouped else None]))
 
 
-def _weak_class(
-    labels: Array, correct: Array, groups: Array, classes: Sequence[str], target: float
-) -> WeakClass | None:
-    """The promise is about all answers together, which can hide a rare class that is missed."""
+def _weak_class_p(
+    labels: Array, correct: Array, groups: Array, classes: Sequence[str], policy: Policy
+) -> Array:
+    """For each class, the chance of so many wrong answers in any class that met the target."""
     answered = np.bincount(labels, minlength=len(classes))
     wrong = np.bincount(labels[~correct], minlength=len(classes))
     p_values = np.ones(len(classes))
     for label in np.flatnonzero(wrong):
         units = running_units(groups[labels == label])[-1]
         wrong_units = units * wrong[label] / answered[label]
-        p_values[label] = betainc(wrong_units, units - wrong_units + 1, target)  # binomial tail
-    worst = int(p_values.argmin())
-    if p_values[worst] * len(classes) > _WEAK_CLASS_LEVEL:
-        return None
-    return WeakClass(classes[worst], int(answered[worst]), int(wrong[worst]))
+        p_values[label] = betainc(wrong_units, units - wrong_units + 1, policy.target_error)
+    return p_values * len(classes)
 
 
-def assess(decisions: Decisions, labels: Array, groups: Array | None = None) -> Assessment:
+def assess(
+    decisions: Decisions, labels: Array, groups: Array | None = None, catches: Sequence[Catch] = ()
+) -> Assessment:
     """`labels` index the classes. Without `groups` the rows are independent."""
     rows = np.arange(len(labels))
     groups = rows if groups is None else groups
@@ -354,7 +502,13 @@ def assess(decisions: Decisions, labels: Array, groups: Array | None = None) -> 
         share_flagged=float(decisions.unfamiliar.mean()) if has_flag else None,
         set_coverage=None if sets is None else float(sets[rows, labels].mean()),
         set_size=None if sets is None else float(sets.sum(axis=1).mean()),
+        catches=tuple(_counted(each, labels, answered & wrong) for each in catches),
     )
+
+
+def _counted(catch: Catch, labels: Array, is_lost: Array) -> Catch:
+    members = labels == catch.label
+    return replace(catch, images=int(members.sum()), lost=int(is_lost[members].sum()))
 
 
 # How a promise turned out, in plain words.
@@ -378,6 +532,20 @@ def verdict(assessment: Assessment, target_error: float) -> Verdict:
     return "missed" if assessment.error_low > target_error else "probably_missed"
 
 
+def is_kept(catch: Catch) -> bool:
+    return catch.lost <= (1 - catch.share) * catch.images + 1e-9
+
+
+def describe_catch(catch: Catch) -> str:
+    if not catch.images:
+        return f'No image was of the class "{catch.name}", so its catch is unchecked.'
+    return (
+        f"It labelled rightly or referred {catch.images - catch.lost:,} of {catch.images:,} "
+        f'"{catch.name}", which {"meets" if is_kept(catch) else "misses"} the '
+        f"{'catch' if catch.asked else 'aim'} of {in_percent(catch.share)}."
+    )
+
+
 def describe_assessment(assessment: Assessment, target_error: float) -> str:
     words = f"The top class is right for {assessment.accuracy:.1%} of {assessment.images:,} images."
     outcome = verdict(assessment, target_error)
@@ -389,6 +557,7 @@ def describe_assessment(assessment: Assessment, target_error: float) -> str:
             f"got {assessment.wrong:,} of those wrong ({assessment.error:.1%}; 95% interval "
             f"{assessment.error_low:.1%} to {assessment.error_high:.1%}). "
         ) + _VERDICTS[outcome].format(target=in_percent(target_error))
+    words += "".join(f" {describe_catch(each)}" for each in assessment.catches)
     if assessment.share_flagged is not None:
         words += f" It flagged {assessment.share_flagged:.1%} as unfamiliar."
     if assessment.set_coverage is not None:

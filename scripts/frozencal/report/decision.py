@@ -6,7 +6,7 @@ from typing import Literal
 
 from frozencal.findings import Finding
 from frozencal.model.recommendation import Recommendation
-from frozencal.model.rules import Assessment, Verdict, verdict
+from frozencal.model.rules import DAMAGED, Assessment, Verdict, describe_catch, is_kept, verdict
 from frozencal.report.contents import Contents, RecommendedModel
 from frozencal.report.wording import wrong_share
 from frozencal.sentences import out_of, share, target
@@ -40,6 +40,8 @@ def missed_sets(choice: Recommendation) -> list[str]:
         name
         for name, assessment in choice.assessments.items()
         if name != "test" and is_missed(assessment, choice.target_error)
+        # The damaged set is small, and the promise is not about it. Only a clear miss counts.
+        if name != DAMAGED or verdict(assessment, choice.target_error) == "missed"
     ]
 
 
@@ -87,6 +89,7 @@ def _target(model: RecommendedModel) -> Iterator[Finding]:
 
 def _abstention(model: RecommendedModel) -> Iterator[Finding]:
     choice, test = model.choice, model.choice.assessments["test"]
+    yield from (each.as_caution() for each in choice.promise.catches if each.needed)
     if choice.threshold is None:
         yield choice.promise.as_caution()
     elif test.share_answered < FEW_ANSWERS:
@@ -96,7 +99,9 @@ def _abstention(model: RecommendedModel) -> Iterator[Finding]:
 def _shift(model: RecommendedModel) -> Iterator[Finding]:
     choice, missed = model.choice, missed_sets(model.choice)
     sets, test = choice.assessments, choice.assessments["test"]
-    fallen = [name for name in sets if test.accuracy - sets[name].accuracy >= LARGE_GAP]
+    # Every model is less accurate on damaged images. What counts is whether it holds back.
+    asked = [name for name in sets if name != DAMAGED]
+    fallen = [name for name in asked if test.accuracy - sets[name].accuracy >= LARGE_GAP]
     if fallen:
         name = min(fallen, key=lambda name: sets[name].accuracy)
         yield Finding(
@@ -206,6 +211,7 @@ class Decision:
     wrong: Count | None
     right: Count | None
     calibration: str
+    damaged: str  # how it fares on damaged test images, or ""
     cautions: list[Finding]
 
 
@@ -214,6 +220,11 @@ def decide(model: RecommendedModel) -> Decision:
     test, found = choice.assessments["test"], cautions(model)
     tone, outcome, sentence = VERDICTS[verdict(test, choice.target_error)]
     sentence = sentence.format(target=f"at most {target(choice.target_error)} wrong answers")
+    sentence += "".join(f" {describe_catch(each)}" for each in test.catches)
+    if tone != "bad" and not all(is_kept(each) for each in test.catches if each.asked):
+        tone, outcome = "bad", f"{outcome}; catch missed"
+    elif tone == "good" and not all(map(is_kept, test.catches)):
+        tone = "unsure"
     if tone != "bad" and missed_sets(choice):
         outcome += "; missed under shift"
         sentence += " It was missed on shifted images."
@@ -228,6 +239,7 @@ def decide(model: RecommendedModel) -> Decision:
         Count(out_of(test.wrong, test.answered), wrong_share(test)) if test.answered else None,
         _right(test) if test.answered else None,
         _calibration_line(model),
+        _damaged_line(choice),
         found,
     )
 
@@ -249,6 +261,16 @@ def without_model(contents: Contents) -> list[str]:
 
 def _right(test: Assessment) -> Count:
     return Count(out_of(test.accuracy * test.images, test.images), share(test.accuracy))
+
+
+def _damaged_line(choice: Recommendation) -> str:
+    if choice.threshold is None or not (found := choice.assessments.get(DAMAGED)):
+        return ""
+    text = (
+        "On test images damaged by noise, blur, JPEG or low contrast, its accuracy is "
+        f"{share(found.accuracy)}. It answers {out_of(found.answered, found.images)}"
+    )
+    return f"{text}, and {found.wrong:,} of those wrongly." if found.answered else f"{text}."
 
 
 def _calibration_line(model: RecommendedModel) -> str:

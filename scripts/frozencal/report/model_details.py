@@ -66,11 +66,6 @@ def _paragraphs(model: RecommendedModel) -> list[str]:
             f"hold the true class for {share(test.set_coverage)} of images, with "
             f"{test.set_size:.2f} classes on average."
         )
-        if (test.set_size or 0) < 1:
-            paragraphs[-1] += (
-                " Some sets are empty, because the top class alone is right more often than "
-                "analysis.set_coverage asks. Raise that to get useful sets."
-            )
     return paragraphs
 
 
@@ -125,8 +120,8 @@ def _by_class(confusion: pd.DataFrame) -> ShownTable:
         "classes",
         "Class by class",
         "By true class, with the most wrong answers first and then the most mistakes. A mistake is "
-        "a wrong top class, whether or not the model answered. One threshold serves all classes, "
-        "so some fare worse than the target.",
+        "a wrong top class, whether or not the model answered. The target is for all answers "
+        "together, so a class may fare somewhat worse.",
         classes.sort_values(["wrong", "mistakes"], ascending=False)
         .reset_index()
         .to_dict("records"),

@@ -46,6 +46,7 @@ def _decision(decision: Decision) -> list[str]:
             f"  Wrong answers: {decision.wrong.count} ({decision.wrong.detail}).",
             f"  Right if made to answer all: {decision.right.count} ({decision.right.detail}).",
             f"  {decision.calibration}",
+            f"  {decision.damaged}",
         ]
     lines += [f"  ! {sentence(caution)}" for caution in decision.cautions]
     if model.audit and model.audit.findings:

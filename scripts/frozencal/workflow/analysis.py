@@ -265,7 +265,7 @@ def scoring_plugins(config: Config) -> tuple[list[str], list[str]]:
 
 def analysis_settings(config: Config, section: Training) -> AnalysisSettings:
     """All keys of `analysis` but the model's, so that those score nothing again."""
-    keys = config.analysis.model_dump(exclude=field_names(Policy))
+    keys = config.analysis.model_dump(exclude={*field_names(Policy), "rehearse"})
     return AnalysisSettings(**keys, select_on=section.select_on)
 
 

@@ -341,6 +341,7 @@ class FeaturePlanner:
 
         if selection.shots is not None:
             rows = min(rows, selection.shots * dataset.classes)
+        rows = min(rows, selection.at_most or rows)
         if selection.base_classes:
             rows //= 2
         if selection.domains:

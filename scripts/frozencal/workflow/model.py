@@ -13,16 +13,17 @@ from frozencal.analysis.archive import EXPERIMENT_MEMBER, member_of, write_archi
 from frozencal.analysis.predictions import read_predictions
 from frozencal.analysis.results import read_results
 from frozencal.analysis.studies import AnalysisSettings, Study, read_experiment
+from frozencal.backbones.views import View
 from frozencal.backbones.weights import read_weights
 from frozencal.config.schema import Config
 from frozencal.data.folders import list_images
 from frozencal.data.images import open_image
-from frozencal.data.manifest import read_manifest
+from frozencal.data.manifest import RowSelection, read_manifest
 from frozencal.errors import InputError, did_you_mean
 from frozencal.features import FeatureSet, read_features
 from frozencal.files import Record, file_digest, write_text
 from frozencal.heads import Run
-from frozencal.model.rules import Policy
+from frozencal.model.rules import DAMAGED, Policy
 from frozencal.workflow.analysis import (
     PlannedStudy,
     StoredSet,
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 
 NO_MODEL = "no_model.txt"  # what the folder of a study without a model holds
 _THUMBNAIL_SIDE = 128  # pixels
+_REHEARSED, _DAMAGED_TESTS = 600, 300  # the most images that get a damaged copy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +63,7 @@ class BuildModel(WithPlugins):
     study: Study
     settings: AnalysisSettings
     policy: Policy
+    damaged: str | None = None  # the features of damaged copies of validation images
 
     def run(self, output: str) -> None:
         from frozencal.model.building import build_model
@@ -77,7 +80,11 @@ class BuildModel(WithPlugins):
             return features_for(run, self.train), validation
 
         heads, alpha = read_study_heads(self.heads, self.seeds, self.val[0]), self.settings.alpha
-        build_model(self.study, scored, blocks, heads, features_of, self.policy, alpha).save(output)
+        damaged = read_features(self.damaged) if self.damaged else None
+        model = build_model(
+            self.study, scored, blocks, heads, features_of, self.policy, alpha, damaged
+        )
+        model.save(output)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -296,6 +303,13 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
     features_mb = setting.dataset.rows * setting.width("2L") * 4 / MB
     cost = replace(cost, memory_mb=cost.memory_mb + 2 * features_mb)
     plugins = scoring_plugins(config)[0]  # their code is in the key of the results
+    damaged, tests = None, list(trained.tests)
+    if config.analysis.rehearse and setting.backbone:
+        held_out = RowSelection(["train", "val"] if study.folds else ["val"], at_most=_REHEARSED)
+        damaged = planner.features(setting, "rehearsed", held_out, View("damaged"))
+        test = RowSelection(["test"], setting.dataset.train_domains, at_most=_DAMAGED_TESTS)
+        features = planner.features(setting, "damaged", test, View("damaged"))
+        tests.append(StoredSet(eval_set=DAMAGED, features=features))
     building = BuildModel(
         heads=trained.heads,
         predictions=planned.predictions,
@@ -306,6 +320,7 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
         study=bare(study),
         settings=study.settings,
         policy=Policy(**config.analysis.model_dump(include=field_names(Policy))),
+        damaged=damaged,
         plugins=plugins,
     )
     model = jobs.add(study.id, building, cost)
@@ -313,7 +328,7 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
         model=model,
         predictions=planned.predictions,
         results=files["results"],
-        sets=trained.tests,
+        sets=tests,
         study=bare(study),
         settings=study.settings,
         plugins=plugins,

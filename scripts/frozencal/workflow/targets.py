@@ -40,6 +40,7 @@ _SHRUNK_BY = {
 _ENCODING_SHRUNK_BY = {
     "augmented": "prompting.views",
     "corrupted": "shift.corruptions or shift.strengths",
+    "damaged": "analysis.rehearse",
     "plain": "backbones.{backbone}.image_size or datasets.{dataset}.limit",
 }
 

@@ -103,21 +103,21 @@ def test_a_rare_class_that_is_missed_is_named_and_sets_per_class_cover_it():
         fit_rules(HeldOut(logits, labels, np.arange(3000)), CLASSES, Policy(sets_per_class=each))
         for each in (False, True)
     )
-    assert rules.promise.weak_class.name in {"dog", "eel"}
-    assert f'class "{rules.promise.weak_class.name}"' in str(rules.promise)
+    assert [each.name for each in rules.promise.catches] == ["dog", "eel"]
+    assert 'class "dog"' in str(rules.promise)
     assert decide(rules, probabilities_of(unseen)).label_set[truth == 1, 1].mean() < 0.6
     assert decide(per_class, probabilities_of(unseen)).label_set[truth == 1, 1].mean() > 0.8
 
 
 def test_one_groups_errors_do_not_make_a_class_weak():
     labels = (np.arange(2000) < 30).astype(int)
-    predicted, confidence = np.where(np.arange(2000) < 10, 0, labels), np.full(2000, 0.9)
+    logits = 3 * np.eye(2)[np.where(np.arange(2000) < 10, 0, labels)]
     alone, in_tens = (
-        fit_promise(Outcomes(labels, groups, predicted, confidence), "ab", Policy())
+        fit_rules(HeldOut(logits, labels, groups), "ab", Policy()).promise
         for groups in (np.arange(2000), np.arange(2000) // 10)
     )
-    assert (alone.weak_class.name, alone.weak_class.wrong) == ("b", 10)
-    assert (in_tens.answered, in_tens.weak_class) == (2000, None)
+    assert [each.name for each in alone.catches] == ["b"]
+    assert (in_tens.answered, in_tens.catches) == (2000, ())
 
 
 def test_a_label_is_never_guessed_between_classes_that_are_spelt_alike():
@@ -164,7 +164,8 @@ def test_label_sets_are_mapies(rows):
 
 def test_the_threshold_is_tested_on_what_the_flag_lets_through():
     """The flagged rows are all right. Counting them would pass a model that errs on 8%."""
-    logits, labels = np.tile([3.0, 0], (2000, 1)), (np.arange(2000) < 80).astype(int)
+    labels = np.arange(2000) % 2
+    logits = 3 * np.eye(2)[np.where(np.arange(2000) < 80, 1 - labels, labels)]
     rows, asked = HeldOut(logits, labels, np.arange(2000)), ("ab", Policy(unfamiliar_rate=0.5))
     assert fit_rules(rows, *asked).promise.answered == 2000
     flagged = replace(rows, unfamiliarity=np.linspace(0, 1, 2000))

@@ -1,0 +1,147 @@
+"""Real images, clean and shifted, as features for the benchmark in shift.py.
+
+FROZENCAL_TEST_DATA holds cifar10_5k.tar.gz. FROZENCAL_DATASETS holds whole copies of PACS and of
+the Grocery Store Dataset, and the features are kept there between runs.
+"""
+
+import os
+import tarfile
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from frozencal.backbones.encoder import load_encoder
+from frozencal.backbones.views import CORRUPTIONS, corrupt, damage
+from frozencal.config.loading import defaults
+from tests.unit.backbones.tiny import store_weights
+
+LABELLED, REHEARSED, CLEAN, SHIFTED = 800, 600, 400, 200
+
+
+def from_array(pixels):
+    return Image.fromarray(pixels.round().clip(0, 255).astype(np.uint8))
+
+
+def pixelate(image):
+    side = max(12, image.width // 10)
+    return image.resize((side, side), Image.BOX).resize(image.size, Image.NEAREST)
+
+
+def shake(image):
+    pixels, steps = np.asarray(image, float), range(max(3, image.width // 12))
+    return from_array(np.mean([np.roll(pixels, step, 1) for step in steps], axis=0))
+
+
+def fog(image):
+    thickness = np.linspace(0.85, 0.5, image.height)[:, None, None]
+    return from_array((1 - thickness) * np.asarray(image) + thickness * 220)
+
+
+def screenshot(image):
+    page = Image.new("RGB", (320, 320), "white")
+    draw = ImageDraw.Draw(page)
+    draw.rectangle((0, 0, 320, 45), "navy")
+    for line in range(4):
+        draw.text((30, 235 + 16 * line), "Add to basket    Reviews (12)    Share    Help", "black")
+    page.paste(image.resize((160, 160), Image.BICUBIC), (80, 60))
+    return page
+
+
+NEVER_REHEARSED = {
+    "grey": lambda image: image.convert("L").convert("RGB"),
+    "pixelate": pixelate,
+    "shake": shake,
+    "fog": fog,
+    "tilt": lambda image: image.rotate(20, Image.BICUBIC),
+    "screenshot": screenshot,
+}
+
+
+def drawn(files, label_of, count, random):
+    """(image, class name) pairs."""
+    files = sorted(files)
+    chosen = [files[index] for index in random.permutation(len(files))[:count]]
+    return [(Image.open(file).convert("RGB"), label_of(file)) for file in chosen]
+
+
+def labelled_and_clean(rows):
+    return {"labelled": rows[:LABELLED], "clean": rows[LABELLED : LABELLED + CLEAN]}
+
+
+def with_damage(sets, random):
+    test = sets["clean"][:SHIFTED]
+    for kind in CORRUPTIONS:
+        sets[kind] = [(corrupt(image, kind, 3, random), label) for image, label in test]
+    for kind, change in NEVER_REHEARSED.items():
+        sets[kind] = [(change(image), label) for image, label in test]
+    return sets
+
+
+def pacs(random):
+    root = Path(os.environ["FROZENCAL_DATASETS"], "PACS")
+
+    def domain(name, count):
+        return drawn(root.glob(f"{name}/*/*"), lambda file: file.parent.name, count, random)
+
+    others = {name: domain(name, 300) for name in ("art_painting", "cartoon", "sketch")}
+    return labelled_and_clean(domain("photo", LABELLED + CLEAN)) | others
+
+
+def cifar_sets(random):
+    with tempfile.TemporaryDirectory() as folder:
+        with tarfile.open(Path(os.environ["FROZENCAL_TEST_DATA"], "cifar10_5k.tar.gz")) as packed:
+            packed.extractall(folder, filter="data")
+        files = Path(folder).glob("*/*/*/*.png")
+        return labelled_and_clean(drawn(files, lambda f: f.parent.name, LABELLED + CLEAN, random))
+
+
+def cifar10(random):
+    return with_damage(cifar_sets(random), random)
+
+
+def noisy_cifar10(random):
+    """Half as many images, since SigLIP is three times as slow."""
+    sets = {name: rows[: len(rows) // 2] for name, rows in cifar_sets(random).items()}
+    return sets | {"noise": [(corrupt(image, "noise", 2, random), y) for image, y in sets["clean"]]}
+
+
+def groceries(random):
+    """Phone photos, labelled with their coarse class."""
+    root = Path(os.environ["FROZENCAL_DATASETS"], "GroceryStoreDataset/dataset")
+    files = [file for split in ("train", "test") for file in root.glob(f"{split}/**/*.jpg")]
+    rows = drawn(files, lambda file: file.relative_to(root).parts[2], LABELLED + CLEAN, random)
+    return with_damage(labelled_and_clean(rows), random)
+
+
+CASES = {
+    "PACS photos": (pacs, "dinov2_s14"),
+    "CIFAR-10": (cifar10, "dinov2_s14"),
+    "Groceries": (groceries, "dinov2_s14"),
+    "CIFAR-10 on SigLIP": (noisy_cifar10, "siglip_b16"),
+}
+
+
+def features_of(case):
+    """The final width, and each set's features and class names."""
+    make, backbone = CASES[case]
+    file = Path(os.environ["FROZENCAL_DATASETS"], f"shifted-{make.__name__}.npz")
+    if not file.exists():
+        random = np.random.default_rng(0)
+        sets = make(random)
+        sets["rehearsed"] = [(damage(im, random), y) for im, y in sets["labelled"][:REHEARSED]]
+        spec = {
+            key: each for key, each in defaults()["backbones"][backbone].items() if key != "family"
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            store_weights(spec, Path(folder, "weights"))
+            encoder = load_encoder(Path(folder, "weights"), {})
+        arrays = {"final_width": encoder.final_width}
+        for name, rows in sets.items():
+            images, labels = zip(*rows, strict=True)
+            arrays |= {f"{name}/x": encoder.encode(images), f"{name}/y": labels}
+        np.savez(file, **arrays)
+    arrays = np.load(file)
+    names = [name.removesuffix("/x") for name in arrays if name.endswith("/x")]
+    return int(arrays["final_width"]), {n: (arrays[f"{n}/x"], arrays[f"{n}/y"]) for n in names}

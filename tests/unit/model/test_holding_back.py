@@ -1,0 +1,215 @@
+"""A model holds back on changed images, gives up no class, and tells drift."""
+
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import frozencal
+from frozencal.calibrators import TemperatureScaling
+from frozencal.model.building import fit_model
+from frozencal.model.drift import change_of, fit_look
+from frozencal.model.promise import catch_floor
+from frozencal.model.rules import HeldOut, Policy, decide, fit_rules, probabilities_of
+from frozencal.neighbours import unit_length
+from tests.unit.model import made_up
+from tests.unit.model.made_up import CLASSES, WIDTH
+
+
+def images(rows, seed, damaged=False, signal=4.0):
+    """Damage halves the signal, which the head does not know, and shows in the middle features."""
+    clean = made_up.features(rows, seed, signal / 2 if damaged else signal)
+    middle = np.random.default_rng([seed, 1]).normal(size=(rows, 8)).astype(np.float32) + 5
+    middle[:, 0] += 8 * damaged
+    return replace(clean, values=np.hstack([clean.values, middle]))
+
+
+def rehearsed_model(rehearse=True, signal=4.0):
+    head, calibrator = made_up.model(signal=signal).head, TemperatureScaling(2.0)
+    train, val, copies = (
+        images(400, 1, signal=signal),
+        images(800, 2, signal=signal),
+        images(600, 3, True, signal),
+    )
+    logits, of_copies = (calibrator.apply(head.logits(each.values)) for each in (val, copies))
+    rehearsal = (copies, of_copies) if rehearse else None
+    return fit_model(head, calibrator, train, val, np.arange(800), logits, Policy(), rehearsal)
+
+
+def assessed(model, rows):
+    return model.evaluate(features=rows.values, labels=rows.examples.labels).assessment
+
+
+@pytest.mark.parametrize("signal", [3.0, 4.0])
+def test_rehearsal_keeps_the_target_on_damaged_images_and_costs_few_clean_answers(signal):
+    clean, damaged = images(3000, 4, signal=signal), images(3000, 5, True, signal)
+    plain, model = rehearsed_model(False, signal), rehearsed_model(True, signal)
+    assert assessed(plain, damaged).error > 0.07
+    assert assessed(model, damaged).error < 0.065
+    assert assessed(model, damaged).share_answered > 0.2
+    assert assessed(plain, clean).share_answered - assessed(model, clean).share_answered < 0.03
+    assert "changed image" in set(model.predict(features=damaged.values)["reason"])
+    np.testing.assert_array_equal(*(m.predict_proba(features=clean.values) for m in (plain, model)))
+
+
+def test_a_good_model_does_not_answer_at_low_confidence():
+    rows = made_up.features(1000, signal=4)
+    probe = frozencal.CalibratedProbe().fit(rows.values, rows.examples.labels)
+    assert 0.7 < probe.promise_.threshold <= 0.9
+    assert probe.decide(made_up.features(3000, 1, signal=4).values)["abstain"].mean() < 0.06
+
+
+def test_no_answer_depends_on_the_rows_beside_it(tmp_path):
+    model = frozencal.load_model(rehearsed_model().save(tmp_path))
+    rows = np.vstack([images(20, 4).values, images(20, 5, damaged=True).values])
+    alone = [model.predict(features=row[None])["reason"][0] for row in rows]
+    assert alone == list(model.predict(features=rows)["reason"])
+    assert alone == list(rehearsed_model().predict(features=rows)["reason"])
+
+
+def test_without_middle_features_every_image_counts_as_changed():
+    model, damaged = rehearsed_model(), images(500, 5, damaged=True).values
+    with pytest.warns(UserWarning, match="middle features"):
+        table = model.predict(features=damaged[:, :WIDTH])
+    assert table["confidence"][~table["abstain"]].min() >= model.promise.changed_threshold
+
+
+def test_the_change_is_a_mahalanobis_distance():
+    random = np.random.default_rng(0)
+    rows, new = np.split(random.normal(size=(350, 12)) @ random.normal(size=(12, 12)) + 9, [300])
+    covariance = np.cov(unit_length(rows).T)
+    shrunk = 0.9 * covariance + 0.1 * np.eye(12) * covariance.trace() / 12
+    centred = unit_length(new) - unit_length(rows).mean(axis=0)
+    ratios = change_of(new, fit_look(rows)) / (centred @ np.linalg.inv(shrunk) * centred).sum(1)
+    np.testing.assert_allclose(ratios, ratios[0], rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_label_set_holds_the_likeliest_class(seed):
+    model, rows = made_up.model(signal=5), made_up.features(500, seed, signal=seed)
+    table = model.predict(features=rows.values)
+    assert all(
+        label in labels for label, labels in zip(table["label"], table["label_set"], strict=True)
+    )
+
+
+# A class that must be caught
+
+
+def screening(rows, seed, positives=0.03):
+    """Calibrated logits of a rare class that the likeliest answer often misses."""
+    random = np.random.default_rng(seed)
+    labels = (random.random(rows) < positives).astype(int)
+    odds = 3 * (random.normal(size=rows) + 3 * labels) - 4.5 + np.log(0.03 / 0.97)
+    return HeldOut(np.column_stack([0 * odds, odds]), labels, np.arange(rows))
+
+
+def lost_and_answered(policy, seed):
+    rules, unseen = fit_rules(screening(2000, seed), ["no", "yes"], policy), screening(40_000, 999)
+    decisions = decide(rules, probabilities_of(unseen.logits))
+    cleared = ~decisions.abstain & (decisions.predicted == 0)
+    return cleared[unseen.labels == 1].mean(), 1 - decisions.abstain.mean()
+
+
+def test_by_default_a_rare_class_is_not_given_up():
+    lost, answered = np.mean([lost_and_answered(Policy(), seed) for seed in range(30)], axis=0)
+    assert lost < 0.12
+    assert answered > 0.85
+
+
+def test_catch_is_kept_with_its_assurance():
+    lost = [lost_and_answered(Policy(catch={"yes": 0.95}), seed)[0] for seed in range(60)]
+    assert np.mean(np.array(lost) > 0.05) <= 0.15
+
+
+@pytest.mark.parametrize(("rows", "floor"), [(44, None), (45, 0), (76, 0), (77, 1)])
+def test_the_floor_is_the_highest_order_statistic_that_passes(rows, floor):
+    assert catch_floor(np.arange(rows), np.arange(rows), 0.95, 0.9) == floor
+
+
+def test_related_images_count_as_one_for_catch():
+    assert catch_floor(np.arange(100), np.arange(100) // 5, 0.95, 0.9) is None
+
+
+def test_with_too_few_rows_catch_refers_all_others_and_says_how_many_it_needs():
+    rows = screening(600, 0)
+    rules = fit_rules(rows, ["no", "yes"], Policy(target_error=0.4, catch={"yes": 0.95}))
+    decisions = decide(rules, probabilities_of(rows.logits))
+    assert decisions.abstain[decisions.predicted == 0].all()
+    assert rules.promise.catches[0].needed == 45
+    assert "45 independent labelled images" in str(rules.promise)
+
+
+def test_catch_reaches_the_table_the_folder_recalibration_and_onnx(tmp_path):
+    rows, unseen = made_up.features(1500), made_up.features(2000, 1)
+    names, truth = (np.array(CLASSES)[each.examples.labels] for each in (rows, unseen))
+    probe = frozencal.CalibratedProbe(catch={"dog": 0.99}).fit(rows.values, names)
+    model = frozencal.load_model(probe.save(tmp_path / "model"))
+    table = model.predict(features=unseen.values)
+    assert list(table["reason"]) == list(probe.decide(unseen.values)["reason"])
+    referred = table[table["reason"] == "may be dog"]
+    assert referred["abstain"].all()
+    assert set(referred["label"]) == {"cat", "eel"}
+
+    [caught] = model.evaluate(features=unseen.values, labels=truth).assessment.catches
+    assert caught.lost == ((truth == "dog") & (table["label"] != "dog") & ~table["abstain"]).sum()
+    assert caught.lost < ((truth == "dog") & (table["label"] != "dog")).sum() / 4
+
+    for asked, caught in [
+        ({}, ["dog"]),
+        ({"catch": {"eel": 0.98}}, ["eel"]),
+        ({"catch": None}, []),
+    ]:
+        new = model.recalibrate(features=unseen.values, labels=truth, **asked)
+        assert [each.name for each in new.promise.catches] == caught
+    assert model.recalibrate(class_shares=[50, 1, 50]).promise.catches[0].needed is None
+
+    model.export_onnx(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    [abstain] = session.run(["abstain"], {"features": unseen.values})
+    assert list(abstain) == list(table["abstain"])
+
+
+@pytest.mark.parametrize(
+    ("catch", "message"), [({"dig": 0.9}, '"dog"'), ({"dog": 98}, "below 1"), ("dog", "each class")]
+)
+def test_a_wrong_catch_is_refused(catch, message):
+    rows = made_up.features(60)
+    with pytest.raises(frozencal.InputError, match=message):
+        frozencal.CalibratedProbe(catch=catch).fit(
+            rows.values, np.array(CLASSES)[rows.examples.labels]
+        )
+
+
+# Drift
+
+
+def test_drift_is_told_from_chance_and_from_other_class_shares():
+    model = rehearsed_model()
+    for seed in range(10, 30):
+        clean = images(1000, seed)
+        one_class = clean.values[clean.examples.labels == seed % 3]
+        assert not model.drift(features=clean.values[:200]).drifted
+        assert not model.drift(features=one_class[:200]).drifted
+        assert model.drift(features=images(200, seed, damaged=True).values).drifted
+    assert not model.drift(features=images(20_000, 9).values).drifted
+
+
+def test_a_fall_in_confidence_alone_is_drift():
+    drift = rehearsed_model().drift(features=images(200, 9, signal=2).values)
+    assert "confidence" in drift.signs
+    assert "change" not in drift.signs
+    assert "promise does not apply" in str(drift)
+
+
+def test_class_shares_are_not_estimated_from_drifted_images():
+    with pytest.raises(frozencal.InputError, match="have drifted"):
+        rehearsed_model().recalibrate(features=images(200, 9, True).values, class_shares="estimate")
+
+
+def test_recalibrating_on_changed_images_makes_them_the_usual_ones():
+    rows = images(600, 8, damaged=True)
+    model = rehearsed_model().recalibrate(features=rows.values, labels=rows.examples.labels)
+    assert not model.drift(features=images(200, 9, damaged=True).values).drifted
+    assert model.drift(features=images(200, 9).values).drifted
