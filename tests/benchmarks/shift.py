@@ -28,7 +28,7 @@ def build(final_width, sets, seed=0):
     """As `images=` builds it: the converged heads on five folds, then the rules."""
     (values, names), copies = sets["labelled"], sets["rehearsed"][0]
     classes, labels = np.unique(names, return_inverse=True)
-    pool = replace(make_pool(values, labels, classes, None, 5, seed), final_width=final_width)
+    pool = replace(make_pool(values, labels, classes, None, 5, seed, True), final_width=final_width)
     folds = dict(enumerate(range(5)))
     trained, _ = train_probes(
         pool, pool, methods=["logistic", "lda", "blend"], folds_of_seeds=folds

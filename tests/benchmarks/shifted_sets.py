@@ -102,9 +102,9 @@ def cifar10(random):
 
 
 def noisy_cifar10(random):
-    """Half as many images, since SigLIP is three times as slow."""
-    sets = {name: rows[: len(rows) // 2] for name, rows in cifar_sets(random).items()}
-    return sets | {"noise": [(corrupt(image, "noise", 2, random), y) for image, y in sets["clean"]]}
+    sets = cifar_sets(random)
+    noisy = [(corrupt(image, "noise", 2, random), label) for image, label in sets["clean"][:300]]
+    return sets | {"noise": noisy}
 
 
 def groceries(random):
