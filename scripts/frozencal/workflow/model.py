@@ -305,9 +305,13 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
     plugins = scoring_plugins(config)[0]  # their code is in the key of the results
     damaged, tests = None, list(trained.tests)
     if config.analysis.rehearse and setting.backbone:
-        held_out = RowSelection(["train", "val"] if study.folds else ["val"], at_most=_REHEARSED)
+        held_out = RowSelection(
+            splits=["train", "val"] if study.folds else ["val"], at_most=_REHEARSED
+        )
         damaged = planner.features(setting, "rehearsed", held_out, View("damaged"))
-        test = RowSelection(["test"], setting.dataset.train_domains, at_most=_DAMAGED_TESTS)
+        test = RowSelection(
+            splits=["test"], domains=setting.dataset.train_domains, at_most=_DAMAGED_TESTS
+        )
         features = planner.features(setting, "damaged", test, View("damaged"))
         tests.append(StoredSet(eval_set=DAMAGED, features=features))
     building = BuildModel(

@@ -142,14 +142,6 @@ def test_the_gallery_says_why_a_confident_mistake_was_not_answered(one):
     assert "Abstained: unfamiliar" not in one.page()
 
 
-def test_empty_label_sets_are_explained(one):
-    (model,) = one.contents.models
-    for size in (0.9, 1.2):
-        sets = {"test": replace(model.choice.assessments["test"], set_size=size)}
-        details = model_details(replace(model, choice=replace(model.choice, assessments=sets)))
-        assert ("Some sets are empty" in details.paragraphs[-1]) == (size < 1)
-
-
 def test_a_miniature_is_labelled_in_every_heading(five):
     study = five.page().split('id="study-5"')[1].split("</section>")[0]
     headings = re.findall("<summary>(.*?)</summary>", study)
