@@ -55,7 +55,7 @@ def build_model(
     fit = group.calibrate([chosen.calibrator] if chosen.calibrator else [])[chosen.calibrator]
     train, val = features_of(runs[0])
     rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
-    rehearsal = damaged and _held_out_copies(damaged, heads, fit.calibrator)
+    rehearsal = _held_out_copies(damaged, heads, fit.calibrator) if damaged else None
     model = fit_model(
         average_heads(heads), fit.calibrator, train, val, rows, fit.held_out, policy, rehearsal
     )

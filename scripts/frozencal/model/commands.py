@@ -10,7 +10,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from frozencal.errors import InputError
+from frozencal.errors import InputError, printable
 from frozencal.files import to_plain
 from frozencal.model.folder import require_room
 from frozencal.model.labelling import holds_labels, stream_labels, write_labels
@@ -68,7 +68,7 @@ def evaluate(model: Model, options: Namespace) -> None:
         parts = {"assessment": to_plain(found.assessment), "promise": to_plain(found.promise)}
         print(json.dumps({"scores": found.scores, **parts}, indent=1))
     else:
-        print(found)
+        _say(found)
 
 
 def recalibrate(model: Model, options: Namespace) -> None:
@@ -84,11 +84,11 @@ def recalibrate(model: Model, options: Namespace) -> None:
         options.images, calibrator=options.calibrator, class_shares=shares, **keys
     )
     new.save(options.output, overwrite=options.overwrite)
-    print(f"{new.card['history'][-1]} The new model is in {options.output}.")
+    _say(f"{new.card['history'][-1]} The new model is in {options.output}.")
     if shift := new.shift:
         named = zip(new.classes, shift.shares, strict=True)
-        print("Class shares:", ", ".join(f"{name} {share:.1%}" for name, share in named))
-    print(new.promise)
+        _say("Class shares: " + ", ".join(f"{name} {share:.1%}" for name, share in named))
+    _say(new.promise)
 
 
 def export(model: Model, options: Namespace) -> None:
@@ -119,5 +119,9 @@ def _tally(reasons: Counter[str]) -> str:
     return f"Of {reasons.total():,} images: {', '.join(counts)}."
 
 
+def _say(words: object) -> None:
+    print(printable(str(words)))
+
+
 def _remark(text: str) -> None:
-    print(text, file=sys.stderr)
+    print(printable(text), file=sys.stderr)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from frozencal.arrays import Array
 from frozencal.data.folders import UnreadableImageError
+from frozencal.errors import printable
 from frozencal.files import PathLike, atomic
 from frozencal.model.drift import Drift
 from frozencal.model.model import Model
@@ -60,7 +61,8 @@ def stream_labels(
                 for file in batch
             ]
             table = pd.DataFrame(rows, columns=COLUMNS)
-            stream.write(csv_text(as_text(table), header=start == 0))
+            text = csv_text(as_text(table), header=start == 0)
+            stream.write(printable(text) if stream.isatty() else text)
             stream.flush()
             reasons.update(table["reason"])
             scores.append(model.drift_scores(features))

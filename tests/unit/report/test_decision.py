@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from frozencal.model.promise import Catch
 from frozencal.model.recommendation import Baseline, NoModel, Recommendations
+from frozencal.model.rules import DAMAGED
 from frozencal.report.decision import decide
 from frozencal.report.page import render_page
 from frozencal.report.terminal import closing_summary
@@ -184,3 +186,20 @@ def test_a_run_that_exports_no_model_says_so_and_why(one, tmp_path):
 
 def test_only_all_is_100_percent_and_only_none_is_0():
     assert list(map(share, [0, 1e-5, 0.5, 0.99999, 1])) == ["0%", "0.1%", "50.0%", "99.9%", "100%"]
+
+
+@pytest.mark.parametrize(("lost", "tone"), [(1, "good"), (9, "bad")])
+def test_a_catch_stands_in_the_verdict(one, lost, tone):
+    test = one.contents.models[0].choice.assessments["test"]
+    catch = Catch(name="dress", label=0, share=0.98, asked=True, images=100, lost=lost)
+    decision = changed(one, assessments={"test": replace(test, catches=(catch,))})
+    assert decision.tone == tone
+    assert f'{100 - lost} of 100 "dress"' in decision.verdict
+
+
+def test_damaged_images_get_a_line_and_no_caution_while_the_model_holds_back(one):
+    test = one.contents.models[0].choice.assessments["test"]
+    damaged = replace(test, images=300, accuracy=0.6, answered=120, wrong=4)
+    decision = changed(one, assessments={"test": test, DAMAGED: damaged})
+    assert "120 of 300, and 4 of those wrongly" in decision.damaged
+    assert decision.cautions == []
