@@ -337,7 +337,7 @@ _ANALYSIS: dict[str, Wording] = {
         "alone, so do not rely on its probabilities. Add data, or try other features."
     ),
     "relatives_count_as_one": (
-        "{rows:,} rows are related, as copies or frames are, and count as {groups:,} groups. If "
+        "{rows:,} rows are related, as copies or frames are, and count as {groups:,} in all. If "
         "they are independent, pass find_relatives=False."
     ),
     "seen_rows_not_counted": (
@@ -443,6 +443,13 @@ CAUTIONS: dict[str, tuple[Wording, Wording]] = {
         _error_not_ruled_out,
     ),
     "always_abstains": ("The model abstains on every image:", _why_it_abstains),
+    "all_referred": (
+        "The model abstains on every image:",
+        lambda classes, **_: (
+            f"so as not to miss {some(classes)}, it refers too many to test the target on the "
+            "rest. Add images of these classes, or ask for a lower `catch` or none."
+        ),
+    ),
     "catch_lacks_images": (
         'It refers every image that it does not label "{name}".',
         "To promise that it catches {share:target} takes {needed:,} independent labelled images "

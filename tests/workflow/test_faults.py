@@ -104,7 +104,8 @@ def test_a_truncated_table_is_named_and_remade(undisturbed, tmp_path):
 def test_a_truncated_cached_file_is_named(undisturbed, tmp_path, stage, reader):
     project = undisturbed.copy_to(tmp_path / "project")
     cache = project.folder / "results/cache"
-    damaged = min(file for file in (cache / stage).rglob("*") if file.is_file())
+    files = (file for file in (cache / stage).rglob("*") if file.is_file())
+    damaged = min(file for file in files if not file.name.startswith(("damaged", "rehearsed")))
     os.truncate(damaged, damaged.stat().st_size - 9)
 
     failed = project.run("--forcerun", reader, check=False)

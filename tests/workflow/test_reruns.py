@@ -19,7 +19,8 @@ ANALYSE = dict.fromkeys(["predict_study", "score_study", *AFTER_SCORES], 1)
 BOTH_SCORED = dict.fromkeys(["score_study", *AFTER_SCORES], 2) | PUBLISH
 AFTER_PROBES = {"select_probes": 1, "fit_probes": 1, **ANALYSE, **PUBLISH}
 ALL_PROBES = {"probe_cell": 4, **AFTER_PROBES}
-ALL_FEATURES = {"encode_part": 1, "extract_features": 3, **ALL_PROBES}
+# Train, val and test, and damaged copies of the last two.
+ALL_FEATURES = {"encode_part": 2, "extract_features": 5, **ALL_PROBES}
 
 
 def edit(project, path, old, new):

@@ -58,7 +58,7 @@ def predict(model: Model, options: Namespace) -> None:
     _remark(_tally(reasons) + (f" The rows are in {output}." if output else ""))
     if model.threshold is None:
         _remark(str(model.promise))
-    elif drift:
+    if drift:
         _remark(str(drift))
 
 

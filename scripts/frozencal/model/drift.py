@@ -20,7 +20,9 @@ _SHRINKAGE = 0.1  # of the covariance, towards its mean variance
 _FEWEST_ROWS_A_CLASS = 10
 _LEAST_EFFECT = 0.1  # by which the mean rank must differ from a half
 _STANDARD_ERRORS = 3
-_FEWEST_TO_TELL = 30
+FEWEST_TO_TELL = 30
+# A changed minority hardly moves the mean rank, but shows among the furthest rows.
+_TAIL, _LEAST_EXCESS, _STANDARD_ERRORS_OF_TAIL = 0.05, 0.04, 4
 
 
 def judged_columns(values: Array, final_width: int) -> Array:
@@ -92,25 +94,27 @@ class Drift:
     # By score, the mean rank among the held-out rows of the same predicted class. 0.5 is alike.
     ranks: dict[str, float]
     signs: tuple[str, ...]  # the scores that differ clearly, and by much
+    has_promise: bool = True
 
     @property
     def drifted(self) -> bool:
         return bool(self.signs)
 
     def __str__(self) -> str:
-        images = f"These {self.images:,} images" if self.images != 1 else "This image"
+        tested = "those that the model was tested on"
         if self.drifted:
+            signs = ", and ".join(_SIGNS[sign] for sign in self.signs)
             return (
-                f"{images} have drifted from those that the model was tested on: "
-                f"{', and '.join(_SIGNS[sign] for sign in self.signs)}. Its promise does not apply "
-                "to them. Label some, and check it with `frozencal evaluate`."
+                f"These {self.images:,} images have drifted from {tested}: {signs}. "
+                + "Its promise does not apply to them. " * self.has_promise
+                + "Label some, and check it with `frozencal evaluate`."
             )
-        if self.images < _FEWEST_TO_TELL:
-            return (
-                f"It takes about {_FEWEST_TO_TELL} images to tell whether they are like those "
-                "that the model was tested on."
-            )
-        return f"{images} are like those that the model was tested on, so its promise applies."
+        if self.images < FEWEST_TO_TELL:
+            return f"It takes about {FEWEST_TO_TELL} images to tell whether they are like {tested}."
+        words = f"No drift was found: these {self.images:,} images are like {tested}."
+        return (
+            words + " As far as can be told without labels, its promise applies." * self.has_promise
+        )
 
 
 def find_drift(batch: dict[str, Array], held_out: dict[str, Array], groups: Array) -> Drift:
@@ -122,21 +126,25 @@ def find_drift(batch: dict[str, Array], held_out: dict[str, Array], groups: Arra
     if not len(predicted):
         return Drift(0, {}, ())
     names = [name for name in _SIGNS if name in batch and name in held_out]
-    ranks, share_of_pool = dict.fromkeys(names, 0.0), np.zeros(len(known))
+    ranks, share_of_pool = np.empty((len(names), len(predicted))), np.zeros(len(known))
     for label in np.unique(predicted):
         own, peers = predicted == label, known == label
         peers |= peers.sum() < _FEWEST_ROWS_A_CLASS
         share_of_pool += own.mean() * peers / peers.sum()
-        for name in names:
+        for row, name in zip(ranks, names, strict=True):
             ordered, scores = np.sort(held_out[name][peers]), batch[name][own]
             below = ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")
-            ranks[name] += float(below.sum() / (2 * len(ordered) * len(predicted)))
+            row[own] = (below + 1) / (2 * len(ordered) + 2)
     rows_a_unit = len(groups) / running_units(groups)[-1]
-    noise = np.sqrt(rows_a_unit * (1 / len(predicted) + share_of_pool @ share_of_pool) / 12)
-    least = max(_LEAST_EFFECT, _STANDARD_ERRORS * noise)
-    # A model that is surer than it was is no cause for alarm.
-    effects = {
-        name: 0.5 - rank if name == "confidence" else abs(rank - 0.5)
-        for name, rank in ranks.items()
-    }
-    return Drift(len(predicted), ranks, tuple(name for name in names if effects[name] > least))
+    noise = np.sqrt(rows_a_unit * (1 / len(predicted) + share_of_pool @ share_of_pool))
+    least = max(_LEAST_EFFECT, _STANDARD_ERRORS * noise / np.sqrt(12))
+    excess = max(_LEAST_EXCESS, _STANDARD_ERRORS_OF_TAIL * noise * np.sqrt(_TAIL * (1 - _TAIL)))
+
+    def differs(name: str, row: Array) -> bool:
+        if name == "confidence":  # a model that is surer than it was is no cause for alarm
+            return bool(0.5 - row.mean() > least)
+        has_tail = len(row) >= FEWEST_TO_TELL and (row > 1 - _TAIL).mean() - _TAIL > excess
+        return bool(abs(row.mean() - 0.5) > least or has_tail)
+
+    signs = tuple(name for name, row in zip(names, ranks, strict=True) if differs(name, row))
+    return Drift(len(predicted), dict(zip(names, ranks.mean(axis=1).tolist(), strict=True)), signs)

@@ -31,6 +31,7 @@ from frozencal.findings import warn
 from frozencal.inputs import class_indices, on_host
 from frozencal.model.building import build_model
 from frozencal.model.choosing import contenders, held_out_losses
+from frozencal.model.drift import Drift
 from frozencal.model.model import Model
 from frozencal.model.rules import Policy
 from frozencal.probing.recipe import USUAL_SEEDS, Conditioning, Grid, Recipe
@@ -337,6 +338,11 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         """For each row: label, confidence, abstain, unfamiliar, reason and label_set."""
         values = self._checked(X)
         return self.model_.decisions(values).table(self.classes_.tolist())
+
+    def drift(self, X: Any) -> Drift:
+        """Whether these rows are like those that it was fitted on. It needs no labels."""
+        values = self._checked(X)
+        return self.model_.drift(features=values)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the folder that `load_model` opens. Its labels are text."""

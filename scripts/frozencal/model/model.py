@@ -237,8 +237,11 @@ class Model:
                 "This model keeps no held-out predictions to compare with, so it cannot tell "
                 "drift. Export it again, or recalibrate it with labelled images."
             )
-        return find_drift(
+        drift = find_drift(
             scores, _drift_scores(rows.logits, rows.unfamiliarity, rows.change), rows.groups
+        )
+        return replace(
+            drift, has_promise=bool(self.threshold is not None and self.promise.assurance)
         )
 
     # From what users give to such features.

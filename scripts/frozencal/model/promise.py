@@ -77,10 +77,13 @@ class Promise:
     shortfall: Shortfall | None = None
     weak_class: WeakClass | None = None
     catches: tuple[Catch, ...] = ()
+    all_referred: bool = False  # there would be a threshold, but for the catches
     changed_threshold: float | None = None  # the same for an image that looks changed
 
     def as_caution(self) -> Finding:
         """Why there is no threshold, and what it would take to get one."""
+        if self.all_referred:
+            return Finding("all_referred", tone="bad", classes=[each.name for each in self.catches])
         return Finding(
             "always_abstains",
             tone="bad",

@@ -18,7 +18,7 @@ from frozencal.errors import InputError
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding, warn
 from frozencal.inputs import as_numbers, class_indices
-from frozencal.model.drift import PARTS, change_by_fold, looks_by_fold
+from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_by_fold
 from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
 from frozencal.model.promise import Evidence
 from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, fit_rules, probabilities_of
@@ -214,6 +214,11 @@ def on_given_shares(model: "Model", given: Any, policy: Policy) -> "Model":
 def on_estimated_shares(model: "Model", features: Array, policy: Policy) -> "Model":
     if not len(features):
         raise InputError("features has no rows.")
+    if len(features) < FEWEST_TO_TELL:
+        raise InputError(
+            f"Class shares cannot be estimated from {len(features)} images. Give at least "
+            f"{FEWEST_TO_TELL}, or the shares themselves."
+        )
     if model.held_out and model.drift_from(model.drift_scores(features)).drifted:
         raise InputError(
             "These images have drifted from those that the model was tested on, so their class "

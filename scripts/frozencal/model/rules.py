@@ -337,6 +337,7 @@ def fit_rules(
     # The floors count on what the first threshold holds back, so it must not fall.
     if promise.threshold is not None:
         promise = promised(0, promise.threshold)
+        promise = replace(promise, all_referred=promise.threshold is None, shortfall=None)
     rules = replace(rules, promise=promise)
     is_lost = passing(held_out) & (held_out.logits.argmax(axis=1) != held_out.labels)
     caveats = (*promise.caveats, *[_REFERRING] * promise.guaranteed)
@@ -449,11 +450,13 @@ def with_threshold(rules: Rules, threshold: float | None, target_error: float) -
     if (threshold, target_error) == (rules.promise.threshold, rules.promise.target_error):
         return rules
     strict = rules.promise.changed_threshold
+    catches = rules.promise.catches  # their floors go on referring, now as aims
     promise = Promise(
         threshold=threshold,
         target_error=target_error,
         caveats=(_UNTESTED,),
         changed_threshold=strict,
+        catches=catches,
     )
     return replace(rules, policy=replace(rules.policy, target_error=target_error), promise=promise)
 

@@ -213,3 +213,28 @@ def test_recalibrating_on_changed_images_makes_them_the_usual_ones():
     model = rehearsed_model().recalibrate(features=rows.values, labels=rows.examples.labels)
     assert not model.drift(features=images(200, 9, damaged=True).values).drifted
     assert model.drift(features=images(200, 9).values).drifted
+
+
+def test_a_changed_minority_is_drift():
+    batch = np.vstack([images(170, 9).values, images(30, 9, damaged=True).values])
+    assert rehearsed_model().drift(features=batch).signs == ("change",)
+
+
+def test_a_few_images_give_no_class_shares():
+    with pytest.raises(frozencal.InputError, match="at least 30"):
+        rehearsed_model().recalibrate(features=images(4, 9, True).values, class_shares="estimate")
+
+
+def test_a_threshold_set_by_hand_keeps_the_catch_and_promises_nothing():
+    rows = made_up.features(600)
+    probe = frozencal.CalibratedProbe(catch={1: 0.95}).fit(rows.values, rows.examples.labels)
+    new = made_up.features(100, 1).values
+    assert "promise applies" in str(probe.drift(new))
+    probe.model_.threshold = 0.8
+    assert "promise" not in str(probe.drift(new))
+    assert [each.name for each in probe.model_.promise.catches] == ["1"]
+
+
+def test_a_catch_that_leaves_no_answers_is_named_as_the_cause():
+    model = made_up.model(val=made_up.features(200, 2), catch={"cat": 0.99, "dog": 0.99})
+    assert model.promise.as_caution().code == "all_referred"
