@@ -82,13 +82,14 @@ def measure(model, sets):
 def drift_alarms(model, sets, random, batches=20):
     """Whether each batch drifted: clean ones, those in other shares, and harmful ones."""
     values, names = sets["clean"]
-    found = {"clean": [], "shares": [], "harmful": []}
+    found = {"clean": [], "shares": [], "repeats": [], "harmful": []}
     for _ in range(batches):
         weights = random.dirichlet(np.full(len(model.classes), 0.5))
         chances = weights[np.searchsorted(model.classes, names).clip(max=len(weights) - 1)]
         drawn = {
             "clean": random.choice(len(names), BATCH, replace=False),
-            "shares": random.choice(len(names), BATCH, p=chances / chances.sum()),
+            "shares": random.choice(len(names), BATCH, replace=False, p=chances / chances.sum()),
+            "repeats": random.choice(len(names), BATCH, p=chances / chances.sum()),
         }
         for kind, rows in drawn.items():
             found[kind].append(model.drift(features=values[rows]).drifted)
@@ -132,7 +133,8 @@ def main(quick):
     header = ["Data", "Rules", "Clean: accuracy", "Answered", "Wrong", "Shifted: answered", "Wrong"]
     header += ["Of the answerable", "Most wrong in 100 images", "On"]
     print_table("Answers at a 5% target, in the mean over five deals of the folds", header, rows)
-    header = ["Data", "Clean", "Other class shares", "Error over twice the target", "All shifted"]
+    header = ["Data", "Clean", "Other class shares", "The same, with repeated images"]
+    header += ["Error over twice the target", "All shifted"]
     print_table(f"Batches of {BATCH} that were reported as drifted", header, drift_rows)
 
 

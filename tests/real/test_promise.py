@@ -19,7 +19,9 @@ def test_a_guarantee_holds_in_200_draws_of_fresh_rows(real_data, tmp_path):
 
     # The pool is the population, so its error is the true one and rows are drawn with replacement.
     for rows in random.choice(pool, (200, 200)):
-        new = model.recalibrate(features=x[rows], labels=y[rows], calibrator="keep")
+        new = model.recalibrate(
+            features=x[rows], labels=y[rows], calibrator="keep", find_relatives=False
+        )
         answered = decided.confidence >= (new.threshold or np.inf)
         answered &= decided.unfamiliarity <= new.rules.unfamiliar_above
         errors.append(wrong[answered].mean() if answered.any() else 0)

@@ -30,6 +30,8 @@ FIRST_CNN_SHARDS = CACHE / "shards/cnn-c6bae8da10ce"
 def config_of(folder, name):
     config = yaml.safe_load((folder / f"{name}.yaml").read_text())
     config["plugins"] = config.pop("objectives")
+    # Neither release made damaged copies, so encoding them would be counted, yet repeat nothing.
+    config.setdefault("analysis", {})["rehearse"] = False
     return config
 
 
