@@ -73,6 +73,8 @@ OTHER = {
     "shift.corruptions": ["noise"],
     "shift.test_on": {"stl10": ["cifar10"]},
     "analysis.calibrators": ["ts"],
+    "analysis.catch": {"a": 0.9},
+    "datasets.pets.find_relatives": False,
     "datasets.pets.folder": "others",
     "datasets.pets.root": "others",
     "datasets.pets.columns": {"label": "y"},

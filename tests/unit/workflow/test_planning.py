@@ -199,18 +199,20 @@ def encoding_jobs(experiment):
 
 
 def test_one_job_encodes_the_sets_of_a_probed_dataset(plan):
-    [whole], sets = encoding_jobs(plan({"probing": {"settings": ["stl10/resnet18"]}}))
+    given = {"probing": {"settings": ["stl10/resnet18"]}, "analysis": {"rehearse": False}}
+    [whole], sets = encoding_jobs(plan(given))
     assert [job.arguments["parts"] for job in sets] == [[whole.output]] * 3
 
 
-def test_all_shots_views_and_corruptions_of_a_study_take_three_encoding_jobs(plan):
+def test_each_kind_of_view_in_a_study_takes_one_encoding_job(plan):
     prompting = {"settings": ["stl10/siglip_b16"], "methods": ["coop", "gda"], "shots": [1, 4, 16]}
     shift = {"corruptions": ["blur", "noise"]}
     encoding, sets = encoding_jobs(plan({"prompting": prompting, "shift": shift}))
     kinds = {
         job.output: {each["view"]["kind"] for each in job.arguments["sets"]} for job in encoding
     }
-    assert sorted(map(sorted, kinds.values())) == [["augmented"], ["corrupted"], ["plain"]]
+    expected = ["augmented", "corrupted", "damaged", "plain"]
+    assert sorted(map(sorted, kinds.values())) == [[kind] for kind in expected]
     assert len(sets) > 20
     for job in sets:
         [part] = job.arguments["parts"]
@@ -237,7 +239,7 @@ def test_a_very_large_set_is_spread_over_jobs_without_changing_its_key(plan, mon
 
     assert [job.output for job in spread] == [job.output for job in whole]
     shares = {job.arguments["view"]["kind"]: len(job.arguments["parts"]) for job in spread}
-    assert shares == {"plain": 5, "corrupted": 8}  # 13,000 images, and 3 x 8,000
+    assert shares == {"plain": 5, "corrupted": 8, "damaged": 1}  # 13,000, 3 x 8,000 and 900 images
 
 
 @pytest.mark.parametrize("cause", ["library", "tf32"])
