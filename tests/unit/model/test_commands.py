@@ -108,7 +108,12 @@ def test_recalibrate_takes_class_shares_given_or_estimated(cnn_model, photos, tm
     given = ["--class-shares", "cat=2", "dog=1", "eel=1"]
     run("recalibrate", cnn_model, "--output", tmp_path / "given", *given)
     assert "cat 50.0%, dog 25.0%, eel 25.0%" in capsys.readouterr().out
-    run("recalibrate", cnn_model, photos / "dog", "-o", tmp_path / "dogs", given[0], "estimate")
+    batch = shutil.copytree(photos / "dog", tmp_path / "batch")
+    estimate = ["recalibrate", cnn_model, batch, "-o", tmp_path / "dogs", given[0], "estimate"]
+    with pytest.raises(SystemExit, match=r"from 20 images\. Give at least 30"):
+        run(*estimate)
+    shutil.copytree(photos / "dog", batch / "more")
+    run(*estimate)
     assert frozencal.load_model(tmp_path / "dogs").card["shift"]["shares"][1] > 0.9
 
 
