@@ -17,7 +17,8 @@ from frozencal.backbones.views import CORRUPTIONS, corrupt, damage
 from frozencal.config.loading import defaults
 from tests.unit.backbones.tiny import store_weights
 
-LABELLED, REHEARSED, CLEAN, SHIFTED = 800, 600, 400, 200
+# The test images start one set further on, since the first ones helped to settle the method.
+LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
 
 
 def from_array(pixels):
@@ -59,15 +60,19 @@ NEVER_REHEARSED = {
 }
 
 
-def drawn(files, label_of, count, random):
-    """(image, class name) pairs."""
+def shuffled(files, label_of, random):
+    """(file, class name) pairs."""
     files = sorted(files)
-    chosen = [files[index] for index in random.permutation(len(files))[:count]]
-    return [(Image.open(file).convert("RGB"), label_of(file)) for file in chosen]
+    return [(files[index], label_of(files[index])) for index in random.permutation(len(files))]
 
 
-def labelled_and_clean(rows):
-    return {"labelled": rows[:LABELLED], "clean": rows[LABELLED : LABELLED + CLEAN]}
+def opened(rows, start, count):
+    return [(Image.open(file).convert("RGB"), label) for file, label in rows[start:][:count]]
+
+
+def labelled_and_clean(files, label_of, random):
+    rows = shuffled(files, label_of, random)
+    return {"labelled": opened(rows, 0, LABELLED), "clean": opened(rows, LABELLED + CLEAN, CLEAN)}
 
 
 def with_damage(sets, random):
@@ -79,22 +84,25 @@ def with_damage(sets, random):
     return sets
 
 
+def folder_name(file):
+    return file.parent.name
+
+
 def pacs(random):
     root = Path(os.environ["FROZENCAL_DATASETS"], "PACS")
 
-    def domain(name, count):
-        return drawn(root.glob(f"{name}/*/*"), lambda file: file.parent.name, count, random)
-
-    others = {name: domain(name, 300) for name in ("art_painting", "cartoon", "sketch")}
-    return labelled_and_clean(domain("photo", LABELLED + CLEAN)) | others
+    others = {
+        name: opened(shuffled(root.glob(f"{name}/*/*"), folder_name, random), OTHER, OTHER)
+        for name in ("art_painting", "cartoon", "sketch")
+    }
+    return labelled_and_clean(root.glob("photo/*/*"), folder_name, random) | others
 
 
 def cifar_sets(random):
     with tempfile.TemporaryDirectory() as folder:
         with tarfile.open(Path(os.environ["FROZENCAL_TEST_DATA"], "cifar10_5k.tar.gz")) as packed:
             packed.extractall(folder, filter="data")
-        files = Path(folder).glob("*/*/*/*.png")
-        return labelled_and_clean(drawn(files, lambda f: f.parent.name, LABELLED + CLEAN, random))
+        return labelled_and_clean(Path(folder).glob("*/*/*/*.png"), folder_name, random)
 
 
 def cifar10(random):
@@ -111,8 +119,8 @@ def groceries(random):
     """Phone photos, labelled with their coarse class."""
     root = Path(os.environ["FROZENCAL_DATASETS"], "GroceryStoreDataset/dataset")
     files = [file for split in ("train", "test") for file in root.glob(f"{split}/**/*.jpg")]
-    rows = drawn(files, lambda file: file.relative_to(root).parts[2], LABELLED + CLEAN, random)
-    return with_damage(labelled_and_clean(rows), random)
+    sets = labelled_and_clean(files, lambda file: file.relative_to(root).parts[2], random)
+    return with_damage(sets, random)
 
 
 CASES = {
@@ -120,13 +128,14 @@ CASES = {
     "CIFAR-10": (cifar10, "dinov2_s14"),
     "Groceries": (groceries, "dinov2_s14"),
     "CIFAR-10 on SigLIP": (noisy_cifar10, "siglip_b16"),
+    "PACS photos on ResNet-18": (pacs, "resnet18"),
 }
 
 
 def features_of(case):
     """The final width, and each set's features and class names."""
     make, backbone = CASES[case]
-    file = Path(os.environ["FROZENCAL_DATASETS"], f"shifted-{make.__name__}.npz")
+    file = Path(os.environ["FROZENCAL_DATASETS"], f"shifted-{make.__name__}-{backbone}.npz")
     if not file.exists():
         random = np.random.default_rng(0)
         sets = make(random)

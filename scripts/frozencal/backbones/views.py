@@ -133,17 +133,38 @@ def corrupt(
     image: Image.Image, corruption: str, strength: int, random: np.random.Generator
 ) -> Image.Image:
     """The result does not depend on the backbone, so all are scored on the same pictures."""
-    scale = _SHORTER_SIDE / min(image.size)
-    if scale < 1:
-        reduced = (round(image.width * scale), round(image.height * scale))
-        image = image.resize(reduced, Image.Resampling.BICUBIC)
     apply, amounts = CORRUPTIONS[corruption]
-    return apply(image, amounts[strength - 1], random)
+    return apply(_reduced(image), amounts[strength - 1], random)
+
+
+_DRAWN_COLOURS, _INKED_SHARE = 6, 0.08
+_COLOUR_LEFT = (1, 0.7, 0.4, 0.2, 0)  # by strength: from a cartoon to a line drawing
+
+
+def drawing(image: Image.Image, strength: int) -> Image.Image:
+    """Flat colours with black outlines: a change of style, which no corruption resembles."""
+    smooth = image.filter(ImageFilter.GaussianBlur(0.012 * min(image.size)))
+    flat = np.asarray(smooth.quantize(_DRAWN_COLOURS).convert("RGB"), np.float32)
+    grey = np.pad(np.asarray(smooth.convert("L"), np.float32), 1, "edge")
+    slope = np.hypot(*np.gradient(grey))[1:-1, 1:-1]
+    pixels = 255 - _COLOUR_LEFT[strength - 1] * (255 - flat)
+    pixels[slope > np.quantile(slope, 1 - _INKED_SHARE)] = 0
+    return _to_image(pixels)
 
 
 def damage(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    """Any of the corruptions, at any strength."""
-    return corrupt(image, str(random.choice(list(CORRUPTIONS))), int(random.integers(1, 6)), random)
+    """What a model rehearses: any of the corruptions or a drawing, at any strength."""
+    kind, strength = str(random.choice([*CORRUPTIONS, "drawing"])), int(random.integers(1, 6))
+    if kind in CORRUPTIONS:
+        return corrupt(image, kind, strength, random)
+    return drawing(_reduced(image), strength)
+
+
+def _reduced(image: Image.Image) -> Image.Image:
+    if (scale := _SHORTER_SIDE / min(image.size)) >= 1:
+        return image
+    size = round(image.width * scale), round(image.height * scale)
+    return image.resize(size, Image.Resampling.BICUBIC)
 
 
 def _to_image(pixels: Array) -> Image.Image:
@@ -155,9 +176,7 @@ def _to_image(pixels: Array) -> Image.Image:
 
 @dataclass(frozen=True)
 class View:
-    kind: str = (
-        "plain"  # plain, augmented, corrupted, or damaged: a corruption drawn for each image
-    )
+    kind: str = "plain"  # or augmented, corrupted, damaged
     views: int = 1
     seed: int = 0
     corruption: str = ""

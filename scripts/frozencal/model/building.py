@@ -142,8 +142,9 @@ def fit_model(
     if rehearsal:
         copies, probabilities = rehearsal[0], probabilities_of(rehearsal[1])
         changed = change_by_fold(copies, copies.examples.folds, looks) > usual_change(change)
-        correct = probabilities.argmax(axis=1) == copies.examples.labels
-        rehearsed = np.column_stack([probabilities.max(axis=1), correct])[changed]
+        predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
+        rehearsed = np.column_stack([predicted, confidence, predicted == copies.examples.labels])
+        rehearsed = rehearsed[changed]
     evidence: Evidence = "out_of_fold" if is_pool else "validation"
     layout = FeatureLayout(
         width=head.weight.shape[1],

@@ -131,8 +131,9 @@ def _of_rules(card: _CardFile, reference: Array | None) -> Iterator[str]:
     floors, limit = card.rules.set_floors, card.rules.unfamiliar_above
     if floors is not None and len(floors) != len(card.classes):
         yield "the card's rules do not have a set floor for each class"
-    if card.rules.class_floors and len(card.rules.class_floors) != len(card.classes):
-        yield "the card's rules do not have a floor for each class"
+    for by_class in (card.rules.class_floors, card.rules.changed_thresholds):
+        if by_class and len(by_class) != len(card.classes):
+            yield "the card's rules do not have a floor for each class"
     if limit is not None and (reference is None or not limit >= 0):
         yield "the unfamiliar flag lacks its reference features or a valid limit"
 

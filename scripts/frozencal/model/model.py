@@ -68,7 +68,7 @@ class Model:
     reference: Array | None = None  # [rows, final width] training features of length 1
     look: Array | None = None  # how the labelled images look; see drift.py
     held_out: HeldOut | None = None
-    rehearsed: Array | None = None  # [rows, 2] the confidence in damaged images, and 1 if right
+    rehearsed: Array | None = None  # [rows, 3] damaged images; see `fit_rules`
     shift: ShareShift | None = None
     checksums: Mapping[str, str] | None = None  # of the files that it was read from
     reader: "ImageReader | None" = None  # None without a backbone

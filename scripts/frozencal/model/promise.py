@@ -78,7 +78,7 @@ class Promise:
     weak_class: WeakClass | None = None
     catches: tuple[Catch, ...] = ()
     all_referred: bool = False  # there would be a threshold, but for the catches
-    changed_threshold: float | None = None  # the same for an image that looks changed
+    changed_threshold: float | None = None  # the most that is asked of one that looks changed
 
     def as_caution(self) -> Finding:
         """Why there is no threshold, and what it would take to get one."""
@@ -105,7 +105,7 @@ def _described(promise: Promise) -> str:
     target, caveats = in_percent(promise.target_error), "; ".join(promise.caveats)
     words = f"The model answers when its confidence is at least {promise.threshold:.3f}"
     if (promise.changed_threshold or 0) > (promise.threshold or 0):
-        words += f", or {promise.changed_threshold:.3f} for an image that looks changed"
+        words += f", or up to {promise.changed_threshold:.3f} for an image that looks changed"
     words += ". "
     if promise.assurance is None:
         words += f"At most {target} of its answers wrong is an aim, not a promise: {caveats}."

@@ -85,7 +85,8 @@ class Rules:
     promise: Promise
     set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
     unfamiliar_above: float | None = None  # None flags nothing
-    changed_above: float | None = None  # from this `change` on, the stricter threshold applies
+    changed_above: float | None = None  # from this `change` on, the stricter thresholds apply
+    changed_thresholds: tuple[float, ...] = ()  # by the class that would be answered
     class_floors: tuple[float, ...] | None = None  # the probability that refers another's answer
     sets_hold_likeliest: bool = False
 
@@ -184,8 +185,8 @@ def decide(
     promise, unfamiliar = rules.promise, confidence < 0
     # Of the reasons that apply, the last one stands.
     reason = xp.zeros_like(predicted)
-    if rules.changed_above is not None and promise.changed_threshold is not None:
-        unsure = confidence < promise.changed_threshold
+    if rules.changed_thresholds:
+        unsure = confidence < xp.asarray(rules.changed_thresholds)[predicted]
         unsure = unsure if change is None else unsure & (change > rules.changed_above)
         reason = xp.where(unsure, REASONS.index("changed image"), reason)
     reason = xp.where(
@@ -268,10 +269,11 @@ _REFERRING = "the same images also set which answers are referred"
 _WEAK_CLASS_LEVEL = 0.05
 _NEVER = 1.0  # a floor that no class but the likeliest can reach
 _JUST_UNDER = 1 - 1e-5  # so that the row which set a floor reaches it after any rounding
-_USUAL_SHARE = 0.9  # of ordinary images do not look changed
-# The share of ordinary images whose answers are given up to be safer on changed ones follows the
-# model's error, within limits. At most the lower limit goes to raising the threshold for all.
-_SPARE_BY_ERROR, _SPARE = 0.75, (0.02, 0.07)
+_FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold of its own
+_USUAL_SHARE = 0.9  # of ordinary images do not look clearly changed
+# Shares of ordinary images whose answers are given up, to be safer on changed ones.
+_RAISING_COST = 0.02  # for raising the threshold
+_ERRORS, _REHEARSAL_COSTS = (0.03, 0.045), (0.025, 0.08)  # in all, by the model's error
 
 
 def probabilities_of(logits: Array) -> Array:
@@ -292,14 +294,15 @@ def fit_rules(
     """The threshold is tested on the rows that all other rules let through, so the promise holds
     for all of them together.
 
-    `rehearsed` has the confidence in each damaged image that looked changed, and whether it was
-    right. The limits of `kept` stand: refitted on unusual rows, they would let anything through.
+    `rehearsed` has a row for each damaged image that looked changed: the class that it was taken
+    for, the confidence, and whether that was right. The limits of `kept` stand: refitted on unusual
+    rows, they would let anything through.
     `drawn` are rows in new class shares. A class's own floor does not depend on those.
     """
     rows = held_out if drawn is None else held_out.take(drawn)
     probabilities, target = probabilities_of(rows.logits), policy.target_error
     outcomes = Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
-    spare = int(len(rows.labels) * np.clip(_SPARE_BY_ERROR * (~outcomes.correct).mean(), *_SPARE))
+    spare, least = int(len(rows.labels) * _RAISING_COST), 0.0
     rules = Rules(policy, Promise(threshold=0, target_error=target), sets_hold_likeliest=True)
 
     def passing(of: HeldOut = rows) -> Array:
@@ -320,15 +323,23 @@ def fit_rules(
         limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
         rules = replace(rules, unfamiliar_above=limit)
     if rehearsed is not None and rows.change is not None:
-        strict = _threshold_for_changed(rehearsed, target)
-        at_stake = passing() & (outcomes.confidence < strict)
-        at_stake &= outcomes.confidence >= (promised(0).threshold or 0)
-        limit = (kept and kept.changed_above) or _limit_of_change(rows.change, at_stake, spare)
-        spare = max(0, spare - int((rows.change[at_stake] > limit).sum()))
-        promise = replace(rules.promise, changed_threshold=strict)
-        rules = replace(rules, promise=promise, changed_above=limit)
+        strict = _thresholds_for_changed(rehearsed, len(classes), target)
+        cost = np.interp((~outcomes.correct).mean(), _ERRORS, _REHEARSAL_COSTS)
+        budget = int(len(rows.labels) * cost)
+        raised = promised(budget // 3)
+        budget -= promised(0).answered - raised.answered
+        spare, least = 0, raised.threshold or 0
+        at_stake = passing() & (outcomes.confidence >= least)
+        at_stake &= outcomes.confidence < strict[outcomes.predicted]
+        limit = (kept and kept.changed_above) or _limit_of_change(rows.change, at_stake, budget)
+        rules = replace(
+            rules,
+            promise=replace(rules.promise, changed_threshold=float(strict.max())),
+            changed_above=limit,
+            changed_thresholds=tuple(strict.tolist()),
+        )
 
-    promise, open_rules = promised(min(spare, int(_SPARE[0] * len(rows.labels)))), rules
+    promise, open_rules = promised(spare, least), rules
     rules = replace(rules, promise=promise)
     catches, floors = _fit_catches(held_out, passing(held_out), classes, policy)
     if not catches:
@@ -347,24 +358,31 @@ def fit_rules(
     )
 
 
-def _threshold_for_changed(rehearsed: Array, target: float) -> float:
-    """What damaged images needed to meet the target. Other changes may be harder than those."""
-    confidence, correct = rehearsed.T
-    needed: float | None = 0.0
-    if len(rehearsed) * target >= 1:
-        curve = Curve.of(confidence, correct.astype(bool), np.arange(len(rehearsed)))
-        needed = find_threshold(curve, target, None)
-    return max(1 - 2 * target, 1.0 if needed is None else needed)
+def _thresholds_for_changed(rehearsed: Array, classes: int, target: float) -> Array:
+    """What damaged images needed to meet the target. Other changes may be harder than those.
+
+    It goes by the answer, since a model takes most of what it cannot read for one or two classes.
+    """
+
+    def needed(copies: Array) -> float:
+        _, confidence, correct = copies[np.argsort(-copies[:, 1], kind="stable")].T
+        meets = np.cumsum(1 - correct) <= target * np.arange(1, len(copies) + 1)
+        refused = confidence[np.flatnonzero(meets).max(initial=-1) + 1 :].max(initial=0)
+        return float(max(1 - 2 * target, np.nextafter(refused, 2)))
+
+    of_class = [rehearsed[rehearsed[:, 0] == label] for label in range(classes)]
+    overall = needed(rehearsed)
+    return np.array([needed(each) if len(each) >= _FEWEST_COPIES else overall for each in of_class])
 
 
 def _limit_of_change(change: Array, at_stake: Array, spare: int) -> float:
-    """The usual limit, unless that would cost more than `spare` of the answers at stake."""
+    """As low as it can be for `spare` of the answers at stake, down to the median."""
     costly = np.sort(change[at_stake])[::-1][spare : spare + 1]
-    return float(max([usual_change(change), *costly]))
+    return float(max([np.median(change), *costly]))
 
 
 def usual_change(change: Array) -> float:
-    """Above this, an image looks changed."""
+    """Above this, an image clearly looks changed."""
     return float(np.quantile(change, _USUAL_SHARE))
 
 

@@ -5,7 +5,14 @@ from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision import transforms
 
-from frozencal.backbones.views import CORRUPTIONS, Preprocessing, augment, corrupt, random_box
+from frozencal.backbones.views import (
+    CORRUPTIONS,
+    Preprocessing,
+    augment,
+    corrupt,
+    drawing,
+    random_box,
+)
 
 GREY = {"interpolation": "bicubic", "mean": (0.5,) * 3, "std": (0.5,) * 3}
 
@@ -73,3 +80,13 @@ def test_half_of_the_views_are_flipped():
     ramp, random = Image.linear_gradient("L").rotate(90), np.random.default_rng(0)
     views = np.array([augment(ramp, 8, random) for _ in range(200)])
     assert 0.4 < np.mean(views[:, 0, 0] < views[:, 0, -1]) < 0.6
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 40), (40, 30)])
+def test_a_drawing_has_flat_colours_and_outlines(size):
+    pixels = np.random.default_rng(0).integers(256, size=(*size[::-1], 3), dtype=np.uint8)
+    cartoon, lines = (drawing(Image.fromarray(pixels), strength) for strength in (1, 5))
+    assert cartoon.size == size
+    assert len(cartoon.getcolors()) <= 7
+    assert set(np.unique(lines)) <= {0, 255}
+    assert (np.asarray(lines) == 0).mean() == pytest.approx(0.08 * (size != (1, 1)), abs=0.03)

@@ -7,11 +7,12 @@ import onnxruntime
 import pytest
 
 import frozencal
+from frozencal.analysis.results import Outcomes
 from frozencal.calibrators import TemperatureScaling
 from frozencal.model.building import fit_model
 from frozencal.model.drift import change_of, fit_look
 from frozencal.model.promise import catch_floor
-from frozencal.model.rules import HeldOut, Policy, decide, fit_rules, probabilities_of
+from frozencal.model.rules import HeldOut, Policy, decide, fit_promise, fit_rules, probabilities_of
 from frozencal.neighbours import unit_length
 from tests.unit.model import made_up
 from tests.unit.model.made_up import CLASSES, WIDTH
@@ -72,7 +73,7 @@ def test_without_middle_features_every_image_counts_as_changed():
     model, damaged = rehearsed_model(), images(500, 5, damaged=True).values
     with pytest.warns(UserWarning, match="middle features"):
         table = model.predict(features=damaged[:, :WIDTH])
-    assert table["confidence"][~table["abstain"]].min() >= model.promise.changed_threshold
+    assert table["confidence"][~table["abstain"]].min() >= min(model.rules.changed_thresholds)
 
 
 def test_the_change_is_a_mahalanobis_distance():
@@ -238,3 +239,26 @@ def test_a_threshold_set_by_hand_keeps_the_catch_and_promises_nothing():
 def test_a_catch_that_leaves_no_answers_is_named_as_the_cause():
     model = made_up.model(val=made_up.features(200, 2), catch={"cat": 0.99, "dog": 0.99})
     assert model.promise.as_caution().code == "all_referred"
+
+
+@pytest.mark.parametrize(("signal", "most"), [(2.0, 0.08), (3.0, 0.025)])
+def test_holding_back_costs_no_more_held_out_answers_than_the_error_allows(signal, most):
+    model = rehearsed_model(signal=signal)
+    rows, probabilities = model.held_out, probabilities_of(model.held_out.logits)
+    outcomes = Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
+    familiar = rows.unfamiliarity <= model.rules.unfamiliar_above
+    alone = fit_promise(outcomes, CLASSES, Policy(), passing=familiar)
+    assert most / 3 < (alone.answered - model.promise.answered) / 800 <= most
+    assert np.median(rows.change) <= model.rules.changed_above
+
+
+def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():
+    right = [(0, 0.95, 1)] * 60 + [(1, 0.9999, 1)] * 5
+    rehearsed = np.array(right + [(1, confidence, 0) for confidence in (0.6, 0.99, 0.999)])
+    rules = fit_rules(rehearsed_model().held_out, CLASSES, Policy(), rehearsed=rehearsed)
+    # The third class was never answered, so it takes what all the copies needed together.
+    np.testing.assert_allclose(rules.changed_thresholds, [0.9, 0.999, 0.9])
+    probabilities = np.array([[0.99, 0.01, 0], [0.01, 0.99, 0], [0.001, 0.999, 0], [0, 1.0, 0]])
+    changed, ordinary = (decide(rules, probabilities, change=np.full(4, each)) for each in (9, 0))
+    assert changed.abstain.tolist() == [False, True, True, False]
+    assert not ordinary.abstain.any()
