@@ -17,6 +17,7 @@ sys.path.insert(0, SCRIPTS)
 include: "rules/common.smk"
 include: "rules/data.smk"
 include: "rules/features.smk"
+include: "rules/race.smk"
 include: "rules/probing.smk"
 include: "rules/prompting.smk"
 include: "rules/analysis.smk"

@@ -6,6 +6,7 @@ parts: {}
 data_dir: data
 skip: []
 plugins: []
+race: false
 export: true
 archive_logits: false
 thumbnails: true

@@ -1,4 +1,6 @@
 # On a cluster, the steps of one study run in one allocation: the group "study_analysis".
+# Where backbones race, the model waits for every rival's scores, so it cannot share theirs.
+SCORING_GROUP = "study_scores" if RUN.plans.has_a_race else "study_analysis"
 
 
 rule predict_study:
@@ -11,7 +13,7 @@ rule predict_study:
     log:
         "results/cache/logs/predictions/{job}.log",
     group:
-        "study_analysis"
+        SCORING_GROUP
     conda:
         ANALYSIS_ENV
     resources:
@@ -32,7 +34,7 @@ rule score_study:
     benchmark:
         "results/cache/benchmarks/scores/{job}.tsv"
     group:
-        "study_analysis"
+        SCORING_GROUP
     conda:
         ANALYSIS_ENV
     resources:
@@ -53,7 +55,7 @@ rule compare_study:
     benchmark:
         "results/cache/benchmarks/significance/{job}.tsv"
     group:
-        "study_analysis"
+        SCORING_GROUP
     conda:
         ANALYSIS_ENV
     resources:

@@ -43,6 +43,7 @@ rule encode_part:
     input:
         sets=planned("sets"),
         weights=planned("weights"),
+        race=planned("race"),
     output:
         "results/cache/encoded_parts/{job}.json",
     log:

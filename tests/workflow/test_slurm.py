@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from frozencal.workflow.costs import megabytes_allowed, minutes_allowed
-from tests.workflow.harness import ROOT, features_project
+from tests.workflow.harness import ROOT, Project, features_project, write_class_folders
 
 pytest.importorskip("snakemake_executor_plugin_slurm")
 pytestmark = pytest.mark.xdist_group("slurm")
@@ -158,3 +158,16 @@ def test_the_docs_partitions_send_only_jobs_with_a_gpu_to_the_gpus(project, slur
     calls = [c.partition("--wrap")[0] for c in (project.folder / "submitted").open()]
     sent = {(re.search(r" -p '?(\w+)", call)[1], "--gpus=1" in call) for call in calls}
     assert sent == {("cpu", False), ("gpu", True)}
+
+
+def test_no_group_holds_jobs_from_both_sides_of_a_race(tmp_path, slurm):
+    """Such a group would wait for itself."""
+    write_class_folders(tmp_path / "pets", sizes={"train": 6, "test": 2})
+    options = ("--dry-run", "--config", "images=pets")
+
+    planned = Project(tmp_path).run(*ON_SLURM[:-2], *options, variables=slurm).text
+
+    for _, text in re.findall(r"Group job (\S+) .*\n((?:\n|    .*\n)+)", planned):
+        assert not ("rule score_study" in text and "rule build_model" in text)
+        assert not ("/pool-" in text and "/rehearsed-" in text and "rule extract_features" in text)
+    assert "rule pick_winner" in planned

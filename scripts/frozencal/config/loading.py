@@ -73,11 +73,13 @@ def expand_shortcut(given: Record) -> Record:
         kind = "features" if "labels" in given else kind_of(path, given.get("encoding"))
         recipe = preset("own_images")
     dataset = {key: given.pop(key) for key in list(given) if key in Dataset.model_fields}
-    experiment = {"name": name, "datasets": {name: {kind: str(path), **dataset}}}
+    experiment: Record = {"name": name, "datasets": {name: {kind: str(path), **dataset}}}
 
     backbones = [PRECOMPUTED]
     if kind in {"folder", "table"}:
         usual = [setting.partition("/")[2] for setting in recipe["probing"]["settings"]]
+        names_settings = _names_an_experiment({"probing": given.get("probing")})
+        experiment["race"] = "backbone" not in given and not names_settings
         backbones = _names(given.pop("backbone", usual))
         preprocessing = {key: given.pop(key) for key in _PREPROCESSING if key in given}
         if preprocessing:

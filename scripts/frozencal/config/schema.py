@@ -441,6 +441,7 @@ class Config(Section):
     data_dir: str
     skip: Values[str]
     plugins: Values[ExistingPath]
+    race: bool
     export: bool
     archive_logits: bool
     thumbnails: bool

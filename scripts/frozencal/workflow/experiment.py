@@ -14,6 +14,7 @@ from frozencal.analysis.studies import Experiment, NotRun
 from frozencal.config.checks import find_methods
 from frozencal.config.loading import load_config
 from frozencal.config.schema import Config, resolve_protocols
+from frozencal.data.manifest import read_manifest
 from frozencal.errors import InputError
 from frozencal.files import FINGERPRINTS, Fingerprints, PathLike, Record
 from frozencal.migrations.archives import read_index
@@ -24,7 +25,12 @@ from frozencal.workflow.analysis import (
     plan_given,
 )
 from frozencal.workflow.code_keys import remembering_code
-from frozencal.workflow.data import UnavailableError, retry_downloads
+from frozencal.workflow.data import (
+    PlannedDataset,
+    UnavailableError,
+    require_caught_classes,
+    retry_downloads,
+)
 from frozencal.workflow.features import FeaturePlanner
 from frozencal.workflow.jobs import (
     Cost,
@@ -42,6 +48,7 @@ from frozencal.workflow.model import choose_model_to_predict_with, plan_exports,
 from frozencal.workflow.probing import plan_probing
 from frozencal.workflow.prompting import plan_prompting
 from frozencal.workflow.publishing import UnpackArchive, plan_publishing
+from frozencal.workflow.race import enter_final, enter_race
 from frozencal.workflow.worker import visible_gpus
 
 
@@ -99,6 +106,9 @@ class PlannedExperiment:
 
     def part(self, part: str) -> "PlannedExperiment":
         """The studies of one table or setting, as an experiment of their own."""
+        if self.config.race:  # a setting that is asked for by name cannot drop out
+            unraced = self.config.model_copy(update={"race": False})
+            return plan_experiment(unraced, Fingerprints()).part(part)
         patterns = self.config.parts.get(part, [part, f"{part}/*"])
 
         def belongs(name: str) -> bool:
@@ -149,14 +159,17 @@ def plan_experiment(config: Config, prints: Fingerprints) -> PlannedExperiment:
         elif setting.dataset.holds_predictions:
             studies.append(plan_given(planner, setting))
         else:
-            studies += plan_probing(planner, setting, known.probing)
+            studies += plan_probing(planner, enter_race(planner, setting), known.probing)
         told = {earlier.dataset for earlier in not_run}
         not_run += [
             left_out(dataset=target, reason=planner.unavailable[target])
             for target in config.shift.test_on.get(dataset, [])
             if target in planner.unavailable and target not in told
         ]
-    studies = [plan_model(planner, each) for each in studies]
+    studies = [plan_model(planner, enter_final(planner, each, studies)) for each in studies]
+    for each in studies:
+        if each.model and each.trained and config.analysis.catch:
+            _check_catch_early(each.trained.setting.dataset, list(config.analysis.catch))
     planner.plan_encoding({each.study.id: [*each.files.values()] for each in studies})
 
     to_label = None
@@ -164,6 +177,13 @@ def plan_experiment(config: Config, prints: Fingerprints) -> PlannedExperiment:
         choose_model_to_predict_with(config, studies)
         to_label = UserFile.of(config.predict.folder, prints.of_tree(config.predict.folder))
     return PlannedExperiment(config, planner.jobs, studies, not_run, to_label)
+
+
+def _check_catch_early(dataset: PlannedDataset, names: list[str]) -> None:
+    """Now if the manifest is there, and otherwise in the job that makes it."""
+    dataset.manifest.job.arguments["catch"] = names
+    if os.path.exists(dataset.manifest):
+        require_caught_classes(dataset.name, read_manifest(dataset.manifest).classes, names)
 
 
 def _parts_of(config: Config) -> list[str]:

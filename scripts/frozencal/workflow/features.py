@@ -41,6 +41,7 @@ from frozencal.workflow.jobs import (
     code_key,
     field_names,
 )
+from frozencal.workflow.lost import mark_as_lost, read_losers
 from frozencal.workflow.prompting import TrainMiniature
 
 
@@ -117,8 +118,13 @@ class EncodePart(_Encoding):
     sets: Sequence[ImageSet]
     part: int
     parts: int
+    backbone: str = ""
+    race: str | None = None  # its result, which may spare this job and all that rest on it
 
     def run(self, output: str) -> None:
+        if self.race and (why := read_losers(self.race).get(self.backbone)):
+            mark_as_lost(output, why)
+            return
         encoder = self.encoder()
         for each in self.sets:
             encoder.extraction(each.read(), each.view).fill(self.part, self.parts)
@@ -228,6 +234,15 @@ class Setting:
     weights: Output | None
     options: Record  # preprocessing and precision
     normalize: bool
+    race: Output | None = None  # its images are encoded only if this does not name it a loser
+
+    @property
+    def shards(self) -> Shards:
+        return Shards(
+            folder=f"{CACHE}/shards/{self.backbone_name}",
+            code=code_key("extract_features"),
+            rendering_code=part_key("backbones/views.py", "ShownImages"),
+        )
 
     @property
     def label(self) -> str:
@@ -353,18 +368,16 @@ class FeaturePlanner:
             trained_on=setting.dataset.manifest if of else None,
             weights=setting.weights,
             options=setting.options,
-            shards=Shards(
-                folder=f"{CACHE}/shards/{setting.backbone_name}",
-                code=code_key("extract_features"),
-                rendering_code=part_key("backbones/views.py", "ShownImages"),
-            ),
+            shards=setting.shards,
             normalize=setting.normalize,
             use_head=setting.family == "same_domain_cnn" and not of,
             # It encodes only what a damaged shard held, so it asks for no GPU and must do without.
             device="auto" if self.config.device == "cuda" else self.config.device,
         )
         cost = _gathering_cost(setting.backbone, rows * view.views, dataset.rows)
-        output = self.jobs.add(label, stage, cost, also_keyed=_versions(setting.backbone))
+        # The race reaches it through its `parts`, which are not in its key.
+        also_keyed = [library_versions(setting.backbone), setting.race]
+        output = self.jobs.add(label, stage, cost, also_keyed=also_keyed)
         self._wanted[output] = _WantedSet(setting, dataset, stage, rows * view.views)
         return output
 
@@ -380,7 +393,7 @@ class FeaturePlanner:
         groups: dict[str, list[Output]] = defaultdict(list)
         for output, wanted in sorted(self._wanted.items()):
             alike = [wanted.stage.weights, wanted.dataset.name, wanted.stage.view.kind]
-            groups[digest([*alike, studies_of[output]])].append(output)
+            groups[digest([*alike, wanted.setting.race, studies_of[output]])].append(output)
         for outputs in groups.values():
             parts = self._parts([self._wanted[output] for output in outputs])
             for output in outputs:
@@ -403,6 +416,8 @@ class FeaturePlanner:
             shards=first.shards,
             part=0,
             parts=count,
+            backbone=setting.backbone_name,
+            race=setting.race,
             device=self.config.device,
         )
         return [
@@ -410,7 +425,7 @@ class FeaturePlanner:
                 f"{dataset.name}/{setting.backbone_name}/{first.view.kind}-{part + 1}of{count}",
                 replace(stage, part=part),
                 _encoding_cost(setting.backbone, images // count, dataset.rows),
-                also_keyed=_versions(setting.backbone),
+                also_keyed=library_versions(setting.backbone),
             )
             for part in range(count)
         ]
@@ -465,7 +480,7 @@ def cnn_code() -> str:
     return part_key("backbones/cnn_training.py", without=without)
 
 
-def _versions(backbone: Backbone) -> list[object]:
+def library_versions(backbone: Backbone) -> list[object]:
     """Another version of a library may change the features, and so all that is trained on them."""
     library = backbone.library
     return [installed_versions(library), pinned_versions(library, SCRIPTS.parent / "envs")]

@@ -45,6 +45,7 @@ class Stage:
     writes: ClassVar[str]  # its rule's output
     code_left_out: ClassVar[tuple[str, ...]] = ()  # of its key; see code_keys.py
     keyed_module: ClassVar[str] = ""  # if set, its code enters the key in place of the stage's
+    reads_lost_inputs: ClassVar[bool] = False  # if not, it is skipped for one; see lost.py
 
     def run(self, output: str) -> None:
         raise NotImplementedError
@@ -138,6 +139,11 @@ class Job:
     def takes_device(self) -> bool:
         """Whether its work is done on the config's `device`, and not always on the CPU."""
         return "device" in self.arguments and self.rule != "extract_features"
+
+    @property
+    def passes_on_a_loss(self) -> bool:
+        """Whether it is skipped if an input is that of a backbone which lost its race."""
+        return is_cached(self.rule) and not stage_class(self.rule).reads_lost_inputs
 
     def inputs_in(self, argument: str) -> list[str]:
         """The outputs of other jobs that one argument holds, however deep."""
@@ -349,6 +355,10 @@ class RunPlans:
     @property
     def device(self) -> str:
         return self.plans[""].config.device
+
+    @property
+    def has_a_race(self) -> bool:
+        return any(job.rule == "pick_winner" for job in self.plans[""].jobs)
 
     @property
     def asks_for_gpus(self) -> bool:

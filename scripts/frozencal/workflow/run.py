@@ -280,7 +280,10 @@ class Lookup:
         """A group starts once all its inputs are there, so it waits for no other setting."""
         job = self._run.job(wildcards.job)
         dataset, backbone, *_ = job.label.split("/")
-        return self._group(f"{job.rule}-{dataset}-{backbone}", job)
+        name = f"{job.rule}-{dataset}-{backbone}"
+        if job.arguments.get("view", {}).get("kind") == "damaged":
+            name += "-damaged"  # in a race these wait for the scores of the others
+        return self._group(name, job)
 
     def _group(self, name: str, job: Job) -> str | None:
         self._snakemake.size_group(name, like=_SHORT_CELLS)

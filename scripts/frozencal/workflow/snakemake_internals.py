@@ -14,6 +14,7 @@ from typing import Any
 from frozencal.errors import printable
 from frozencal.findings import Finding
 from frozencal.workflow.jobs import Job
+from frozencal.workflow.lost import why_lost
 from frozencal.workflow.worker import read_error, read_usage
 
 _DEFAULT_RATE_LIMIT = (100, 1)  # jobs, seconds
@@ -119,6 +120,7 @@ class Console(logging.Filter):
         super().__init__()
         self.was_interrupted = False
         self._names: dict[str, str] = {}  # of planned jobs, by their logs
+        self._outputs: dict[str, str] = {}  # likewise
         self._started: dict[int, tuple[str, str]] = {}  # each job's name and log, by its id
         self._last_finished = ("", "")
         self._errors: dict[str, None] = {}  # that jobs gave in their own words
@@ -136,8 +138,9 @@ class Console(logging.Filter):
 
         signal.signal(signal.SIGINT, stop)
 
-    def install(self, logger: logging.Logger, jobs: Iterable[Job]) -> None:
+    def install(self, logger: logging.Logger, jobs: Collection[Job]) -> None:
         self._names = {job.log: f"{job.rule} {job.label}" for job in jobs}
+        self._outputs = {job.log: job.output for job in jobs}
         signal.signal(signal.SIGINT, self._interrupt)
         atexit.register(self.show_errors)  # Snakemake's own faults skip the `onerror` hook
         for handler in logger.handlers:
@@ -159,6 +162,8 @@ class Console(logging.Filter):
                 done, total = fields["done"], fields["total"]
                 name, log = self._last_finished
                 name = "done" if done == total and not log else name
+                if log in self._outputs and why_lost(self._outputs[log]):
+                    name += " (skipped: it lost the race)"
                 print(f"[{done:>{len(str(total))}}/{total}] {name}", file=sys.stderr)
             case "job_error":
                 return not self._explain(fields["log"])

@@ -4,7 +4,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from frozencal.errors import DamagedFileError, printable
@@ -15,6 +15,7 @@ from frozencal.workflow.jobs import (
     FINISHED_PLAN,
     LATEST_PLAN,
     LOGS,
+    Cost,
     Job,
     Plan,
     cache_folder,
@@ -23,12 +24,15 @@ from frozencal.workflow.jobs import (
     stage_rules,
     texts_in,
 )
+from frozencal.workflow.lost import read_losers
 from frozencal.workflow.worker import SPARES, spare_file, usage_file
 
 SHARE_OF_PEAK = 0.5  # of the matmul rate, for networks and sweeps alike
 ASSUMED_GPU_FLOPS = 2e13  # about an A100's published float32 rate
+_SKIPPING = Cost(seconds=0.2)
 _SHRUNK_BY = {
     "download_dataset": "skip",
+    "race_backbones": "race",
     "train_cnn": "backbones.{backbone}.train.epochs",
     "probe_cell": "probing.grids, probing.seeds or probing.methods",
     "fit_probes": "probing.seeds or probing.methods",
@@ -61,12 +65,16 @@ class Machine:
 
 def overview(plan: Plan, machine: Machine) -> str:
     jobs = [job for job in plan.jobs if job.rule != "pack_archive"]
+    favourites, spared = _likely_race(jobs)
+    if_close = [job for job in _pending(jobs) if job.output in spared]
+    jobs = [replace(job, cost=_SKIPPING) if job.output in spared else job for job in jobs]
     pending = _pending(jobs)
     paragraphs = [
         [f"Plan for {plan.name}"],
         _downloads(pending),
         _table(jobs, pending, machine),
         [_free_disk(pending), *_costliest(pending, machine), *_assumptions(machine)],
+        _race_assumed(favourites, if_close, machine),
         _left_out(plan),
     ]
     return printable("\n\n".join("\n".join(lines) for lines in paragraphs if lines))
@@ -82,6 +90,27 @@ def _pending(jobs: list[Job]) -> list[Job]:
         wanted |= inputs
         waiting += [missing[path] for path in inputs]
     return [job for job in missing.values() if job.output in wanted]
+
+
+def _likely_race(jobs: list[Job]) -> tuple[list[str], set[str]]:
+    """The backbones taken to win the races that are yet to be run, and the outputs then skipped."""
+    parts_of_race: dict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        if job.rule == "encode_part" and job.arguments["race"]:
+            parts_of_race[job.arguments["race"]].append(job)
+    favourites, spared = set(), set()
+    for race, parts in parts_of_race.items():
+        if Path(race).exists():
+            losers = set(read_losers(race))
+        else:
+            favourite = max(parts, key=lambda job: job.cost.flops).arguments["backbone"]
+            favourites.add(favourite)
+            losers = {job.arguments["backbone"] for job in parts} - {favourite}
+        spared |= {job.output for job in parts if job.arguments["backbone"] in losers}
+    followers = [job for job in jobs if job.passes_on_a_loss]
+    while more := {job.output for job in followers if spared.intersection(job.inputs)} - spared:
+        spared |= more
+    return sorted(favourites), spared
 
 
 def _downloads(pending: list[Job]) -> list[str]:
@@ -157,6 +186,15 @@ def _assumptions(machine: Machine) -> list[str]:
     return lines
 
 
+def _race_assumed(favourites: list[str], spared: list[Job], machine: Machine) -> list[str]:
+    if not (favourites and spared):
+        return []
+    return [
+        f"Backbones race. The times assume that the slowest, {', '.join(favourites)}, wins as "
+        f"early as it can. A close race adds at most {_duration(machine.seconds_for(spared))}."
+    ]
+
+
 def _left_out(plan: Plan) -> list[str]:
     if not plan.not_run:
         return []
@@ -229,7 +267,7 @@ def _files_of(job: Job) -> set[Path]:
     }
     named = {text for text in texts_in(job.arguments) if text.startswith(f"{CACHE}/")}
     # Of a backbone's shards only those count that its features came from, once that is known.
-    if job.rule in ("encode_part", "extract_features"):
+    if job.rule in ("race_backbones", "encode_part", "extract_features"):
         shards = {text for text in named if text.startswith(f"{CACHE}/shards/")}
         named -= shards
         if job.rule == "extract_features":

@@ -133,7 +133,9 @@ _FOR_LIBRARY = {
     "open_clip": ["open_clip"],
     "transformers": ["transformers.modeling_utils", "transformers.models.auto.modeling_auto"],
 }
-_RULES_THAT_BUILD_NETWORKS = {"store_weights", "train_miniature", "encode_part", "prompt_cell"}
+_RULES_THAT_BUILD_NETWORKS = {
+    *("store_weights", "train_miniature", "race_backbones", "encode_part", "prompt_cell")
+}
 _FOR_PROMPTS_ON_CUDA = ["torch._inductor.config"]  # by torch.use_deterministic_algorithms
 
 
@@ -150,10 +152,10 @@ def _preload(output: str) -> bool:
     with suppress(Exception):  # the job meets the same error, and reports it
         modules = [*imports_of(type(job.stage)), *_FOR_EVERY_JOB]
         if job.rule in _RULES_THAT_BUILD_NETWORKS:
-            stored = (each for each in plans.jobs if each.rule == "store_weights")
-            weights = next(each for each in stored if each.output in [output, *job.inputs])
             modules += _FOR_EVERY_NETWORK
-            modules += _FOR_LIBRARY.get(weights.arguments["spec"]["library"], [])
+            for each in plans.jobs:
+                if each.rule == "store_weights" and each.output in [output, *job.inputs]:
+                    modules += _FOR_LIBRARY.get(each.arguments["spec"]["library"], [])
             modules += _FOR_PROMPTS_ON_CUDA if job.rule == "prompt_cell" and on_gpu else []
         for module in modules:
             import_module(module)

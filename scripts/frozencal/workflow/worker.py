@@ -30,7 +30,8 @@ from frozencal.files import (
 )
 from frozencal.findings import Finding, FindingWarning, pack_findings
 from frozencal.workflow import ERROR_MARK
-from frozencal.workflow.jobs import current_run_plans, load_stage
+from frozencal.workflow.jobs import current_run_plans, load_stage, stage_class
+from frozencal.workflow.lost import mark_as_lost, why_lost
 
 ON_CLUSTER_VARIABLE = "FROZENCAL_ON_CLUSTER"  # set for the jobs of a cluster's allocation
 
@@ -41,6 +42,9 @@ def run_job(output: str, log: str, threads: int) -> int:
     may_be_grouped = ON_CLUSTER_VARIABLE in os.environ and job.rule.endswith("_cell")
 
     def work() -> None:
+        if job.passes_on_a_loss and (why := why_lost(*job.inputs)):
+            mark_as_lost(output, why, is_folder=not Path(stage_class(job.rule).writes).suffix)
+            return
         if job.takes_device:
             claim_gpu()
         run_stage(job.rule, output, threads, job.arguments)

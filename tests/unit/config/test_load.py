@@ -110,6 +110,21 @@ def test_images_alone_make_an_experiment(load, tmp_path):
     assert load_config({"images": "f.npz"}).probing.settings == ["f/precomputed"]
 
 
+@pytest.mark.parametrize(
+    ("beside", "races"),
+    [
+        ({}, True),
+        ({"probing": {"seeds": [1]}}, True),
+        ({"race": "false"}, False),
+        ({"backbone": "resnet18,dinov2_s14"}, False),
+        ({"backbone": "resnet18,dinov2_s14", "race": True}, True),
+        ({"probing": {"settings": ["photos/resnet18", "photos/dinov2_s14"]}}, False),
+    ],
+)
+def test_backbones_race_unless_the_user_has_named_them(load, beside, races):
+    assert load_config({"images": "photos", **beside}).race == races
+
+
 def test_a_shortcut_takes_backbones_or_predictions(load):
     chosen = load_config({"images": "photos", "backbone": "siglip_b16", "image_size": 96})
     assert chosen.probing.settings == ["photos/siglip_b16"]

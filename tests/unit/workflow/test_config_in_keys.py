@@ -30,7 +30,7 @@ GIVEN = {
     "datasets": {"pets": {"folder": "photos", "domain_folders": True}},
     "backbones": {"net": {"library": "timm", "model": "resnet18", "checkpoint": "net.bin"}},
     "probing": {
-        "settings": ["pets/net", "digits/resnet110", "stl10/resnet18"],
+        "settings": ["pets/net", "digits/resnet110", "stl10/resnet18", "stl10/resnet50"],
         "methods": ["ce", "calshift"],
         "variants": ["1L"],
         "seeds": [1],

@@ -277,3 +277,12 @@ def test_a_loss_edited_inside_a_class_trains_its_cells_again_and_no_others(plan,
     before, after = cells("first", SQUARED), cells("second", SQUARED.replace("** 2", "** 3"))
     assert {after[path].stage.method for path in after.keys() - before.keys()} == {"mine"}
     assert {after[path].stage.method for path in after.keys() & before.keys()} == {"ce"}
+
+
+def test_a_misspelt_catch_stops_the_job_that_first_knows_the_classes(plan):
+    given = {"datasets": {"digits": {"limit": 100}}, "probing": {"settings": ["digits/resnet18"]}}
+    jobs = plan(given | {"analysis": {"catch": {"sevne": 0.9}}}).jobs.by_output
+    [reading] = (job for job in jobs.values() if job.rule == "build_manifest")
+    with pytest.raises(InputError, match=r'"sevne".*analysis\.catch'):
+        reading.stage.run(reading.output)
+    assert reading.output in plan(given).jobs.by_output
