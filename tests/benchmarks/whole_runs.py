@@ -1,55 +1,74 @@
 """Whole runs from an empty cache, with the networks' weights already downloaded.
 
-`images=` on 280 photos of PACS against a script that only encodes them, which needs
-FROZENCAL_TEST_DATA; and the first release's demo against that release, which needs git.
+`images=` against a script that only encodes with both of its networks: on 280 photos of PACS, which
+needs FROZENCAL_TEST_DATA, and on 3,000 of Caltech101 and of groceries, which needs
+FROZENCAL_DATASETS. Then the first release's demo against that release, which needs git.
 """
 
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 import yaml
-from huggingface_hub import snapshot_download
 
+from tests.benchmarks import photo_sets
+from tests.benchmarks.photo_sets import class_folders, race_in_words, run_python, run_workflow
 from tests.benchmarks.timing import against, interleaved, print_table, run
 from tests.workflow.harness import ROOT
 
 FIRST_RELEASE = "980fcc0"
-NETWORKS = ("facebook/dinov2-small", "timm/resnet50.a1_in1k", "timm/resnet18.a1_in1k")
 SCORES = ["accuracy", "ece", "nll"]
 
 
 def main(quick: bool = False) -> None:
-    for network in NETWORKS:
-        snapshot_download(network, allow_patterns=["*.json", "*.safetensors"])
+    photo_sets.download_networks("timm/resnet18.a1_in1k")
     with tempfile.TemporaryDirectory() as folder:
-        _own_images(Path(folder), quick)
+        print_table(
+            "`images=` to a report and a model, rehearsal included",
+            ["Photos", "The race", "Workflow", "Encoding script", "Ratio"],
+            _own_images(Path(folder), quick),
+        )
         _demo(Path(folder), quick)
 
 
-def _own_images(folder: Path, quick: bool) -> None:
-    if "FROZENCAL_TEST_DATA" not in os.environ:
-        print("\nSet FROZENCAL_TEST_DATA to time `images=` on the photos of PACS.")
-        return
-    shutil.unpack_archive(Path(os.environ["FROZENCAL_TEST_DATA"], "pacs_small.tar.gz"), folder)
-    photos = next(folder.glob("**/photo"))
-    for unwanted in sorted(photos.iterdir())[2:] if quick else []:
-        shutil.rmtree(unwanted)
+def _own_images(folder: Path, quick: bool) -> Iterator[list[str]]:
+    if "FROZENCAL_TEST_DATA" in os.environ:
+        shutil.unpack_archive(Path(os.environ["FROZENCAL_TEST_DATA"], "pacs_small.tar.gz"), folder)
+        photos = next(folder.glob("**/photo"))
+        for unwanted in sorted(photos.iterdir())[2:] if quick else []:
+            shutil.rmtree(unwanted)
+        yield _against_the_script("PACS", photos, folder, 1 if quick else 3, most=1.75)
+    else:
+        yield ["Set FROZENCAL_TEST_DATA to time the photos of PACS."]
+    if "FROZENCAL_DATASETS" in os.environ:
+        sources = {"Caltech101": photo_sets.caltech101, "groceries": photo_sets.groceries}
+        for title, source in list(sources.items())[: 1 if quick else None]:
+            photos = class_folders(source, 3000, folder)
+            for unwanted in sorted(photos.iterdir())[:-2] if quick else []:
+                shutil.rmtree(unwanted)
+            yield _against_the_script(title, photos, folder, repeats=1, most=0.85)
+    else:
+        yield ["Set FROZENCAL_DATASETS to time 3,000 photos."]
+
+
+def _against_the_script(
+    title: str, photos: Path, folder: Path, repeats: int, most: float
+) -> list[str]:
     script = Path(__file__).with_name("plain_encoding.py")
     tasks = {
         "ours": lambda: _workflow(ROOT, folder / "images", "--config", f"images={photos}"),
-        "script": lambda: _python(script, photos, folder / "plain.npz"),
+        "script": lambda: run_python(script, photos, folder / "plain.npz"),
     }
-    ours, plain = interleaved(tasks, repeats=1 if quick else 3, warm_up=False).values()
-    print_table(
-        f"`images=` on {len(list(photos.glob('*/*')))} photos, to a report and a model",
-        ["Workflow", "Encoding script", "Ratio"],
-        [[f"{ours:.0f} s", f"{plain:.0f} s", against(ours / plain, "{:.2f}x", most=1.5)]],
-    )
+    ours, plain = interleaved(tasks, repeats, warm_up=False).values()
+    return [
+        f"{len(list(photos.glob('*/*'))):,} of {title}",
+        race_in_words(folder / "images/results" / photos.name),
+        *(f"{ours:.0f} s", f"{plain:.0f} s", against(ours / plain, "{:.2f}x", most=most)),
+    ]
 
 
 def _demo(folder: Path, quick: bool) -> None:
@@ -85,16 +104,7 @@ def _largest_difference(ours: Path, theirs: Path) -> float:
 
 def _workflow(checkout: Path, folder: Path, *arguments: object) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    _python("-m", "snakemake", "-s", checkout / "Snakefile", "-d", folder, "-c", "all", *arguments)
-
-
-def _python(*arguments: object) -> None:
-    """With every core, and with no other copy of the package on the path."""
-    variables = {k: v for k, v in os.environ.items() if k not in {"OMP_NUM_THREADS", "PYTHONPATH"}}
-    command = [sys.executable, *map(str, arguments)]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    if done.returncode:
-        raise RuntimeError(done.stderr[-3000:])
+    run_workflow(folder, *arguments, checkout=checkout)
 
 
 if __name__ == "__main__":
