@@ -360,6 +360,15 @@ WARNINGS: dict[str, Wording] = {
     **_CATALOGUE,
     **_TRAINING,
     **_ANALYSIS,
+    "lost_on_sample": (
+        "{backbone} lost the race and was not trained: on a sample of {images:,} held-out images "
+        "its NLL was {nll:.3f}, against {leader_nll:.3f} for {leader}. To compare them in full, "
+        "set race=false."
+    ),
+    "runner_up": (
+        "{backbone} was trained, but makes no model: its best held-out NLL is {nll:.3f}, against "
+        "{leader_nll:.3f} for {leader}."
+    ),
 }
 
 

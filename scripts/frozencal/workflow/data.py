@@ -11,6 +11,7 @@ from frozencal.data.manifest import read_manifest, select_rows, write_manifest
 from frozencal.data.source import Source
 from frozencal.errors import InputError, did_you_mean, printable
 from frozencal.files import Fingerprints
+from frozencal.inputs import class_indices
 from frozencal.workflow.code_keys import STORAGE, part_key
 from frozencal.workflow.costs import MB
 from frozencal.workflow.jobs import Cost, Jobs, Output, Stage, Unkeyed, UserFile
@@ -48,6 +49,7 @@ class BuildManifest(Stage):
     source: Unkeyed[Source]  # it enters the key without its paths and titles
     root: str | None = None  # of a catalogue dataset
     planned: str | None = None  # the fingerprint of its files
+    catch: Unkeyed[Sequence[str]] = ()  # the classes that its model will be asked to catch
     threads: Unkeyed[int] = 1
 
     def run(self, output: str) -> None:
@@ -56,9 +58,14 @@ class BuildManifest(Stage):
         source = replace(self.source, root=self.root or self.source.root)
         packed = Path(output).with_suffix("")
         manifest = build_manifest(source, packed, planned=self.planned, threads=self.threads)
+        require_caught_classes(self.name, manifest.classes, self.catch)
         write_manifest(output, manifest)
         told = printable(summary(self.name, manifest))
         print(told, file=sys.__stderr__, flush=True)  # before the costly work
+
+
+def require_caught_classes(dataset: str, classes: Sequence[str], names: Sequence[str]) -> None:
+    class_indices(names, classes, len(names), f"Correct it in analysis.catch, for {dataset}.")
 
 
 @dataclass(frozen=True, kw_only=True)

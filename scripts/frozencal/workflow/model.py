@@ -35,6 +35,7 @@ from frozencal.workflow.analysis import (
 )
 from frozencal.workflow.costs import MB
 from frozencal.workflow.jobs import Cost, Jobs, Output, Stage, Unkeyed, UserFile, field_names
+from frozencal.workflow.lost import why_lost
 from frozencal.workflow.publishing import FromStudies
 from frozencal.workflow.results_folder import replacing, set_model_aside
 
@@ -282,11 +283,12 @@ class PackArchive(FromStudies):
     def run(self, output: str) -> None:
         members = {EXPERIMENT_MEMBER: Path(self.experiment)}
         members |= {f"objectives/{i}-{Path(f).name}": Path(f) for i, f in enumerate(self.plugins)}
+        logits = [file for file in self.logits if not why_lost(file)]
         left_out = {"significance"} if self.thumbnails else {"significance", "thumbnails"}
         for index, study in enumerate(read_experiment(self.experiment).studies):
             files = {kind: Path(path) for kind, path in study.files.items() if kind not in left_out}
-            if self.logits:
-                files["logits"] = Path(self.logits[index])
+            if logits:
+                files["logits"] = Path(logits[index])
             members |= {member_of(index, kind, path): path for kind, path in files.items()}
         write_archive(output, members)
 

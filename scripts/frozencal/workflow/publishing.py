@@ -20,6 +20,7 @@ from frozencal.errors import printable
 from frozencal.files import PathLike, Record, digest, file_digest, link_into, write_text
 from frozencal.migrations.archives import unpack_member
 from frozencal.workflow.jobs import Cost, Job, Jobs, Output, Stage, Unkeyed, as_path
+from frozencal.workflow.lost import not_lost, race_findings, studies_left
 from frozencal.workflow.worker import read_usage
 
 if TYPE_CHECKING:
@@ -61,9 +62,12 @@ class DescribeExperiment(Stage):
             write_experiment(output, replace(recorded, studies=outline.studies))
             return
         datasets = {name: _dataset(file, entries[name]) for name, file in self.manifests.items()}
+        for name, facts in datasets.items():
+            told = [*facts.warnings, *race_findings(outline.studies, name)]
+            datasets[name] = replace(facts, warnings=told)
         partial = {n for n, each in datasets.items() if "sizes" in entries[n] and not each.complete}
         studies = []
-        for study in outline.studies:
+        for study in studies_left(outline.studies):
             cut_short = [f"only part of {n} was used" for n in study.datasets if n in partial]
             studies.append(replace(study, deviations=[*study.deviations, *cut_short]))
 
@@ -125,7 +129,7 @@ class LinkFeatures(Stage):
     files: Mapping[str, str]
 
     def run(self, output: str) -> None:
-        link_into(output, self.files)
+        link_into(output, not_lost(self.files))
 
 
 class LinkLogits(LinkFeatures):
