@@ -61,10 +61,15 @@ def discriminant(task: FewShotTask) -> Affine:
     count, width = features.shape
     means = task.class_means(features)
     residuals = features - means[task.labels]
-    scatter = residuals.T @ residuals
+    squares = float(residuals.square().sum())
     # One shot a class has no scatter. A trace of 1 then gives the nearest class mean.
-    trace = scatter.trace() / (count - 1) if scatter.trace() > 1e-10 else 1
-    weight = width * torch.linalg.solve(scatter + trace * torch.eye(width).double(), means.T).T
+    trace = squares / (count - 1) if squares > 1e-10 else 1
+    ridge = trace * torch.eye(min(count, width), dtype=features.dtype)
+    if count < width:  # Woodbury's identity, for a system of the shots' size
+        amounts = torch.linalg.solve(residuals @ residuals.T + ridge, residuals @ means.T)
+        weight = width * (means - amounts.T @ residuals) / trace
+    else:
+        weight = width * torch.linalg.solve(residuals.T @ residuals + ridge, means.T).T
     return Affine(weight.float(), -(weight * means).sum(1).float() / 2)
 
 

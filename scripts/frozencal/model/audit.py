@@ -19,6 +19,7 @@ from frozencal.model.model import Model
 from frozencal.model.rules import Decisions, probabilities_of
 from frozencal.neighbours import Neighbours, pieces, sample, sums_by, unit_length, whiten
 from frozencal.relatives import related_pairs
+from frozencal.spans import span_coordinates
 
 # What the data audit found. It changes no data and no choice.
 
@@ -132,6 +133,13 @@ class Doubts:
     probabilities: Array  # of those labels
 
 
+def whitened_points(features: Array) -> Array:
+    """As `whiten`, which reads only lengths and angles, in no more columns than rows."""
+    if len(features) < features.shape[1]:
+        features = span_coordinates(features).astype(np.float32, order="C")
+    return whiten(features)
+
+
 def find_doubts(points: Array, labels: Array, predicted: Sequence[tuple[Array, Array]]) -> Doubts:
     """`predicted` holds rows, and their probabilities from a model that was not trained on them.
 
@@ -243,7 +251,7 @@ def audit_data(
     images = _Images.of(sets)
     features = np.concatenate([final_features(each) for each in sets.values()], dtype=np.float32)
     copies = list(_near_copies(images, features))
-    points = whiten(features)
+    points = whitened_points(features)
     test_logits = model.logits(test.values)
     held_out = images.rows_of["train" if is_pool else "val"][model.held_out.positions]
     predicted = [

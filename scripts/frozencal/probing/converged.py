@@ -1,7 +1,7 @@
 """The built-in converged heads: LDA, logistic regression and their blend."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch.nn import functional
 
 from frozencal.arrays import Array
 from frozencal.findings import Finding
-from frozencal.probing.rows import Axes, TrainingRows
+from frozencal.probing.logits import overwrite_with_residuals
+from frozencal.probing.rows import ROWS_AT_ONCE, Axes, TrainingRows
 from frozencal.probing.search import Search, Solution, head, with_params
 
 
@@ -66,25 +67,38 @@ def logistic(
 ) -> tuple[Tensor, Tensor]:
     """Cross-entropy with an L2 penalty on whitened features, solved to convergence."""
     axes = rows.axes(bool(diagonal))
-    loss = rows.notes.setdefault(("logistic", diagonal, shrinkage), _CrossEntropy(rows, axes))
+    if (key := ("logistic", diagonal, shrinkage)) not in rows.notes:
+        rows.notes[key] = _CrossEntropy(rows, axes)
+    loss = rows.notes[key]
     penalties = functional.pad(axes.shrunk(shrinkage) / inverse_penalty, (0, 1))  # none on the bias
     # Measuring each number in units of its curvature saves most of the steps.
-    unit = (loss.curvature(loss.last_solution) + penalties).rsqrt()
+    unit = (loss.curvature() + penalties).rsqrt()
 
-    def penalised(in_units: Tensor) -> tuple[float, Tensor]:
-        point = in_units * unit
-        (value, gradient), pull = loss(point), point * penalties
-        return float(value + (pull * point).sum() / 2), gradient.add_(pull).mul_(unit)
+    def penalised(found: _Evaluation) -> tuple[float, Tensor]:
+        pull = found.point * penalties
+        return float(found.loss + (pull * found.point).sum() / 2), (found.gradient + pull) * unit
 
-    in_units, converged = minimise(penalised, loss.last_solution / unit, _TOLERANCE)
+    in_units, converged = minimise(
+        lambda in_units: penalised(loss(in_units * unit)),
+        loss.last.point / unit,
+        _TOLERANCE,
+        at_start=penalised(loss.last),
+    )
     if not converged:
         rows.warnings.append(Finding("logistic_not_converged", inverse_penalty=inverse_penalty))
-    loss.last_solution = in_units * unit
-    return axes.on_features(loss.last_solution[:, :-1]), loss.last_solution[:, -1]
+    solution = in_units * unit
+    return axes.on_features(solution[:, :-1]), solution[:, -1]
+
+
+class _Evaluation(NamedTuple):
+    point: Tensor  # [classes, axes + 1]: a head, which ends in its bias
+    loss: Tensor
+    gradient: Tensor
+    doubt: Tensor  # [classes]: the sum of p (1 - p)
 
 
 class _CrossEntropy:
-    """Summed over the rows, for a head [classes, axes + 1] that ends in its bias.
+    """Summed over the rows. The next penalty starts from its `last` evaluation, without a pass.
 
     Few rows are turned to the axes once. With many, the weight is turned to the features on each
     pass instead, which needs no copy of them.
@@ -92,46 +106,41 @@ class _CrossEntropy:
 
     def __init__(self, rows: TrainingRows, axes: Axes) -> None:
         self.rows, self.axes = rows, axes
-        self.has_few_rows = len(rows) <= _FEW_ROWS_A_COLUMN * len(axes.scale)
-        self.last_solution = functional.pad(rows.shares.log()[:, None], (len(axes.variances), 0))
+        self.turned: list[tuple[Tensor, Tensor]] = []
+        if axes.rows is not None:
+            parts = (each.split(ROWS_AT_ONCE) for each in (axes.rows, rows.labels))
+            self.turned = list(zip(*parts, strict=True))
+        elif len(rows) <= _FEW_ROWS_A_COLUMN * len(axes.scale):
+            self.turned = [(axes.coordinates(each), labels) for each, labels in rows.batches()]
+        # Without weights every row gets the class shares, so the first evaluation needs no pass.
+        counts, log_shares = len(rows) * rows.shares, rows.shares.log()
+        self.last = _Evaluation(
+            point=functional.pad(log_shares[:, None], (len(axes.variances), 0)),
+            loss=-counts @ log_shares,
+            gradient=functional.pad(-counts[:, None] * axes.class_means, (0, 1)),
+            doubt=counts * (1 - rows.shares),
+        )
 
-    def __call__(self, point: Tensor) -> tuple[Tensor, Tensor]:
-        """The loss and its gradient."""
-        weight, bias = self._weight(point), point[:, -1:]
-        value, of_weight, of_bias = bias.new_zeros(()), torch.zeros_like(weight), 0 * bias
-        for inputs, labels in self._batches():
-            log_p, at_labels = _log_probabilities(weight, bias, inputs), labels.unsqueeze(0)
-            true = log_p.gather(0, at_labels)
-            value -= true.sum()
-            residuals = log_p.exp_().scatter_(0, at_labels, true.expm1_())
+    def __call__(self, point: Tensor) -> _Evaluation:
+        weight = point[:, :-1] if self.turned else self.axes.on_features(point[:, :-1])
+        loss, of_weight = point.new_zeros(()), torch.zeros_like(weight)
+        of_bias, doubt = point.new_zeros(2, len(point))
+        for inputs, labels in self.turned or self.rows.batches():
+            residuals = torch.addmm(point[:, -1:], weight, inputs.T)
+            loss += overwrite_with_residuals(residuals, labels)
             of_weight.addmm_(residuals, inputs)
-            of_bias += residuals.sum(1, keepdim=True)
-        on_axes = of_weight if self.has_few_rows else self.axes.coordinates(of_weight)
-        return value, torch.cat([on_axes, of_bias], dim=1)
+            of_bias += residuals.sum(1)
+            sizes = residuals.abs_()  # p, or 1 - p
+            doubt += sizes.addcmul_(sizes, sizes, value=-1).sum(1)
+        on_axes = of_weight if self.turned else self.axes.coordinates(of_weight)
+        self.last = _Evaluation(point, loss, torch.column_stack([on_axes, of_bias]), doubt)
+        return self.last
 
-    def curvature(self, point: Tensor) -> Tensor:
+    def curvature(self) -> Tensor:
         """The Hessian's diagonal, if a row's doubt had nothing to do with where it lies."""
-        weight, doubt = self._weight(point), torch.full_like(self.rows.shares, _LEAST_CURVATURE)
-        for inputs, _ in self._batches():
-            p = _log_probabilities(weight, point[:, -1:], inputs).exp_()
-            doubt += (p * (1 - p)).sum(1)
         variances = self.axes.variances + self.rows.shares @ self.axes.class_means.square()
+        doubt = self.last.doubt + _LEAST_CURVATURE
         return torch.outer(doubt, functional.pad(variances, (0, 1), value=1.0))
-
-    def _weight(self, point: Tensor) -> Tensor:
-        return point[:, :-1] if self.has_few_rows else self.axes.on_features(point[:, :-1])
-
-    def _batches(self) -> Iterable[tuple[Tensor, Tensor]]:
-        return self._turned if self.has_few_rows else self.rows.batches()
-
-    @cached_property
-    def _turned(self) -> list[tuple[Tensor, Tensor]]:
-        return [(self.axes.coordinates(each), labels) for each, labels in self.rows.batches()]
-
-
-def _log_probabilities(weight: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
-    """[classes, rows]. With the rows last, sums over few classes vectorise."""
-    return torch.addmm(bias, weight, inputs.T).log_softmax(0)
 
 
 # L-BFGS for a smooth convex loss, with its vectors on any device.
@@ -150,9 +159,10 @@ def minimise(
     start: Tensor,
     tolerance: float,
     most_steps: int = 1000,
+    at_start: tuple[float, Tensor] | None = None,
 ) -> tuple[Tensor, bool]:
     """Step until one promises under `tolerance` of the loss. Also says whether that was reached."""
-    point, (loss, gradient) = start, loss_and_gradient(start)
+    point, (loss, gradient) = start, at_start or loss_and_gradient(start)
     history = _History(start)
     for _ in range(most_steps):
         direction, slope = history.direction(gradient)

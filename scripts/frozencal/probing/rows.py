@@ -1,8 +1,8 @@
 """The rows that a head is fitted on, their statistics, and conditioning them for Adam."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from frozencal.devices import product
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding
 from frozencal.probing.recipe import Conditioning
+from frozencal.spans import span_coordinates
 
 # The rows that a head is fitted on, and the statistics that heads share.
 
@@ -49,20 +50,35 @@ class Axes:
     """Directions along which a class's features are uncorrelated, and which span all the rows."""
 
     scale: Tensor  # [width]: it turns the covariance to shrink towards into the identity
-    directions: Tensor  # [width, axes], orthonormal, for the scaled features
+    # Their product is `directions`. For few rows, forming it would cost more than all its uses.
+    factors: Sequence[Tensor]
     variances: Tensor  # [axes], within classes
     class_means: Tensor  # [classes, axes]
+    rows: Tensor | None = None  # [rows, axes], if the decomposition gave them
+
+    @property
+    def directions(self) -> Tensor:
+        """[width, axes], orthonormal, for the scaled features."""
+        return reduce(product, self.factors)
 
     def shrunk(self, shrinkage: float) -> Tensor:
         return (1 - shrinkage) * self.variances + shrinkage
 
     def coordinates(self, features: Tensor) -> Tensor:
         """From [any, width] to [any, axes]."""
-        return (features * self.scale) @ self.directions
+        return self.along(features * self.scale)
 
     def on_features(self, weight: Tensor) -> Tensor:
         """From a weight on the coordinates to the same map on the features."""
-        return (weight @ self.directions.T).mul_(self.scale)
+        return self.back(weight).mul_(self.scale)
+
+    def along(self, scaled: Tensor) -> Tensor:
+        """scaled @ directions."""
+        return reduce(torch.matmul, self.factors, scaled)
+
+    def back(self, coordinates: Tensor) -> Tensor:
+        """coordinates @ directions.T."""
+        return reduce(torch.matmul, [each.T for each in reversed(self.factors)], coordinates)
 
 
 class TrainingRows:
@@ -111,22 +127,35 @@ class TrainingRows:
             # With one row a class, nothing varies within classes.
             within = self._variances_within.maximum(self.variances / len(self))
             scale = scale_to_unit_variance(within if diagonal else within.mean().expand_as(within))
-            directions, variances = (each.to(scale) for each in self._decompose(scale))
-            class_means = (self.class_means * scale) @ directions
-            self._axes[diagonal] = Axes(scale, directions, variances, class_means)
+            is_wide = 4 * len(self) <= 3 * len(scale)
+            self._axes[diagonal] = (self._axes_of_span if is_wide else self._axes_of_width)(scale)
         return self._axes[diagonal]
 
-    def _decompose(self, scale: Tensor) -> tuple[Tensor, Tensor]:
-        """On the host, since not every device has these decompositions."""
-        if 4 * len(self) > 3 * len(scale):
-            covariance = self._covariance * scale * scale.unsqueeze(1)
-            variances, directions = torch.linalg.eigh(covariance.cpu())
-        else:  # the rows span far fewer directions than there are columns
-            span = torch.linalg.qr((self.features * scale).cpu().T).Q
-            residuals = product((torch.cat(list(self._residuals())) * scale).cpu(), span)
-            variances, rotation = torch.linalg.eigh(product(residuals.T, residuals) / len(self))
-            directions = product(span, rotation)
-        return directions.contiguous(), variances.clamp(min=0)
+    # Decompositions are on the host, since not every device has them.
+
+    def _axes_of_width(self, scale: Tensor) -> Axes:
+        covariance = self._covariance * scale * scale.unsqueeze(1)
+        variances, directions = (each.to(scale) for each in torch.linalg.eigh(covariance.cpu()))
+        class_means = (self.class_means * scale) @ directions
+        return Axes(scale, [directions.contiguous()], variances.clamp(min=0), class_means)
+
+    def _axes_of_span(self, scale: Tensor) -> Axes:
+        """The same within the span of the rows, so that each direction is a sum of rows."""
+        scaled, labels = self.features.mul_(scale), self.labels.cpu()
+        triangle = torch.from_numpy(span_coordinates(scaled.cpu().numpy()))
+        points = (triangle - triangle.mean(0)).to(scale.dtype)
+        sums = points.new_zeros(len(self.shares), len(self)).index_add_(0, labels, points)
+        means = sums / labels.bincount().unsqueeze(1)
+        residuals = points - means[labels]
+        variances, rotation = torch.linalg.eigh(product(residuals.T, residuals) / len(self))
+        amounts = torch.linalg.solve_triangular(triangle.T, rotation.double(), upper=True)
+        return Axes(
+            scale,
+            factors=[scaled.T, amounts.to(scale.dtype).to(scale.device)],
+            variances=variances.clamp(min=0).to(scale),
+            class_means=(means @ rotation).to(scale),
+            rows=product(points, rotation).to(scale),
+        )
 
     def _residuals(self) -> Iterator[Tensor]:
         return (features - self.class_means[labels] for features, labels in self.batches())
@@ -167,11 +196,11 @@ _HOST = torch.device("cpu")
 
 @dataclass(frozen=True)
 class Conditioner:
-    """Features become (features - mean) * scale, times `whitening` if there is one."""
+    """Features become (features - mean) * scale, and are then whitened if there are `axes`."""
 
     mean: Array
     scale: Tensor
-    whitening: Tensor | None  # [width, width], symmetric
+    axes: Axes | None
 
     def apply(self, source: FeatureSet, variant: str) -> FeatureSet:
         """A conditioned copy, whose own head gives the logits that it gave before."""
@@ -191,14 +220,29 @@ class Conditioner:
         return np.column_stack([weight, bias.astype(head.dtype)])
 
     def _whitened(self, rows: Tensor) -> Tensor:
-        return rows if self.whitening is None else product(rows, self.whitening)
+        if self.axes is not None and len(self.axes.variances) == len(self.scale):
+            return product(rows, self._whitening)  # one product in place of two
+        return self._times_covariance(rows, -0.5)
+
+    @cached_property
+    def _whitening(self) -> Tensor:
+        return self._times_covariance(torch.eye(len(self.scale), dtype=self.scale.dtype), -0.5)
+
+    def _times_covariance(self, rows: Tensor, power: float) -> Tensor:
+        """Times a power of the shrunk covariance.
+
+        Adam treats each column on its own, so the result is turned back to the columns.
+        """
+        if self.axes is None:
+            return rows
+        unspanned = _SHRINKAGE**power
+        extra = self.axes.shrunk(_SHRINKAGE) ** power - unspanned
+        return self.axes.back(self.axes.along(rows).mul_(extra)).add_(rows, alpha=unspanned)
 
     def _on_conditioned_features(self, weight: Array, bias: Array) -> tuple[Array, Array]:
         weight = np.pad(weight.astype(np.float64), [(0, 0), (0, len(self.mean) - weight.shape[1])])
-        bias, weight = bias + weight @ self.mean, weight / self.scale.numpy()
-        if self.whitening is not None:
-            weight = np.linalg.solve(self.whitening.numpy(), weight.T).T
-        return weight, bias
+        unscaled = torch.from_numpy(weight).to(self.scale) / self.scale
+        return self._times_covariance(unscaled, 0.5).numpy(), bias + weight @ self.mean
 
 
 def fit_conditioner(kind: Conditioning, values: Array, labels: Array, rows: Array) -> Conditioner:
@@ -206,9 +250,5 @@ def fit_conditioner(kind: Conditioning, values: Array, labels: Array, rows: Arra
     training = TrainingRows(values, labels, rows, _HOST)
     if kind == "standardize":
         return Conditioner(training.mean, scale_to_unit_variance(training.variances), None)
-    # Adam treats each column on its own, so the whitened features are turned back to the columns.
-    axes, unspanned = training.axes(diagonal=True), _SHRINKAGE**-0.5
-    extra = axes.shrunk(_SHRINKAGE).rsqrt() - unspanned
-    whitening = product(axes.directions * extra, axes.directions.T)
-    whitening.diagonal().add_(unspanned)
-    return Conditioner(training.mean, axes.scale, whitening)
+    axes = training.axes(diagonal=True)
+    return Conditioner(training.mean, axes.scale, axes)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, update_wrapper
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 import torch
@@ -15,9 +15,14 @@ from torch import Tensor
 from frozencal.arrays import Array
 from frozencal.devices import is_out_of_memory
 from frozencal.errors import InputError
-from frozencal.probing.logits import balancing_weights, finish_scores, score_sums
+from frozencal.probing.logits import (
+    balancing_weights,
+    finish_scores,
+    overwrite_with_residuals,
+    score_sums,
+)
 from frozencal.probing.recipe import Grid, grid_points
-from frozencal.probing.rows import CentredBatches, TrainingRows
+from frozencal.probing.rows import ROWS_AT_ONCE, CentredBatches, TrainingRows
 from frozencal.probing.selection import TRIAL_SCORES, Trial
 from frozencal.registry import Registry, Role, failure_in
 
@@ -120,34 +125,53 @@ _DOUBTED_ROWS = 0.4
 _USUAL_SPREAD = 3.0  # of a good head's logits over the classes
 
 
+class HeldOutBatch(NamedTuple):
+    """With many classes, all rows at once would fit no cache, and need fresh pages on each pass."""
+
+    evidence: Sequence[Tensor]  # each [classes, rows], which sums to 0 over the classes
+    prior: Tensor  # [classes, rows]
+    labels: Tensor
+
+    def logits(self, amounts: Array) -> Tensor:
+        return mixed(amounts, self.evidence, self.prior)
+
+
 @torch.inference_mode()
-def best_amounts(evidence: Sequence[Tensor], prior: Tensor, labels: Tensor) -> Array:
-    """The amounts, none below 0, for which prior + sum of amount * evidence has the lowest NLL.
+def best_amounts(batches: Sequence[HeldOutBatch]) -> Array:
+    """The amounts, none below 0, for which prior + sum of amount * evidence has the lowest NLL."""
 
-    The prior and each evidence are [classes, rows]; evidence sums to 0 over the classes.
-    """
-    at_labels, doubt = labels.unsqueeze(0), _DOUBTED_ROWS / (len(labels) + 2)
-    spreads = np.array([float(each.norm()) / each.numel() ** 0.5 for each in evidence])
+    def total(of_batch: Callable[[HeldOutBatch], list[Tensor]]) -> Array:
+        sums = torch.stack([torch.stack(of_batch(batch)) for batch in batches])
+        totals: Array = sums.cpu().numpy().sum(0, dtype=np.float64)
+        return totals
+
+    rows, classes = sum(len(batch.labels) for batch in batches), len(batches[0].prior)
+    squares = total(lambda batch: [each.flatten() @ each.flatten() for each in batch.evidence])
+    spreads = np.sqrt(squares / (rows * classes))
     units = np.divide(_USUAL_SPREAD, spreads, out=np.zeros_like(spreads), where=spreads > 0)
+    # Smoothing takes from the true class what it adds to all, which evidence does not feel.
+    for_truth = total(lambda b: [each.gather(0, b.labels[None]).sum() for each in b.evidence])
+    smoothing = for_truth * _DOUBTED_ROWS / (rows + 2)
 
-    def loss_and_gradient(amounts: Array) -> tuple[float, Array]:
-        log_p = mixed(amounts * units, evidence, prior).log_softmax(0)
-        true = log_p.gather(0, at_labels)
-        loss = -(1 - doubt) * true.sum() - doubt * log_p.sum() / len(log_p)
-        # Smoothing adds the same to every class, which evidence that sums to 0 does not feel.
-        residuals = log_p.exp_().scatter_(0, at_labels, true.expm1_().add_(doubt)).flatten()
-        slopes = torch.stack([residuals @ each.flatten() for each in evidence])
-        return float(loss), slopes.cpu().numpy() * units
+    def nll_and_slopes(amounts: Array, batch: HeldOutBatch) -> list[Tensor]:
+        residuals = batch.logits(amounts)
+        nll = overwrite_with_residuals(residuals, batch.labels)
+        return [nll, *(residuals.flatten() @ each.flatten() for each in batch.evidence)]
 
-    start, bounds = np.full(len(evidence), 1 / len(evidence)), [(0, None)] * len(evidence)
+    def loss_and_gradient(in_units: Array) -> tuple[float, Array]:
+        amounts = in_units * units
+        sums = total(partial(nll_and_slopes, amounts))
+        return float(sums[0] + smoothing @ amounts), (sums[1:] + smoothing) * units
+
+    start, bounds = np.full(len(units), 1 / len(units)), [(0, None)] * len(units)
     found = minimize(loss_and_gradient, start, jac=True, bounds=bounds, options={"ftol": 1e-5})
     amounts: Array = found.x * units
     return amounts
 
 
 def mixed(amounts: Array, parts: Sequence[Tensor], start: Tensor) -> Tensor:
-    total = start.clone()
-    for amount, part in zip(amounts.tolist(), parts, strict=True):
+    total = torch.add(start, parts[0], alpha=float(amounts[0]))
+    for amount, part in zip(amounts[1:].tolist(), parts[1:], strict=True):
         total.add_(part, alpha=amount)
     return total
 
@@ -195,9 +219,8 @@ class Search:
         self.splits, self.classes, self.zero_shot = splits, classes, zero_shot
         self.labels = torch.from_numpy(np.concatenate([each.held_out_labels for each in splits]))
         self._log_shares = torch.stack([self._log_shares_of(each.training) for each in splits])
-        sizes = torch.tensor([len(each.held_out_labels) for each in splits])
-        self._prior = self._log_shares.repeat_interleave(sizes.to(self._log_shares.device), 0).T
-        self._prior = self._prior.contiguous()
+        self._balance = balancing_weights(self.labels).to(self._log_shares.dtype)
+        self._balance = self._balance.to(self._log_shares.device)
         self._lines: dict[tuple[Solver, str], Line] = {}
 
     def lines(self, solver: Solver, changes: Grid | None = None) -> list[Line]:
@@ -216,15 +239,18 @@ class Search:
 
     def mix(self, members: Sequence[Tensor]) -> tuple[Array, Solution]:
         """The best amount of each member's evidence, and their sum with its scores."""
-        logits = [self._held_out_logits(each) for each in members]
-        labels = self.labels.to(self._prior.device)
-        if not all(each.sum().isfinite() for each in logits):
+        batches = self._held_out_batches(members)
+        if not torch.stack([each.sum() for b in batches for each in b.evidence]).isfinite().all():
             trial = Trial({}, dict.fromkeys(TRIAL_SCORES, math.nan), diverged=True)
             return np.zeros(len(members)), Solution(trial, torch.zeros_like(members[0]))
-        amounts = best_amounts(logits, self._prior, labels)
-        balance = balancing_weights(self.labels).to(self._prior.dtype).to(labels.device)
-        sums = score_sums(mixed(amounts, logits, self._prior).unsqueeze(0), labels, balance)
-        scores = dict(zip(TRIAL_SCORES, finish_scores(sums, len(labels))[0].tolist(), strict=True))
+        amounts = best_amounts(batches)
+        balances = self._balance.split([len(batch.labels) for batch in batches])
+        sums = [
+            score_sums(batch.logits(amounts).unsqueeze(0), batch.labels, balance)
+            for batch, balance in zip(batches, balances, strict=True)
+        ]
+        finished = finish_scores(torch.stack(sums).sum(0), len(self.labels))
+        scores = dict(zip(TRIAL_SCORES, finished[0].tolist(), strict=True))
         evidence = mixed(amounts, members, torch.zeros_like(members[0]))
         return amounts, Solution(Trial({}, scores), evidence)
 
@@ -232,7 +258,9 @@ class Search:
         """For a weight on the stored features that knows nothing of the class shares."""
         weight = weight - weight.mean(0)
         heads = [np.column_stack([weight, weight @ each.training.mean]) for each in self.splits]
-        return torch.from_numpy(np.stack(heads)).to(self._prior.dtype).to(self._prior.device)
+        return (
+            torch.from_numpy(np.stack(heads)).to(self._log_shares.dtype).to(self._log_shares.device)
+        )
 
     def affine_maps(self, solution: Solution) -> list[tuple[Array, Array]]:
         """Each split's weight and bias, on the stored features."""
@@ -265,14 +293,21 @@ class Search:
         evidence[rows.present] = present - present.mean(0)
         return evidence
 
-    def _held_out_logits(self, evidence: Tensor) -> Tensor:
-        """[classes, rows of all splits]."""
-        pieces = [
-            torch.addmm(head[:, -1:], head[:, :-1], features.T)
-            for head, split in zip(evidence, self.splits, strict=True)
-            for features in split.held_out
-        ]
-        return torch.cat(pieces, dim=1)
+    def _held_out_batches(self, members: Sequence[Tensor]) -> list[HeldOutBatch]:
+        batches, start, labels = [], 0, self.labels.to(self._log_shares.device)
+        for split, log_shares, *heads in zip(self.splits, self._log_shares, *members, strict=True):
+            for features in split.held_out:
+                rows = len(features)
+                evidence = [torch.addmm(head[:, -1:], head[:, :-1], features.T) for head in heads]
+                prior = log_shares[:, None].expand(-1, rows)
+                batches.append(HeldOutBatch(evidence, prior, labels[start : start + rows]))
+                start += rows
+        if len(labels) > ROWS_AT_ONCE:
+            return batches
+        # Small folds are joined, since each call would cost more than its arithmetic.
+        by_member, priors, _ = zip(*batches, strict=True)
+        evidence = [torch.cat(each, dim=1) for each in zip(*by_member, strict=True)]
+        return [HeldOutBatch(evidence, torch.cat(priors, dim=1), labels)]
 
     def _log_shares_of(self, rows: TrainingRows) -> Tensor:
         shares = rows.shares.new_full((self.classes,), _ROWS_OF_ABSENT_CLASS / len(rows))

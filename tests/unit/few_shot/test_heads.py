@@ -53,9 +53,10 @@ def accuracy(head):
     return (head.logits(test.values).argmax(1) == test.examples.labels).mean()
 
 
+@pytest.mark.parametrize("shots", [4, 6], ids=["fewer than columns", "more"])
 @pytest.mark.parametrize("seed", range(3))
-def test_gda_is_its_formula_with_the_first_best_alpha(seed):
-    task = task_of(4, seed)
+def test_gda_is_its_formula_with_the_first_best_alpha(seed, shots):
+    task = task_of(shots, seed)
     x, y, val = (each.numpy() for each in (task.features, task.labels, task.val_features))
     means = np.stack([x[y == label].mean(0) for label in range(CLASSES)])
     covariance = np.cov((x - means[y]).T)

@@ -6,8 +6,16 @@ import pytest
 from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 
-from frozencal.model.audit import GALLERY_SIZE, KINDS, audit_data, read_audit, write_audit
+from frozencal.model.audit import (
+    GALLERY_SIZE,
+    KINDS,
+    audit_data,
+    read_audit,
+    whitened_points,
+    write_audit,
+)
 from frozencal.model.rules import Policy, probabilities_of
+from frozencal.neighbours import whiten
 from tests.audited import Data, audit_of, draw_splits, fitted, ids_of, pairs_of
 
 
@@ -24,6 +32,14 @@ def copied(data, twins, rng, split="test"):
 
 def rows_of(data, split):
     return np.flatnonzero(data.splits == split)
+
+
+def test_few_wide_rows_lie_in_their_span_as_they_would_in_all_columns():
+    features = (blobs(np.random.default_rng(0), rows=40, width=150).features + 2).astype("f4")
+    features[1] = features[0]
+    ours, plain = whitened_points(features.copy()), whiten(features.copy())
+    assert ours.shape == (40, 40)
+    np.testing.assert_allclose(ours @ ours.T, plain @ plain.T, atol=1e-4)
 
 
 @pytest.mark.parametrize("folds", [False, True])

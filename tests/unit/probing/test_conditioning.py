@@ -48,9 +48,11 @@ def test_a_head_on_the_stored_features_has_the_scores_that_it_trained_to(kind, v
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_training_still_starts_from_the_backbones_own_head(kind):
+@pytest.mark.parametrize("step", [1, 10], ids=["tall", "wide"])
+def test_training_still_starts_from_the_backbones_own_head(kind, step):
     weight, bias = np.random.default_rng(0).normal(size=(3, 8)), np.arange(3.0)
-    pool = replace(feature_set(VALUES, LABELS, final_width=8), head=(weight, bias))
+    pool = feature_set(VALUES[::step], LABELS[::step], final_width=8)
+    pool = replace(pool, head=(weight, bias))
     expected = np.c_[weight, np.zeros((3, 4)), bias]
     np.testing.assert_allclose(trained(pool, kind, 0.0)[0], expected, atol=1e-4)
 

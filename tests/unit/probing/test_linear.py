@@ -67,6 +67,37 @@ def test_logistic_equals_scikit_learns_on_whitened_features(
     np.testing.assert_allclose(found, theirs.predict_proba(new @ whitening), atol=error)
 
 
+@pytest.mark.parametrize("diagonal", [0, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_lda_within_the_span_of_awkward_rows_is_its_formula_on_all_columns(seed, diagonal):
+    """Some rows are copies, one is far out, and three directions hold most of the variance."""
+    random, (values, labels) = np.random.default_rng(seed), blobs([30, 20, 10], 200, seed=seed)
+    values += (3 * random.normal(size=(60, 3)) @ random.normal(size=(3, 200))).astype(np.float32)
+    values[1:4], values[40] = values[0], 20 * values[40]
+    rows = TrainingRows(values, labels, np.arange(60), torch.device("cpu"))
+    assert rows.axes(bool(diagonal)).directions.shape == (200, 60)
+
+    within = within_classes(values.astype(float), labels)
+    target = np.diag(np.diag(within)) if diagonal else np.eye(200) * np.diag(within).mean()
+    expected = np.linalg.solve(0.997 * within + 0.003 * target, rows.class_means.numpy().T).T
+    found = lda(rows, diagonal, 0.003)[0].numpy()
+    assert np.linalg.norm(found - expected) < 0.01 * np.linalg.norm(expected)
+
+
+def test_logistic_evaluates_no_point_twice_and_knows_its_start_without_a_pass(data, monkeypatch):
+    rows = TrainingRows(*data[:2], np.arange(len(data[1])), torch.device("cpu"))
+    loss = linear._CrossEntropy(rows, rows.axes(True))
+    torch.testing.assert_close(loss.last, loss(loss.last.point), atol=1e-3, rtol=1e-4)
+
+    points, evaluate = [loss.last.point], linear._CrossEntropy.__call__
+    monkeypatch.setattr(
+        linear._CrossEntropy, "__call__", lambda own, at: points.append(at) or evaluate(own, at)
+    )
+    for inverse_penalty in (0.01, 0.1):
+        logistic(rows, 1, 0.5, inverse_penalty)
+    assert torch.pdist(torch.stack(points).flatten(1)).min() > 1e-5
+
+
 def test_logistic_says_when_it_ran_out_of_steps(monkeypatch):
     monkeypatch.setattr(linear, "minimise", partial(lbfgs.minimise, most_steps=2))
     values, labels = blobs([30, 30], 8)

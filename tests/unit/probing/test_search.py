@@ -5,13 +5,17 @@ import json
 import numpy as np
 import pytest
 import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax
 from sklearn.metrics import roc_auc_score
 
 from frozencal.errors import InputError
+from frozencal.probing import rows as rows_module
+from frozencal.probing import search
 from frozencal.probing import training as converged
 from frozencal.probing.converged import lda
 from frozencal.probing.recipe import Recipe
-from frozencal.probing.search import Solver
+from frozencal.probing.search import HeldOutBatch, Solver, best_amounts
 from frozencal.probing.training import train_probes
 from tests.unit.probing.examples import (
     CONVERGED,
@@ -53,6 +57,34 @@ def test_the_selected_scores_are_those_of_the_heads_on_all_held_out_rows(usual):
         assert row.val_nll == min(e.val_nll for e in selection.sweep if e.method == row.method)
     best = {row.method: row.val_nll for row in selection.sweep if row.selected}
     assert best["blend"] <= min(best["lda"], best["logistic"]) + 1e-3
+
+
+def test_held_out_rows_in_batches_give_the_same_heads_and_scores(usual, monkeypatch):
+    for module in (rows_module, search):
+        monkeypatch.setattr(module, "ROWS_AT_ONCE", 16)
+    trained, selection = cross_validated(feature_set(VALUES, LABELS))
+    assert_same_probabilities(trained, NEW, usual[0], 1e-3)
+    for found, expected in zip(selection.sweep, usual[1].sweep, strict=True):
+        for name in ("val_nll", "val_balanced_accuracy", "val_brier"):
+            assert getattr(found, name) == pytest.approx(getattr(expected, name), abs=1e-4)
+
+
+@pytest.mark.parametrize("signal", [1, 10], ids=["errors", "none"])
+def test_the_amounts_minimise_the_nll_of_smoothed_labels(signal):
+    random, truth = np.random.default_rng(0), np.eye(3)[LABELS].T
+    evidence = random.normal(size=(3, 3, 90)) + np.multiply.outer([signal, 1, -1], truth)
+    evidence -= evidence.mean(1, keepdims=True)
+    prior, doubt = np.log(truth.mean(1, keepdims=True)) + 0 * truth, 0.4 / 92
+
+    def plain(amounts):
+        log_p = log_softmax(prior + np.tensordot(amounts, evidence, 1), axis=0)
+        return -(((1 - doubt) * truth + doubt / 3) * log_p).sum()
+
+    parts = (torch.tensor(each).split(40, -1) for each in (evidence, prior, LABELS))
+    found = best_amounts([HeldOutBatch(*each) for each in zip(*parts, strict=True)])
+    best = minimize(plain, np.ones(3), bounds=[(0, None)] * 3)
+    np.testing.assert_allclose(found, best.x, atol=0.02)
+    assert plain(found) == pytest.approx(best.fun, rel=1e-4)
 
 
 def test_held_out_logits_are_not_flattered_on_noise():
