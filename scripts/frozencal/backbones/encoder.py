@@ -21,6 +21,10 @@ from frozencal.files import PathLike, Record
 
 Pool = Callable[[Tensor], Tensor]
 
+# The parts of a block that come after attention has mixed the tokens, and see each token alone:
+# the MLP, and attention's output projection under each library's name. That is most of its work.
+_TOKENWISE_PARTS = {"mlp", "attn.proj", "attn.out_proj", "attention.o_proj", "self_attn.out_proj"}
+
 
 @dataclass(frozen=True)
 class Taps:
@@ -77,11 +81,13 @@ class Tower:
             taken.append(self.taps.pool(output if torch.is_tensor(output) else output[0]))
 
         hooks = [layers[middle - 1].register_forward_hook(take)]
-        last_mlp = getattr(layers[-1], "mlp", None)
-        if self.taps.class_token_only and last_mlp is not None:
-            # An MLP sees each token alone and is two thirds of a block's work. The class token's
-            # result is broadcast onto the other tokens, which are then thrown away.
-            hooks.append(last_mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1]))
+        if self.taps.class_token_only:
+            # The class token's result is broadcast onto the others, which are then thrown away.
+            hooks += [
+                part.register_forward_pre_hook(lambda _, inputs: inputs[0][:, :1])
+                for name, part in layers[-1].named_modules()
+                if name in _TOKENWISE_PARTS
+            ]
         try:
             return self.pooled(pixels), taken[-1]
         finally:

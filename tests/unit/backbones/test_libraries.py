@@ -54,7 +54,13 @@ def check(weights, pictures, transform, reference, **options):
         assert difference.mean() < 1e-3
     final, middle = reference(batch)
     assert encoder.final_width == final.shape[1]
+    taps, tokens = encoder.tower.taps, []
+    for layer in taps.layers[-1].modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(lambda _, __, output: tokens.append(output.shape[1]))
     found = np.hsplit(encoder.encode(pictures), [encoder.final_width])
+    if taps.class_token_only:  # attention's output projection, and both layers of the MLP
+        assert tokens[-3:] == [1, 1, 1]
     for part, expected in zip(found, (final, middle), strict=True):
         np.testing.assert_allclose(part, expected, atol=1e-4 * expected.abs().max().item())
 
