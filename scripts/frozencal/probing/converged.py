@@ -168,7 +168,8 @@ def minimise(
         direction, slope = history.direction(gradient)
         if -slope <= tolerance * loss:
             return point, True
-        length = 1.0
+        # No loss is below 0, so no parabola with this slope has its minimum further away.
+        length = min(1.0, 2 * loss / -slope)
         for _ in range(_MOST_HALVINGS):
             moved = point.add(direction, alpha=length)
             new_loss, new_gradient = loss_and_gradient(moved)

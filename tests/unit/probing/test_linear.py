@@ -106,6 +106,17 @@ def test_logistic_says_when_it_ran_out_of_steps(monkeypatch):
     assert rows.warnings[0] == Finding("logistic_not_converged", inverse_penalty=10)
 
 
+def test_lbfgs_tries_no_step_that_promises_a_loss_below_0():
+    tried = []
+
+    def steep(point):
+        tried.append(float(point))
+        return 50 * float(point) ** 2 + 1e-6, 100 * point
+
+    lbfgs.minimise(steep, torch.ones(1).double(), 1e-4, most_steps=1)
+    assert tried == pytest.approx([1, 0], abs=1e-6)  # a whole step would land on -99
+
+
 def test_lbfgs_solves_an_ill_conditioned_quadratic_in_few_steps():
     curvatures, target = torch.logspace(0, 3, 40).double(), torch.linspace(-1, 1, 40).double()
 
