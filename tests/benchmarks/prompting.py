@@ -16,7 +16,7 @@ import open_clip
 import torch
 from torch.nn import functional
 
-from frozencal.devices import pick_device
+from frozencal.devices import matmul_rate, pick_device
 from frozencal.prompting.coop import ContextTrainer
 from frozencal.prompting.prompts import PromptEncoder, context_prompts, initial_context
 from frozencal.workflow.worker import peak_megabytes
@@ -41,6 +41,18 @@ def our_step(tower, method, classes, batch):
     labels = torch.randint(classes, (batch,), device=context.device)
     step = partial(ContextTrainer(encoder, loss, context).step, images, labels, RATE)
     return step, sum(len(tree.symbols) for tree in encoder.chunks)
+
+
+def share_of_matmul(tower, method, classes, batch):
+    """A row for the table. Only the linear layers count as work."""
+    step, tokens = our_step(tower, method, classes, batch)
+    # The last block computes its keys and values for all tokens, and the rest for the end tokens.
+    squares = 12 * tokens * (tower.layers - 1) + 2 * tokens + 10 * classes
+    passes = 4 if method == "calshift" else 2
+    flops = 2 * passes * squares * tower.words.shape[1] ** 2
+    taken = interleaved({method: step})[method]
+    share = flops / taken / matmul_rate("auto")[0]
+    return f"Share of matmul's rate: {method}, {classes} classes", f"{taken:.3g} s", f"{share:.0%}"
 
 
 def usual_text_step(model, classes, batch):
@@ -123,6 +135,11 @@ def main(quick: bool = False) -> None:
                 f"Usual cell / ours with {views} views*", *whole_cell(times, classes, batch, views)
             )
             for views in (10, EPOCHS)
+        ),
+        *(
+            share_of_matmul(tower, method, count, batch)
+            for count in (7, classes)
+            for method in ("coop", "calshift")
         ),
     ]
     title = f"Prompts: ViT-B/16, {classes} classes, batch {batch}, {device.type}"
