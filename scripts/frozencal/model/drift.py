@@ -13,6 +13,7 @@ from frozencal.arrays import Array
 from frozencal.features import FeatureSet
 from frozencal.model.promise import running_units
 from frozencal.neighbours import unit_length
+from frozencal.spans import principal_axes
 
 PARTS = 5  # into which rows without folds are dealt
 _MOST_ROWS, _MOST_DIRECTIONS = 1024, 256
@@ -37,12 +38,11 @@ def fit_look(values: Array) -> Array:
     """
     rows = unit_length(values[:: 1 + len(values) // _MOST_ROWS])
     mean = rows.mean(axis=0)
-    _, spreads, axes = np.linalg.svd(rows - mean, full_matrices=False)
-    variances, kept = spreads**2, np.s_[:_MOST_DIRECTIONS]
+    variances, axes = principal_axes(rows - mean, _MOST_DIRECTIONS)
     beyond = variances[_MOST_DIRECTIONS:].sum() / max(1, len(mean) - _MOST_DIRECTIONS)
     floor = _SHRINKAGE / (1 - _SHRINKAGE) * variances.sum() / len(mean) + 1e-12
-    ordinary = 1 - (beyond + floor) / (variances[kept] + floor)
-    look: Array = np.vstack([mean, axes[kept] * np.sqrt(ordinary.clip(0))[:, None]])
+    ordinary = 1 - (beyond + floor) / (variances[: len(axes)] + floor)
+    look: Array = np.vstack([mean, axes * np.sqrt(ordinary.clip(0))[:, None]])
     return look
 
 

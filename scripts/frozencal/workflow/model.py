@@ -359,12 +359,13 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
 
 def _audit_cost(setting: "Setting") -> Cost:
     dataset, width = setting.dataset, setting.width("1L")
+    side = min(dataset.rows, width)  # of the matrices that are decomposed
     # An image meets the whitening, the class means, the model's reference and the searches.
-    products_an_image = width + 9 * dataset.classes + 2048 + 10 * math.sqrt(dataset.rows)
+    products_an_image = side + 9 * dataset.classes + 2048 + 10 * math.sqrt(dataset.rows)
     held_out_logits = (dataset.rows - dataset.sizes["train"]) * dataset.classes
-    floats = 3 * dataset.rows * width + 5 * width**2 + 8 * held_out_logits
+    floats = (3 * dataset.rows + 2 * side) * width + 10 * side**2 + 8 * held_out_logits
     return Cost(
-        flops=2 * dataset.rows * width * products_an_image,
+        flops=2 * dataset.rows * width * products_an_image + 20 * side**3,
         seconds=3,
         memory_mb=1000 + 4 * floats / MB,
     )

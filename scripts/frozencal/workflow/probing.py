@@ -270,20 +270,29 @@ class _Track:
         epochs, budget = self.config.probing.epochs, self.config.memory_mb
         cost = sweep_cost(rows, width, classes, heads * epochs, heads, budget)
         copied = rows + self.setting.dataset.sizes["val"] if conditioning != "raw" else 0
-        return replace(cost, memory_mb=cost.memory_mb + copied * width * 4 / MB)
+        flops, megabytes = _axes_cost(rows, width, count=int(conditioning == "whiten"))
+        megabytes += cost.memory_mb + copied * width * 4 / MB
+        return replace(cost, flops=cost.flops + flops, memory_mb=megabytes)
 
     def _solving_cost(self, variant: str, folds: int) -> Cost:
         (rows, width, classes), budget = self._shape(variant), self.config.memory_mb
         cost = sweep_cost(rows, width, classes, folds * _SOLVER_PASSES, 2 * folds, budget)
-        decompositions = folds * (2 * rows * width**2 + 40 * min(rows, width) ** 3)
+        passes = cost.flops * min(1, rows / width)  # few rows are solved within their span
+        flops, axes_mb = _axes_cost(rows, width, 2 * folds)
         kept_mb = min(budget / 2, folds * rows * width * 4 / MB)
-        axes_mb = folds * 7 * min(rows, width) * width * 4 / MB
-        megabytes = cost.memory_mb + kept_mb + axes_mb
-        return replace(cost, flops=cost.flops + decompositions, memory_mb=megabytes)
+        return replace(cost, flops=passes + flops, memory_mb=cost.memory_mb + kept_mb + axes_mb)
 
     def _shape(self, variant: str) -> tuple[int, int, int]:
         dataset = self.setting.dataset
         return dataset.sizes["train"], self.setting.width(variant), dataset.classes
+
+
+def _axes_cost(rows: int, width: int, count: int) -> tuple[float, float]:
+    """The FLOPs and megabytes of decomposing so many covariances in turn, and keeping them."""
+    side = min(rows, width)
+    kept, passing = side * (width + 3 * side), side * (3 * width + 10 * side)
+    flops = count * (2 * rows * width * side + 20 * side**3)
+    return flops, (count * kept + bool(count) * passing) * 4 / MB
 
 
 def _uses_folds(config: Config, setting: "Setting") -> bool:

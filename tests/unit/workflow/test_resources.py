@@ -25,6 +25,18 @@ def test_memory_follows_the_splits_that_were_given(tmp_path):
     assert asked((9000, 500, 500)) - asked((1000, 500, 8500)) >= more_features_mb
 
 
+def test_the_costs_of_few_rows_grow_no_faster_than_their_width(tmp_path):
+    def costs(width):
+        project = features_project(tmp_path / str(width))
+        project.change(probing={"methods": ["ce", "lda"], "conditioning": "whiten"})
+        write_feature_file(project.folder / "blobs.npz", rows=(60, 20, 20), width=width)
+        jobs = [job for job in project.plan().jobs if job.rule in ("probe_cell", "audit_data")]
+        assert len(jobs) == 3
+        return np.array([(job.cost.flops, job.cost.memory_mb) for job in jobs])
+
+    assert (costs(8000) / costs(800) <= [10, 1.1]).all()
+
+
 def test_the_laptop_preset_is_priced_at_about_four_hours_and_says_what_was_shrunk(tmp_path):
     assert 3 < FOUR_CORES.seconds_for(Project(tmp_path, preset("laptop")).plan().jobs) / 3600 < 5
     assert f"{preset('laptop')['prompting']['views']} augmented views" in preset("laptop")["note"]
