@@ -115,7 +115,7 @@ def test_the_examples_of_the_docs_run(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.xdist_group("own")
-def test_long_pictures_inside_a_parquet_file_reach_a_model_that_sees_them_whole(tmp_path):
+def test_long_pictures_inside_a_parquet_file_reach_a_model_of_cases_that_sees_them_whole(tmp_path):
     images = []
     for index in range(60):
         write_image(tmp_path / "subject.png", index % 2, index)
@@ -123,16 +123,31 @@ def test_long_pictures_inside_a_parquet_file_reach_a_model_that_sees_them_whole(
         picture.paste(Image.open(tmp_path / "subject.png").resize((24, 32)))
         picture.save(content, "PNG")
         images.append({"bytes": content.getvalue(), "path": None})
-    pd.DataFrame({"image": images, "label": ["a", "b"] * 30}).to_parquet(tmp_path / "hub.parquet")
+    groups = [f"listing{index % 30}" for index in range(60)]
+    table = pd.DataFrame({"image": images, "label": ["a", "b"] * 30, "group": groups})
+    table.to_parquet(tmp_path / "hub.parquet")
+    for name in ("x_1", "x_2", "y_1"):
+        write_image(tmp_path / f"new/{name}.png", 0, ord(name[-1]))
     write_tiny_checkpoint(tmp_path / "tiny.safetensors")
     tiny = {"library": "cifar", "model": "resnet8", "checkpoint": "tiny.safetensors"}
-    project = Project(tmp_path, {"backbones": {"tiny": tiny}, "analysis": {"resamples": 100}})
+    config = {
+        "backbones": {"tiny": tiny},
+        "analysis": {"resamples": 100, "answer_for": "group"},
+        "predict": {"folder": "new", "group_pattern": "^(.+)_"},
+    }
+    project = Project(tmp_path, config)
 
     project.run("--config", "images=hub.parquet", "backbone=tiny")
 
     model = frozencal.load_model(project.results("hub") / "models")
     with pytest.warns(UserWarning, match="48 of these 60 images were left out"):
         assert model.evaluate(tmp_path / "hub.parquet")["accuracy"] > 0.9
+    # Each listing of two pictures is one case, also where its pictures are damaged.
+    assert (model.promise.answer_for, model.promise.images) == ("group", 24)
+    assert list(project.table("decisions", "hub")["images"]) == [6, 6]
+    assert set(project.table("images", "hub")["id"]) < set(groups)
+    labelled = pd.read_csv(project.results("hub") / "predictions.csv")
+    assert labelled[["group", "images"]].values.tolist() == [["x", 2], ["y", 1]]
 
 
 def test_bad_images_end_in_a_few_lines_and_change_no_file(tmp_path):

@@ -15,6 +15,7 @@ from frozencal.calibrators import Calibrator
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run
+from frozencal.model.cases import fit_cases, labelled_cases
 from frozencal.model.choosing import choose_candidate, held_out_losses
 from frozencal.model.drift import PARTS, change_by_fold, fit_look, judged_columns, looks_by_fold
 from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
@@ -138,13 +139,20 @@ def fit_model(
         )
     change = change_by_fold(val, folds, looks)[held_out_rows]
     held_out = HeldOut(held_out_logits, labels, groups, scores, change, held_out_rows)
-    rehearsed = None
+    pooling = rehearsed = None
+    if policy.answer_for == "group":  # from here on, a row is a case
+        held_out, pooling = fit_cases(held_out, val.examples.take(held_out_rows))
     if rehearsal:
-        copies, probabilities = rehearsal[0], probabilities_of(rehearsal[1])
-        changed = change_by_fold(copies, copies.examples.folds, looks) > usual_change(change)
+        copies = rehearsal[0].examples
+        change = change_by_fold(rehearsal[0], copies.folds, looks)
+        damaged = HeldOut(rehearsal[1], copies.labels, copies.groups, change=change)
+        damaged = pooling.rows(damaged, labelled_cases(copies)[0]) if pooling else damaged
+        assert damaged.change is not None
+        assert held_out.change is not None
+        probabilities = probabilities_of(damaged.logits)
+        changed = damaged.change > usual_change(held_out.change)
         predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-        rehearsed = np.column_stack([predicted, confidence, predicted == copies.examples.labels])
-        rehearsed = rehearsed[changed]
+        rehearsed = np.column_stack([predicted, confidence, predicted == damaged.labels])[changed]
     evidence: Evidence = "out_of_fold" if is_pool else "validation"
     layout = FeatureLayout(
         width=head.weight.shape[1],
@@ -162,4 +170,5 @@ def fit_model(
         look=looks[min(looks)],
         held_out=held_out.sample(),
         rehearsed=rehearsed,
+        pooling=pooling,
     )

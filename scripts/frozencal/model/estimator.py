@@ -30,9 +30,11 @@ from frozencal.files import PathLike
 from frozencal.findings import warn
 from frozencal.inputs import class_indices, on_host
 from frozencal.model.building import build_model
+from frozencal.model.cases import as_cases
 from frozencal.model.choosing import contenders, held_out_losses
 from frozencal.model.drift import Drift
 from frozencal.model.model import Model
+from frozencal.model.promise import AnswerFor
 from frozencal.model.rules import Policy
 from frozencal.probing.recipe import USUAL_SEEDS, Conditioning, Grid, Recipe
 from frozencal.probing.search import Solver
@@ -225,6 +227,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
     set_coverage, sets_per_class : the share of label sets that hold the true class.
     unfamiliar_rate : the share of ordinary rows that may be flagged as unfamiliar.
     catch : by class, the least share of its rows that is labelled so, or referred.
+    answer_for : "image" for each row, or "group" for one answer for each of the `groups`.
     find_relatives : whether rows that are far closer than is usual count as one group.
     device, memory_mb : where to train, and within how much memory beside the features.
 
@@ -253,6 +256,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         sets_per_class: bool = False,
         unfamiliar_rate: float | None = 0.02,
         catch: Mapping[Any, float] | None = None,
+        answer_for: AnswerFor = "image",
         find_relatives: bool = True,
         device: str = "auto",
         memory_mb: float = 2000,
@@ -270,6 +274,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         self.sets_per_class = sets_per_class
         self.unfamiliar_rate = unfamiliar_rate
         self.catch = catch
+        self.answer_for = answer_for
         self.find_relatives = find_relatives
         self.device = device
         self.memory_mb = memory_mb
@@ -283,6 +288,7 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
             self.sets_per_class,
             self.unfamiliar_rate,
             self.catch or {},
+            answer_for=self.answer_for,
         )
         values, y = validate_data(
             self, on_host(X), on_host(y), dtype=np.float32, order="C", ensure_min_samples=2
@@ -297,6 +303,8 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         pool = make_pool(
             values, labels, classes, on_host(groups), self.cv, self._seed(), self.find_relatives
         )
+        if self.answer_for == "group":
+            pool = replace(pool, examples=as_cases(pool.examples, groups))
         model, candidates = train_on_folds(
             replace(pool, columns=list(getattr(self, "feature_names_in_", []))),
             methods=None if self.methods is None else _names("methods", self.methods),
@@ -323,10 +331,10 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
             warn(finding, stacklevel=2)
         return self
 
-    def predict_proba(self, X: Any) -> Array:
-        """Calibrated probabilities [rows, classes], in the order of `classes_`."""
+    def predict_proba(self, X: Any, groups: Any = None) -> Array:
+        """Calibrated probabilities of each row, or each group, in the order of `classes_`."""
         values = self._checked(X)
-        return self.model_.predict_proba(features=values)
+        return self.model_.predict_proba(features=values, groups=groups)
 
     def predict(self, X: Any) -> Array:
         """The likeliest class of each row. `decide` also says when not to trust it."""
@@ -334,15 +342,17 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         labels: Array = self.classes_[likeliest]
         return labels
 
-    def decide(self, X: Any) -> pd.DataFrame:
-        """For each row: label, confidence, abstain, unfamiliar, reason and label_set."""
+    def decide(self, X: Any, groups: Any = None) -> pd.DataFrame:
+        """For each row or group: label, confidence, abstain, unfamiliar, reason and label_set."""
         values = self._checked(X)
-        return self.model_.decisions(values).table(self.classes_.tolist())
+        cases = self.model_.cases(groups, len(values))
+        table = self.model_.decisions(values, cases).table(self.classes_.tolist())
+        return cases.before(table) if cases else table
 
-    def drift(self, X: Any) -> Drift:
+    def drift(self, X: Any, groups: Any = None) -> Drift:
         """Whether these rows are like those that it was fitted on. It needs no labels."""
         values = self._checked(X)
-        return self.model_.drift(features=values)
+        return self.model_.drift(features=values, groups=groups)
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> Path:
         """Write the folder that `load_model` opens. Its labels are text."""

@@ -21,6 +21,7 @@ from frozencal.features import unit_parts
 from frozencal.files import PathLike, file_digest, read_json, to_plain, write_json
 from frozencal.findings import Finding
 from frozencal.heads import Heads, Run, read_heads, write_heads
+from frozencal.model.cases import Pooling
 from frozencal.model.rules import HeldOut, Rules, ShareShift, with_threshold
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class _CardFile(Card):
     target_error: float
     rules: Rules
     shift: ShareShift | None = None
+    pooling: Pooling | None = None
     checksums: Mapping[str, str] = field(default_factory=dict)  # SHA-256 by file name
 
 
@@ -128,6 +130,11 @@ def _of_rules(card: _CardFile, reference: Array | None) -> Iterator[str]:
             yield f"the card's {name} is {value}, and must be from 0 to 1"
     if card.shift and len(card.shift.offsets) != len(card.classes):
         yield "the card's shift does not have an offset for each class"
+    kinds = {card.rules.policy.answer_for, card.rules.promise.answer_for}
+    if kinds != {"group" if card.pooling else "image"}:
+        yield "the card's answer_for and pooling disagree; recalibrate a model to change it"
+    if card.pooling and not card.pooling.is_valid_for(len(card.classes)):
+        yield "the card's pooling is not valid"
     floors, limit = card.rules.set_floors, card.rules.unfamiliar_above
     if floors is not None and len(floors) != len(card.classes):
         yield "the card's rules do not have a set floor for each class"
@@ -209,6 +216,7 @@ def card_of(model: "Model", checksums: Mapping[str, str]) -> dict[str, Any]:
         target_error=model.promise.target_error,
         rules=model.rules,
         shift=model.shift,
+        pooling=model.pooling,
         checksums=checksums,
     )
     plain: dict[str, Any] = to_plain(card)
@@ -308,6 +316,7 @@ def read_parts(folder: Path) -> dict[str, Any]:
         **{name: arrays.get(name) for name in _EXAMPLES},
         "held_out": HeldOut(**held_out) if held_out else None,
         "shift": stored.shift,
+        "pooling": stored.pooling,
         "checksums": stored.checksums,
     }
 

@@ -19,12 +19,22 @@ from frozencal.heads import Head
 from frozencal.inputs import checked_features, class_indices, group_indices, in_column_order
 from frozencal.metrics import Answers, score
 from frozencal.model import recalibration
+from frozencal.model.cases import (
+    Cases,
+    Pooling,
+    as_cases,
+    groups_by_pattern,
+    held_back_if_small,
+    labelled_cases,
+    require_groups,
+)
 from frozencal.model.drift import Drift, change_of, find_drift, judged_columns
 from frozencal.model.evaluation import Scorecard
 from frozencal.model.familiarity import unfamiliarity
 from frozencal.model.folder import Card, card_of, find_model, read_parts, write_model
-from frozencal.model.promise import Promise
+from frozencal.model.promise import NOUNS, Promise
 from frozencal.model.rules import (
+    Assessment,
     Decisions,
     HeldOut,
     Rules,
@@ -58,6 +68,7 @@ class Model:
 
     Methods take `images` (a folder, a file, a PIL image, or a list of files or PIL images) or
     `features` [rows, width], the final ones followed by the middle ones if the head uses them.
+    A model that answers for groups also takes `groups`, each row's, and gives a row for each.
     """
 
     classes: list[str]
@@ -67,7 +78,8 @@ class Model:
     about: Card
     reference: Array | None = None  # [rows, final width] training features of length 1
     look: Array | None = None  # how the labelled images look; see drift.py
-    held_out: HeldOut | None = None
+    pooling: Pooling | None = None  # if it answers for groups
+    held_out: HeldOut | None = None  # a row for each image, or for each case
     rehearsed: Array | None = None  # [rows, 3] damaged images; see `fit_rules`
     shift: ShareShift | None = None
     checksums: Mapping[str, str] | None = None  # of the files that it was read from
@@ -102,21 +114,35 @@ class Model:
         value = None if value is None else float(value)
         self.rules = with_threshold(self.rules, value, self.promise.target_error)
 
-    def predict_proba(self, images: "Pictures | None" = None, *, features: Any = None) -> Array:
-        """Calibrated probabilities [rows, classes], in the order of `classes`."""
-        return probabilities_of(self.logits(self._read(images, features)))
+    def predict_proba(
+        self, images: "Pictures | None" = None, *, features: Any = None, groups: Any = None
+    ) -> Array:
+        """Calibrated probabilities [rows, classes], in the order of `classes`.
 
-    def predict(self, images: "Pictures | None" = None, *, features: Any = None) -> pd.DataFrame:
-        """The table of answers, a row an input. It starts with the path if files were given."""
+        Without `groups` each row stands alone.
+        """
+        if groups is None:
+            return probabilities_of(self.logits(self._read(images, features)))
+        return probabilities_of(self.logits(*self._read_cases(images, features, groups)))
+
+    def predict(
+        self, images: "Pictures | None" = None, *, features: Any = None, groups: Any = None
+    ) -> pd.DataFrame:
+        """The table of answers. It starts with the group, or with the path if files were given."""
         pictures = None if images is None else self.images().listed(images)
-        table = self.decisions(self._read(pictures, features)).table(self.classes)
+        values, cases = self._read_cases(pictures, features, groups)
+        table = self.decisions(values, cases).table(self.classes)
+        if cases:
+            return cases.before(table)
         if pictures and all(isinstance(picture, str | Path) for picture in pictures):
             table.insert(0, "path", [str(picture) for picture in pictures])
         return table
 
-    def drift(self, images: "Pictures | None" = None, *, features: Any = None) -> Drift:
+    def drift(
+        self, images: "Pictures | None" = None, *, features: Any = None, groups: Any = None
+    ) -> Drift:
         """Whether these are like the images that the model was tested on. It needs no labels."""
-        return self.drift_from(self.drift_scores(self._read(images, features)))
+        return self.drift_from(self.drift_scores(*self._read_cases(images, features, groups)))
 
     def encode(self, images: "Pictures") -> Array:
         """The backbone's features [rows, final + middle]."""
@@ -139,11 +165,11 @@ class Model:
         """
         rows = self._read_labelled(images, features, labels, groups, dataset_keys)
         recalibration.warn_of_reuse(self, rows.values)
-        truth = rows.examples.labels, rows.examples.groups
+        cases, truth = self.to_answer(rows.examples)
         return Scorecard(
-            scores=score(Answers(self.logits(rows.values), *truth)),
+            scores=score(Answers(self.logits(rows.values, cases), truth.labels, truth.groups)),
             promise=self.promise,
-            assessment=assess(self.decisions(rows.values), *truth, self.promise.catches),
+            assessment=self.assess(self.decisions(rows.values, cases), truth),
         )
 
     def recalibrate(
@@ -166,14 +192,26 @@ class Model:
         """
         asked = {key: options.pop(key) for key in vars(self.rules.policy) if key in options}
         policy = replace(self.rules.policy, **asked)
+        keeps_calibrator = calibrator == "keep" or class_shares is not None
+        if keeps_calibrator and policy.answer_for != self.promise.answer_for:
+            raise InputError(
+                "Another answer_for needs a new calibrator. Give labelled images, without "
+                'class_shares or calibrator="keep".'
+            )
         if class_shares is None:
-            rows = self._read_labelled(images, features, labels, groups, options)
+            rows = self._read_labelled(images, features, labels, groups, options, policy.answer_for)
             return recalibration.on_labelled(self, rows, policy, calibrator)
-        if options or any(each is not None for each in (labels, groups, calibrator)):
+        is_estimated = isinstance(class_shares, str) and class_shares == "estimate"
+        if is_estimated and groups is None and "group_pattern" in options and images is not None:
+            root = Path(images) if isinstance(images, str | Path) else None
+            images = [Path(str(each)) for each in self.images().listed(images)]
+            groups = groups_by_pattern(images, root, options.pop("group_pattern"))
+        if options or labels is not None or calibrator is not None:
             raise InputError("class_shares is for when there are no labels. Give one or the other.")
-        if isinstance(class_shares, str) and class_shares == "estimate":
-            return recalibration.on_estimated_shares(self, self._read(images, features), policy)
-        if images is not None or features is not None:
+        if is_estimated:
+            values, cases = self._read_cases(images, features, groups)
+            return recalibration.on_estimated_shares(self, values, cases, policy)
+        if any(each is not None for each in (images, features, groups)):
             raise InputError('Given class_shares need no images. To use them, pass "estimate".')
         return recalibration.on_given_shares(self, class_shares, policy)
 
@@ -193,10 +231,27 @@ class Model:
         return export_onnx(Path(file), self, overwrite)
 
     # These take features that are checked already, and scaled as the head was trained on them.
+    # With `cases` they give a row for each. Without, a model of cases takes each row as one.
 
-    def logits(self, features: Array) -> Array:
+    def to_answer(self, examples: Examples) -> tuple[Cases | None, Examples]:
+        """The cases, if it answers for those, and one example for each of its answers."""
+        return labelled_cases(examples) if self.pooling else (None, examples)
+
+    def assess(self, decisions: Decisions, truth: Examples) -> Assessment:
+        found = assess(decisions, truth.labels, truth.groups, self.promise.catches)
+        return replace(found, answer_for=self.promise.answer_for)
+
+    def logits(self, features: Array, cases: Cases | None = None) -> Array:
         """Calibrated."""
-        return self.calibrated(self.head_logits(features))
+        logits = self.image_logits(features)
+        if self.pooling:
+            logits = self.pooling.logits(logits, cases or Cases(np.arange(len(features))))
+        return self.shift.apply(logits) if self.shift else logits
+
+    def image_logits(self, features: Array) -> Array:
+        """Calibrated, and before any pooling or new class shares."""
+        logits = self.head_logits(features)
+        return self.calibrator.apply(logits) if self.calibrator else logits
 
     def head_logits(self, features: Array) -> Array:
         """Summed in float64, so that a row's logits do not depend on the rows beside it."""
@@ -204,32 +259,43 @@ class Model:
         pieces = np.array_split(features, 1 + len(features) // _ROWS_AT_ONCE)
         return np.concatenate([precise.logits(piece) for piece in pieces])
 
-    def calibrated(self, logits: Array) -> Array:
-        for step in (self.calibrator, self.shift):
-            logits = logits if step is None else step.apply(logits)
-        return logits
+    def unfamiliarity(self, features: Array, cases: Cases | None = None) -> Array | None:
+        if self.reference is None:
+            return None
+        scores = unfamiliarity(features, self.reference)
+        return cases.mean(scores) if cases else scores
 
-    def unfamiliarity(self, features: Array) -> Array | None:
-        return None if self.reference is None else unfamiliarity(features, self.reference)
-
-    def change(self, features: Array) -> Array | None:
+    def change(self, features: Array, cases: Cases | None = None) -> Array | None:
         """None also where the features lack the middle ones."""
         layout = self.about.features
         if self.look is None or features.shape[1] < layout.final_width + layout.middle_width:
             return None
-        return change_of(judged_columns(features, layout.final_width), self.look)
+        change = change_of(judged_columns(features, layout.final_width), self.look)
+        return cases.mean(change) if cases else change
 
-    def decisions(self, features: Array) -> Decisions:
-        probabilities = probabilities_of(self.logits(features))
-        change = None if self.rules.changed_above is None else self.change(features)
+    def decisions(self, features: Array, cases: Cases | None = None) -> Decisions:
+        probabilities = probabilities_of(self.logits(features, cases))
+        change = None if self.rules.changed_above is None else self.change(features, cases)
         if change is None and self.rules.changed_above is not None:
             warn(Finding("no_middle_features"), stacklevel=3)
-        return decide(self.rules, probabilities, self.unfamiliarity(features), change)
+        found = decide(self.rules, probabilities, self.unfamiliarity(features, cases), change)
+        sizes = cases.sizes(self.image_logits(features)) if cases else np.ones(len(features))
+        return self.for_sizes(found, probabilities, sizes)
 
-    def drift_scores(self, features: Array) -> dict[str, Array]:
+    def for_sizes(
+        self, found: Decisions, probabilities: Any, sizes: Any, xp: Any = np
+    ) -> Decisions:
+        """Cases of fewer images than were tested must be surer."""
+        if self.pooling is None:
+            return found
+        is_small, shares = sizes < self.pooling.fewest_images, (self.shift or self.pooling).shares
+        return held_back_if_small(found, probabilities, is_small, self.rules, shares, xp)
+
+    def drift_scores(self, features: Array, cases: Cases | None = None) -> dict[str, Array]:
         """What `drift_from` needs of each row, so that a large batch can be read in pieces."""
-        logits = replace(self, shift=None).logits(features)
-        return _drift_scores(logits, self.unfamiliarity(features), self.change(features))
+        logits = replace(self, shift=None).logits(features, cases)
+        distances = self.unfamiliarity(features, cases), self.change(features, cases)
+        return _drift_scores(logits, *distances)
 
     def drift_from(self, scores: dict[str, Array]) -> Drift:
         if (rows := self.held_out) is None:
@@ -240,9 +306,8 @@ class Model:
         drift = find_drift(
             scores, _drift_scores(rows.logits, rows.unfamiliarity, rows.change), rows.groups
         )
-        return replace(
-            drift, has_promise=bool(self.threshold is not None and self.promise.assurance)
-        )
+        has_promise = bool(self.threshold is not None and self.promise.assurance)
+        return replace(drift, has_promise=has_promise, noun=NOUNS[self.promise.answer_for])
 
     # From what users give to such features.
 
@@ -253,6 +318,29 @@ class Model:
                 "In Python, pass features= in place of images."
             )
         return self.reader
+
+    def cases(self, groups: Any, rows: int) -> Cases | None:
+        """None if it answers for images. It stops unless groups come just where it needs them."""
+        if self.pooling:
+            require_groups(groups is not None)
+            return Cases.named(groups, rows)
+        if groups is not None:
+            raise InputError(
+                "This model answers for each image, so it takes no groups here. Leave them out, "
+                "or train or recalibrate it with answer_for: group."
+            )
+        return None
+
+    def _read_cases(
+        self, images: "Pictures | None", features: Any, groups: Any
+    ) -> tuple[Array, Cases | None]:
+        """Groups are checked before any image is encoded."""
+        if images is None:
+            values = self._read(None, features)
+            return values, self.cases(groups, len(values))
+        pictures = self.images().listed(images)
+        cases = self.cases(groups, len(pictures))
+        return self._read(pictures, features), cases
 
     def _read(self, images: "Pictures | None", features: Any) -> Array:
         if (images is None) == (features is None):
@@ -265,7 +353,13 @@ class Model:
         return layout.prepare(checked_features("features", ordered, widths))
 
     def _read_labelled(
-        self, images: "Pictures | None", features: Any, labels: Any, groups: Any, keys: Any
+        self,
+        images: "Pictures | None",
+        features: Any,
+        labels: Any,
+        groups: Any,
+        keys: Any,
+        answer_for: str | None = None,
     ) -> FeatureSet:
         """Labels are checked before any image is encoded."""
         finds_relatives = keys.pop("find_relatives", True)
@@ -290,6 +384,8 @@ class Model:
             folds=np.full(rows, -1),
             classes=self.classes,
         )
+        if (answer_for or self.promise.answer_for) == "group":
+            examples = as_cases(examples, groups)
         given = FeatureSet(self._read(images, features), self.about.features.final_width, examples)
         if not finds_relatives:
             return given

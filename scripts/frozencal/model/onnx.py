@@ -20,6 +20,7 @@ from frozencal.arrays import Array
 from frozencal.backbones.encoder import Encoder, load_encoder
 from frozencal.errors import InputError
 from frozencal.files import atomic, seal
+from frozencal.model.cases import SAME_IMAGE, Cases
 from frozencal.model.drift import squared_distance
 from frozencal.model.folder import Card
 from frozencal.model.model import Model
@@ -47,10 +48,14 @@ class Backbone(nn.Module):
 
 
 class Decider(nn.Module):
-    """Features to the probabilities and the table of answers. `abstain` comes last."""
+    """Pixels or features to the probabilities and the table of answers. `abstain` comes last.
 
-    def __init__(self, model: Model) -> None:
+    With `groups`, each image's row holds the answer for its case.
+    """
+
+    def __init__(self, model: Model, backbone: nn.Module) -> None:
         super().__init__()
+        self.model, self.backbone = model, backbone
         self.layout, self.rules = model.about.features, model.rules
         self.unit_length = model.head.unit_length
         self.weight = _constant(model.head.weight.T)
@@ -64,7 +69,8 @@ class Decider(nn.Module):
         if model.look is not None and self.rules.changed_above is not None:
             self.look = _constant(model.look)
 
-    def forward(self, features: Tensor) -> dict[str, Tensor]:
+    def forward(self, images: Tensor, groups: Tensor | None = None) -> dict[str, Tensor]:
+        features, pooling, shift = self.backbone(images), self.model.pooling, self.model.shift
         final, change = features[:, : self.layout.final_width], None
         if self.look is not None:
             change = squared_distance(normalize(features[:, -self.look.shape[1] :]), self.look)
@@ -75,17 +81,33 @@ class Decider(nn.Module):
         logits = (normalize(features) if self.unit_length else features) @ self.weight + self.bias
         total = (logits / self.temperature).logsumexp(dim=1, keepdim=True)
         terms = torch.cat([logits, total, torch.ones_like(total)], dim=1)
-        probabilities = (terms @ self.calibration).softmax(dim=1)
-        unfamiliarity = None
+        logits, unfamiliarity, sizes = terms @ self.calibration, None, None
         if self.reference is not None:
             unfamiliarity = (1 - (normalize(final) @ self.reference).amax(dim=1)).clamp(0, 2)
-        answers: dict[str, Any] = decide(
-            self.rules, probabilities, unfamiliarity, change, torch
-        ).arrays()
+        if pooling and groups is not None:
+            means, sizes = _means_and_sizes(groups, logits)
+            logits = pooling.apply(means @ logits, sizes, torch)
+            change = None if change is None else means @ change
+            unfamiliarity = None if unfamiliarity is None else means @ unfamiliarity
+        if shift:
+            logits = logits * shift.scale + torch.asarray(shift.offsets)
+        probabilities = logits.softmax(dim=1)
+        decisions = decide(self.rules, probabilities, unfamiliarity, change, torch)
+        decisions = self.model.for_sizes(decisions, probabilities, sizes, torch)
+        answers: dict[str, Any] = decisions.arrays()
         first = {"probabilities": probabilities}
         first |= {} if unfamiliarity is None else {"unfamiliarity": unfamiliarity}
         abstain = answers.pop("abstain")
         return first | answers | {"abstain": abstain}
+
+
+def _means_and_sizes(groups: Tensor, logits: Tensor) -> tuple[Tensor, Tensor]:
+    """As `Cases` has them: a matrix that averages over each image's case, and that case's size."""
+    same, spreads = groups[:, None] == groups, logits.std(dim=1, correction=0)
+    order = torch.arange(groups.shape[0])
+    repeats = same & ((spreads[:, None] - spreads).abs() <= SAME_IMAGE) & (order[:, None] > order)
+    members = same.float()
+    return members / members.sum(dim=1, keepdim=True), members @ (~repeats.any(dim=1)).float()
 
 
 def _calibration_matrix(model: Model, temperature: float) -> Array:
@@ -97,7 +119,7 @@ def _calibration_matrix(model: Model, temperature: float) -> Array:
     logits = np.random.default_rng(0).normal(0, 3 * temperature, (2 * classes + 50, classes))
     total = logsumexp(logits / temperature, axis=1, keepdims=True)
     terms = np.hstack([logits, total, np.ones_like(total)])
-    calibrated = model.calibrated(logits)
+    calibrated = model.calibrator.apply(logits) if model.calibrator else logits
     matrix: Array = np.linalg.lstsq(terms, calibrated - calibrated.mean(axis=1, keepdims=True))[0]
     if np.abs(probabilities_of(terms @ matrix) - probabilities_of(calibrated)).max() > _EXACT:
         raise InputError(
@@ -116,32 +138,34 @@ def _constant(values: Array) -> nn.Parameter:
 TOLERANCE = 1e-3
 _LARGEST_FILE = 2**31  # protobuf's limit
 _TRACED_ROWS, _CHECKED_ROWS = 2, 5
+_CHECKED_GROUPS = np.array([0, 1, 0, 0, 2], np.int64)
 
 
 def export_onnx(file: Path, model: Model, overwrite: bool) -> float:
     """Return the largest difference from the model. Without a backbone the input is `features`."""
     card, weights = model.about, model.weights
     _require_possible(file, overwrite)
-    decider = Decider(model)
     if weights and card.preprocessing:
         encoder = load_encoder(weights, card.backbone.options | {"precision": "float32"}, "cpu")
-        module: torch.nn.Module = torch.nn.Sequential(Backbone(encoder, card), decider)
-        name, inputs = "pixels", _test_pictures(card.preprocessing.size)
-        features = encoder.encode_pixels(inputs)
+        module = Decider(model, Backbone(encoder, card))
+        inputs = {"pixels": _test_pictures(card.preprocessing.size)}
+        features = encoder.encode_pixels(inputs["pixels"])
     else:
-        module, name = torch.nn.Sequential(decider), "features"
-        shape = (_CHECKED_ROWS, card.features.width)
-        inputs = features = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+        module, shape = Decider(model, nn.Identity()), (_CHECKED_ROWS, card.features.width)
+        features = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+        inputs = {"features": features}
+    inputs |= {"groups": _CHECKED_GROUPS} if model.pooling else {}
     _require_room(module)
+    traced = tuple(torch.from_numpy(each[:_TRACED_ROWS]) for each in inputs.values())
 
     with _quietly():
         try:
             program = torch.onnx.export(
                 module.eval(),
-                (torch.from_numpy(inputs[:_TRACED_ROWS]),),
-                input_names=[name],
-                output_names=list(decider(torch.from_numpy(features))),
-                dynamic_shapes=({0: torch.export.Dim("images")},),
+                traced,
+                input_names=list(inputs),
+                output_names=list(module(*traced)),
+                dynamic_shapes=({0: torch.export.Dim("images")},) * len(traced),
                 verbose=False,
             )
         except torch.onnx.OnnxExporterError as error:
@@ -157,7 +181,7 @@ def export_onnx(file: Path, model: Model, overwrite: bool) -> float:
         node.metadata_props.clear()  # stack traces, which hold local paths
     with atomic(file) as partial:
         partial.write_bytes(program.model_proto.SerializeToString())
-        gap = _gap(partial, {name: inputs}, model, card.features.prepare(features))
+        gap = _gap(partial, inputs, model, card.features.prepare(features))
         if not gap <= TOLERANCE:
             raise InputError(
                 f"The ONNX graph differs from the model by {gap:.1e}, so {file} was not written. "
@@ -202,9 +226,10 @@ def _gap(file: Path, inputs: dict[str, Array], model: Model, features: Array) ->
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     names = [each.name for each in session.get_outputs()]
     found = dict(zip(names, session.run(None, inputs), strict=True))
-    gaps = [found["probabilities"] - probabilities_of(model.logits(features))]
+    cases = Cases(inputs.get("groups", np.arange(len(features))))
+    gaps = [found["probabilities"][cases.first] - probabilities_of(model.logits(features, cases))]
     if "unfamiliarity" in found:
-        gaps.append(found["unfamiliarity"] - model.unfamiliarity(features))
+        gaps.append(found["unfamiliarity"][cases.first] - model.unfamiliarity(features, cases))
     return float(np.abs(np.column_stack(gaps)).max())
 
 

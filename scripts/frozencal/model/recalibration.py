@@ -18,9 +18,10 @@ from frozencal.errors import InputError
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding, warn
 from frozencal.inputs import as_numbers, class_indices
+from frozencal.model.cases import Cases, fit_cases, labelled_cases
 from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_by_fold
 from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
-from frozencal.model.promise import Evidence
+from frozencal.model.promise import NOUNS, Evidence
 from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, fit_rules, probabilities_of
 from frozencal.neighbours import unit_length
 
@@ -77,13 +78,16 @@ def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind
     if new.values.shape[1] < model.about.features.final_width + model.about.features.middle_width:
         held_out, look = replace(held_out, change=None), None
     refitted = replace(model, calibrator=fit.calibrator, reference=reference, look=look, shift=None)
+    refitted.pooling = None
+    if policy.answer_for == "group":
+        held_out, refitted.pooling = fit_cases(held_out, new.examples)
     evidence: Evidence = "reused" if count_reused(model, new.values) else "calibration"
     return with_new_rules(refitted, held_out, policy, evidence)
 
 
 def retest(model: "Model", new: FeatureSet, policy: Policy) -> "Model":
     """Refit the threshold and the sets alone, which makes the threshold's test exact."""
-    logits = replace(model, shift=None).logits(new.values)
+    logits = model.image_logits(new.values)
     scores = None
     if model.reference is not None:
         others = _without_copies(model.reference, new)
@@ -91,6 +95,13 @@ def retest(model: "Model", new: FeatureSet, policy: Policy) -> "Model":
     held_out = HeldOut(
         logits, new.examples.labels, new.examples.groups, scores, model.change(new.values)
     )
+    if pooling := model.pooling:
+        cases, _ = labelled_cases(new.examples)
+        held_out = pooling.rows(held_out, cases)
+        # No further rule may apply to a tested case, or the test would not be exact.
+        model = replace(
+            model, pooling=replace(pooling, fewest_images=int(min(cases.sizes(logits))))
+        )
     evidence: Evidence = "reused" if count_reused(model, new.values) else "fresh"
     return with_new_rules(model, held_out, policy, evidence, model.rules)
 
@@ -135,10 +146,11 @@ _LEAST_SHARE = 1e-6  # keeps the offset of an absent class finite
 _MOST_STEPS, _SETTLED = 1000, 1e-6
 
 
-def estimate_shares(model: "Model", features: Array) -> Array:
+def estimate_shares(model: "Model", features: Array, cases: Cases | None = None) -> Array:
     """The class shares that best explain unlabelled rows, by expectation-maximisation."""
     unbiased = _without_class_bias(_held_out(model))
-    probabilities = probabilities_of(unbiased.apply(replace(model, shift=None).logits(features)))
+    logits = replace(model, shift=None).logits(features, cases)
+    probabilities = probabilities_of(unbiased.apply(logits))
     likelihoods, shares = probabilities / unbiased.shares, np.array(unbiased.shares)
     for _ in range(_MOST_STEPS):
         before, shares = shares, shares * ((1 / (likelihoods @ shares)) @ likelihoods)
@@ -211,22 +223,26 @@ def on_given_shares(model: "Model", given: Any, policy: Policy) -> "Model":
     return _noted(shift_shares(model, shares, policy), "Adapted to given class shares.")
 
 
-def on_estimated_shares(model: "Model", features: Array, policy: Policy) -> "Model":
+def on_estimated_shares(
+    model: "Model", features: Array, cases: Cases | None, policy: Policy
+) -> "Model":
     if not len(features):
         raise InputError("features has no rows.")
-    if len(features) < FEWEST_TO_TELL:
+    count = len(cases.first if cases else features)
+    counted = f"{count:,} {NOUNS[policy.answer_for]}s"
+    if count < FEWEST_TO_TELL:
         raise InputError(
-            f"Class shares cannot be estimated from {len(features)} images. Give at least "
+            f"Class shares cannot be estimated from {counted}. Give at least "
             f"{FEWEST_TO_TELL}, or the shares themselves."
         )
-    if model.held_out and model.drift_from(model.drift_scores(features)).drifted:
+    if model.held_out and model.drift_from(model.drift_scores(features, cases)).drifted:
         raise InputError(
             "These images have drifted from those that the model was tested on, so their class "
             "shares cannot be estimated: that assumes that each class still looks the same. "
             "Label some of them, and recalibrate with those."
         )
-    shifted = shift_shares(model, estimate_shares(model, features), policy)
-    return _noted(shifted, f"Adapted to class shares estimated from {len(features):,} images.")
+    shifted = shift_shares(model, estimate_shares(model, features, cases), policy)
+    return _noted(shifted, f"Adapted to class shares estimated from {counted}.")
 
 
 def warn_of_reuse(model: "Model", features: Array) -> None:

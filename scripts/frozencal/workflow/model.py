@@ -4,6 +4,7 @@ import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -254,6 +255,7 @@ class LabelImages(WithPlugins):
     models: str  # the mark in their folder
     name: str
     folder: str
+    group_pattern: str | None = None
     device: Unkeyed[str] = "auto"
 
     def run(self, output: str) -> None:
@@ -267,7 +269,7 @@ class LabelImages(WithPlugins):
                 "not labelled. See the warnings in the report."
             )
         model = load_model(chosen, self.device)
-        write_labels(output, model, list_images(self.folder), Path(self.folder))
+        write_labels(output, model, list_images(self.folder), Path(self.folder), self.group_pattern)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -307,11 +309,10 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
     plugins = scoring_plugins(config)[0]  # their code is in the key of the results
     damaged, tests = None, list(trained.tests)
     if config.analysis.rehearse and setting.backbone:
-        held_out = RowSelection(
-            splits=["train", "val"] if study.folds else ["val"], at_most=_REHEARSED
-        )
+        sample = partial(RowSelection, whole_groups=config.analysis.answer_for == "group")
+        held_out = sample(splits=["train", "val"] if study.folds else ["val"], at_most=_REHEARSED)
         damaged = planner.features(setting, "rehearsed", held_out, View("damaged"))
-        test = RowSelection(
+        test = sample(
             splits=["test"], domains=setting.dataset.train_domains, at_most=_DAMAGED_TESTS
         )
         features = planner.features(setting, "damaged", test, View("damaged"))
@@ -379,6 +380,7 @@ def plan_exports(
     to_label: UserFile | None,
 ) -> list[Output]:
     """What is handed on: the models, their labels, and the archive, which runs only on request."""
+    _check_groups(config, studies)
     name, tables, plugins = config.name, published["write_tables"], scoring_plugins(config)[0]
     packing = PackArchive(
         experiment=published["describe_experiment"],
@@ -408,11 +410,38 @@ def plan_exports(
                 models=models,
                 name=config.predict.model,
                 folder=to_label,
+                group_pattern=config.predict.group_pattern,
                 plugins=plugins,
                 device=config.device,
             )
             outputs.append(jobs.add(name, labelling, Cost(seconds=600, memory_mb=4000, threads=8)))
     return outputs
+
+
+def _check_groups(config: Config, studies: Sequence[PlannedStudy]) -> None:
+    """Stop before any work if there are no cases to answer for. Jobs check published datasets."""
+    is_for_cases = config.analysis.answer_for == "group"
+    if config.predict and bool(config.predict.group_pattern) != is_for_cases:
+        raise InputError(
+            "predict.group_pattern says which new images are one case. Give it if, and only if, "
+            "analysis.answer_for is group."
+        )
+    if not is_for_cases:
+        return
+    from frozencal.data.reading import read_source  # slow to import
+    from frozencal.model.cases import groups_by_pattern, require_cases
+
+    if config.predict and config.predict.group_pattern:
+        folder = Path(config.predict.folder)
+        groups_by_pattern(list_images(folder), folder, config.predict.group_pattern)
+    for name in sorted({each.study.dataset for each in studies if each.model}):
+        if (source := config.datasets[name].source()).catalogued:
+            continue
+        entries = [] if source.embedded else read_source(source).entries
+        try:
+            require_cases([each.group for each in entries], (each.label for each in entries))
+        except InputError as error:
+            raise InputError(f"datasets.{name}: {error}") from error
 
 
 def choose_model_to_predict_with(config: Config, studies: list[PlannedStudy]) -> None:
