@@ -1,18 +1,26 @@
-"""Label any number of images, a batch at a time, into a CSV file."""
+"""Label any number of images, a batch at a time, into a CSV file. A broken run goes on."""
 
+import json
 import os
+import sqlite3
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 import pandas as pd
 
+from frozencal import __version__
 from frozencal.arrays import Array
 from frozencal.data.folders import UnreadableImageError
-from frozencal.errors import printable
-from frozencal.files import PathLike, atomic
+from frozencal.errors import InputError, printable, some
+from frozencal.files import PathLike, digest, file_digest, require_unchanged_code
+from frozencal.model.cases import Cases, groups_by_pattern
 from frozencal.model.drift import Drift
 from frozencal.model.model import Model
 from frozencal.model.reader import IMAGES_AT_ONCE
@@ -21,70 +29,239 @@ from frozencal.progress import Progress
 from frozencal.spreadsheets import csv_text
 
 _UNREADABLE = {"label": "", "abstain": True, "unfamiliar": False, "reason": "unreadable"}
-COLUMNS = ("path", *ANSWER_COLUMNS[:3], "problem", *ANSWER_COLUMNS[3:])
+_ANSWERS = (*ANSWER_COLUMNS[:3], "problem", *ANSWER_COLUMNS[3:])
+COLUMNS = {"image": ("path", *_ANSWERS), "group": ("group", "images", *_ANSWERS)}
+UNFINISHED = ".unfinished"  # ends the name of the folder that holds a run's work so far
+
+# For each answer, the path or group that it goes by, and its images.
+Batch = list[tuple[str, list[Path]]]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """All that the file and the closing verdict need of one batch."""
+
+    text: str
+    reasons: list[str]
+    drift_scores: dict[str, list[float]]
 
 
 def holds_labels(file: Path) -> bool:
     """Whether `write_labels` wrote this file."""
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.readline().rstrip() == ",".join(COLUMNS)
+        return stream.readline().rstrip() in map(",".join, COLUMNS.values())
 
 
 def write_labels(
-    output: PathLike, model: Model, files: Sequence[Path], root: Path | None
+    output: PathLike,
+    model: Model,
+    files: Sequence[Path],
+    root: Path | None,
+    group_pattern: str | None = None,
 ) -> tuple[Counter[str], Drift | None]:
-    """As `stream_labels`, to a file that appears once it is whole."""
+    """As `stream_labels`, to a file that appears once it is whole.
+
+    Until then a folder beside it holds the rows so far, and what the next run needs to go on.
+    """
+    batches, identity = _batches(model, files, root, group_pattern), _identity(model)
     is_ascii = all(str(text).isascii() for text in [*model.classes, *files])
     encoding = "utf-8" if is_ascii else "utf-8-sig"  # without the mark, Excel garbles accents
-    with atomic(output) as partial, partial.open("w", encoding=encoding, newline="") as stream:
-        return stream_labels(stream, model, files, root)
+    folder = Path(f"{output}{UNFINISHED}")
+    folder.mkdir(parents=True, exist_ok=True)
+    rows, kept = folder / "rows.csv", folder / "batches.sqlite"
+    try:
+        with closing(Journal(kept, identity)) as journal:
+            with rows.open("w", encoding=encoding, newline="") as stream:
+                found = _write(stream, model, _resumed(model, batches, root, journal))
+            require_unchanged_code()
+            rows.replace(output)
+    except sqlite3.Error as error:
+        raise InputError(
+            f"{kept} cannot be used ({error}). If another run is writing {output}, wait for it. "
+            f"Otherwise check the disk, or remove {folder} to start again."
+        ) from error
+    except OSError as error:
+        error.filename = error.filename or str(rows)  # a full disk names no file by itself
+        raise
+    kept.unlink()
+    with suppress(OSError):  # the user has put something there
+        folder.rmdir()
+    return found
 
 
 def stream_labels(
-    stream: TextIO, model: Model, files: Sequence[Path], root: Path | None
+    stream: TextIO,
+    model: Model,
+    files: Sequence[Path],
+    root: Path | None,
+    group_pattern: str | None = None,
 ) -> tuple[Counter[str], Drift | None]:
-    """Write a row an image, with its path from `root` if given.
+    """Write a row an image, with its path from `root` if given, or a row a case.
 
     Returns how often each `reason` occurred; "" is an answer. And the images' drift, if the
     model can tell.
     """
+    batches = _with_progress(_batches(model, files, root, group_pattern))
+    return _write(stream, model, (_label(model, batch, root) for batch in batches))
+
+
+def _write(
+    stream: TextIO, model: Model, batches: Iterator[Labelled]
+) -> tuple[Counter[str], Drift | None]:
+    header = ",".join(COLUMNS[model.promise.answer_for]) + "\n"
     reasons: Counter[str] = Counter()
-    scores = []
-    with Progress(len(files), "Labelling") as bar:
-        for start in range(0, len(files), IMAGES_AT_ONCE):
-            batch = files[start : start + IMAGES_AT_ONCE]
-            features, problems = _encode(model, batch)
-            answers = iter(model.decisions(features).table(model.classes).to_dict("records"))
-            rows = [
-                (_UNREADABLE if file in problems else next(answers))
-                | {"path": _shown(file, root), "problem": problems.get(file, "")}
-                for file in batch
-            ]
-            table = pd.DataFrame(rows, columns=COLUMNS)
-            text = csv_text(as_text(table), header=start == 0)
-            stream.write(printable(text) if stream.isatty() else text)
-            stream.flush()
-            reasons.update(table["reason"])
-            scores.append(model.drift_scores(features))
-            bar.update(len(table))
-    joined = {name: np.concatenate([each[name] for each in scores]) for name in scores[0]}
-    return reasons, model.drift_from(joined) if model.held_out else None
+    scores: dict[str, list[Array]] = {}
+    for batch in batches:
+        text = batch.text if reasons else header + batch.text
+        stream.write(printable(text) if stream.isatty() else text)
+        stream.flush()
+        reasons.update(batch.reasons)
+        for name, values in batch.drift_scores.items():
+            scores.setdefault(name, []).append(np.array(values))
+    joined = {name: np.concatenate(each) for name, each in scores.items()}
+    return reasons, model.drift_from(joined) if model.held_out and joined else None
+
+
+def _batches(
+    model: Model, files: Sequence[Path], root: Path | None, group_pattern: str | None
+) -> list[Batch]:
+    """A case stays whole, wherever its files lie."""
+    groups = groups_by_pattern(files, root, group_pattern) if group_pattern else None
+    if cases := model.cases(groups, len(files)):
+        answers: Batch = [(_as_unicode(name), []) for name in cases.names]
+        for case, file in zip(cases.of_row, files, strict=True):
+            answers[case][1].append(file)
+    else:
+        answers = [(_shown(file, root), [file]) for file in files]
+    batches: list[Batch] = []
+    room = 0
+    for name, own in answers:
+        if room <= 0:
+            batches.append([])
+            room = IMAGES_AT_ONCE
+        batches[-1].append((name, own))
+        room -= len(own)
+    return batches
+
+
+def _files_of(*batches: Batch) -> list[Path]:
+    return [file for batch in batches for _, own in batch for file in own]
+
+
+def _with_progress(batches: Sequence[Batch]) -> Iterator[Batch]:
+    with Progress(len(_files_of(*batches)), "Labelling") as bar:
+        for batch in batches:
+            yield batch
+            bar.update(len(_files_of(batch)))
+
+
+def _label(model: Model, batch: Batch, root: Path | None) -> Labelled:
+    """A case is answered from those of its images that can be read."""
+    features, problems = _encode(model, _files_of(batch))
+    counts = np.array([sum(file not in problems for file in own) for _, own in batch])
+    readable = counts[counts > 0]
+    cases = Cases(np.arange(len(readable)).repeat(readable)) if model.pooling else None
+    answers = iter(model.decisions(features, cases).table(model.classes).to_dict("records"))
+    columns, rows = COLUMNS[model.promise.answer_for], []
+    for (name, own), count in zip(batch, counts, strict=True):
+        causes = [
+            f"{_shown(file, root)}: {problems[file]}" if cases else problems[file]
+            for file in own
+            if file in problems
+        ]
+        about = {columns[0]: name, "images": count, "problem": some(causes, "; ")}
+        rows.append((next(answers) if count else _UNREADABLE) | about)
+    table = pd.DataFrame(rows, columns=columns)
+    scores = {name: each.tolist() for name, each in model.drift_scores(features, cases).items()}
+    return Labelled(csv_text(as_text(table), header=False), table["reason"].tolist(), scores)
 
 
 def _encode(model: Model, files: Sequence[Path]) -> tuple[Array, dict[Path, str]]:
     """The features of the readable images, and why the others are not."""
-    reader, layout, pixels, problems = model.images(), model.about.features, [], {}
-    for file in files:
-        try:
-            pixels.append(reader.pixels(file))
-        except UnreadableImageError as error:
-            problems[file] = error.cause
-    if not pixels:
-        return np.empty((0, layout.final_width + layout.middle_width), np.float32), problems
-    return layout.prepare(reader.encoder.encode_pixels(np.stack(pixels))), problems
+    reader, layout, problems = model.images(), model.about.features, {}
+    features = [np.empty((0, layout.final_width + layout.middle_width), np.float32)]
+    for start in range(0, len(files), IMAGES_AT_ONCE):
+        pixels = []
+        for file in files[start : start + IMAGES_AT_ONCE]:
+            try:
+                pixels.append(reader.pixels(file))
+            except UnreadableImageError as error:
+                problems[file] = error.cause
+        if pixels:
+            features.append(layout.prepare(reader.encoder.encode_pixels(np.stack(pixels))))
+    return np.concatenate(features), problems
 
 
 def _shown(file: Path, root: Path | None) -> str:
-    return os.fsencode((file.relative_to(root) if root else file).as_posix()).decode(
-        errors="replace"
-    )
+    return _as_unicode((file.relative_to(root) if root else file).as_posix())
+
+
+def _as_unicode(name: str) -> str:
+    return os.fsencode(name).decode(errors="replace")
+
+
+# Going on where a run stopped.
+
+
+class Journal:
+    """Finished batches, each under a hash of the model and of its images' names and contents.
+
+    SQLite keeps a batch whole or not at all, whenever the run is killed, and keeps other runs out.
+    """
+
+    def __init__(self, file: Path, model_identity: str) -> None:
+        self._model = model_identity
+        self._store = sqlite3.connect(file, timeout=0, isolation_level=None)
+        self.close = self._store.close
+        try:
+            self._store.executescript(
+                "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;"
+                "CREATE TABLE IF NOT EXISTS batches (key TEXT PRIMARY KEY, content TEXT); COMMIT;"
+            )
+        except sqlite3.Error:
+            self.close()
+            raise
+
+    def key(self, batch: Batch, root: Path | None) -> str:
+        contents = [[name, [[_shown(f, root), _content(f)] for f in own]] for name, own in batch]
+        return digest([self._model, contents])
+
+    def get(self, key: str) -> Labelled | None:
+        row = self._store.execute("SELECT content FROM batches WHERE key = ?", [key]).fetchone()
+        return Labelled(**json.loads(row[0])) if row else None
+
+    def put(self, key: str, labelled: Labelled) -> None:
+        self._store.execute("INSERT INTO batches VALUES (?, ?)", [key, json.dumps(vars(labelled))])
+
+
+def _identity(model: Model) -> str:
+    """Some logits stand in for what a card may not pin down, such as a plugin's code."""
+    trial = np.random.default_rng(0).normal(size=(3, model.about.features.width))
+    computed_with = [str(model.images().encoder.device), __version__, version("torch")]
+    return digest([model.card, model.logits(trial).tolist(), computed_with])
+
+
+def _content(file: Path) -> str:
+    try:
+        return file_digest(file)
+    except OSError as error:
+        return str(error.strerror)
+
+
+def _resumed(
+    model: Model, batches: Sequence[Batch], root: Path | None, journal: Journal
+) -> Iterator[Labelled]:
+    done = 0
+    while done < len(batches) and (kept := journal.get(journal.key(batches[done], root))):
+        done += 1
+        yield kept
+    if done:
+        counts = f"{len(_files_of(*batches[:done])):,} of {len(_files_of(*batches)):,}"
+        print(f"Going on after {counts} images, labelled earlier.", file=sys.stderr, flush=True)
+    for batch in _with_progress(batches[done:]):
+        key = journal.key(batch, root)
+        if not (labelled := journal.get(key)):
+            labelled = _label(model, batch, root)
+            if journal.key(batch, root) == key:  # no image changed while it was read
+                journal.put(key, labelled)
+        yield labelled
