@@ -42,7 +42,7 @@ class Cases:
     def named(cls, groups: Any, rows: int) -> "Cases":
         """A row whose group is "" is a case of its own."""
         cases = cls(pd.factorize(group_indices(groups, rows))[0])
-        return replace(cases, names=np.asarray(on_host(groups), object).ravel()[cases.first])
+        return replace(cases, names=[*np.asarray(on_host(groups), object).ravel()[cases.first]])
 
     @cached_property
     def first(self) -> Array:

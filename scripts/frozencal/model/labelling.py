@@ -1,12 +1,12 @@
 """Label any number of images, a batch at a time, into a CSV file. A broken run goes on."""
 
+import io
 import json
 import os
-import sqlite3
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +18,7 @@ import pandas as pd
 from frozencal import __version__
 from frozencal.arrays import Array
 from frozencal.data.folders import UnreadableImageError
-from frozencal.errors import InputError, printable, some
+from frozencal.errors import printable, some
 from frozencal.files import PathLike, digest, file_digest, require_unchanged_code
 from frozencal.model.cases import Cases, groups_by_pattern
 from frozencal.model.drift import Drift
@@ -32,6 +32,7 @@ _UNREADABLE = {"label": "", "abstain": True, "unfamiliar": False, "reason": "unr
 _ANSWERS = (*ANSWER_COLUMNS[:3], "problem", *ANSWER_COLUMNS[3:])
 COLUMNS = {"image": ("path", *_ANSWERS), "group": ("group", "images", *_ANSWERS)}
 UNFINISHED = ".unfinished"  # ends the name of the folder that holds a run's work so far
+_KEPT = ".batch"  # ends the names of the files in it
 
 # For each answer, the path or group that it goes by, and its images.
 Batch = list[tuple[str, list[Path]]]
@@ -61,30 +62,24 @@ def write_labels(
 ) -> tuple[Counter[str], Drift | None]:
     """As `stream_labels`, to a file that appears once it is whole.
 
-    Until then a folder beside it holds the rows so far, and what the next run needs to go on.
+    Until then a folder beside it holds the finished batches, so that the next run can go on.
     """
-    batches, identity = _batches(model, files, root, group_pattern), _identity(model)
-    is_ascii = all(str(text).isascii() for text in [*model.classes, *files])
-    encoding = "utf-8" if is_ascii else "utf-8-sig"  # without the mark, Excel garbles accents
-    folder = Path(f"{output}{UNFINISHED}")
-    folder.mkdir(parents=True, exist_ok=True)
-    rows, kept = folder / "rows.csv", folder / "batches.sqlite"
+    batches, folder = _batches(model, files, root, group_pattern), Path(f"{output}{UNFINISHED}")
+    rows = io.StringIO()
     try:
-        with closing(Journal(kept, identity)) as journal:
-            with rows.open("w", encoding=encoding, newline="") as stream:
-                found = _write(stream, model, _resumed(model, batches, root, journal))
-            require_unchanged_code()
-            rows.replace(output)
-    except sqlite3.Error as error:
-        raise InputError(
-            f"{kept} cannot be used ({error}). If another run is writing {output}, wait for it. "
-            f"Otherwise check the disk, or remove {folder} to start again."
-        ) from error
+        found = _write(rows, model, _resumed(model, batches, root, folder))
+        text, whole = rows.getvalue(), folder / f"{os.urandom(8).hex()}{_KEPT}"
+        folder.mkdir(exist_ok=True)  # another run may have finished meanwhile
+        # Without the mark, Excel garbles accents.
+        whole.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+        require_unchanged_code()
+        whole.replace(output)
     except OSError as error:
-        error.filename = error.filename or str(rows)  # a full disk names no file by itself
+        error.filename = error.filename or str(folder)  # a full disk names no file by itself
         raise
-    kept.unlink()
-    with suppress(OSError):  # the user has put something there
+    for file in folder.glob(f"*{_KEPT}"):
+        file.unlink(missing_ok=True)
+    with suppress(OSError):  # it holds a file of the user's
         folder.rmdir()
     return found
 
@@ -203,35 +198,37 @@ def _as_unicode(name: str) -> str:
 # Going on where a run stopped.
 
 
-class Journal:
-    """Finished batches, each under a hash of the model and of its images' names and contents.
+def _resumed(
+    model: Model, batches: Sequence[Batch], root: Path | None, folder: Path
+) -> Iterator[Labelled]:
+    """Each batch is kept under a hash of the model and of its images' names and contents."""
+    identity, done = _identity(model), 0
 
-    SQLite keeps a batch whole or not at all, whenever the run is killed, and keeps other runs out.
-    """
+    def file_of(batch: Batch) -> Path:
+        images = [[name, [[_shown(f, root), _content(f)] for f in own]] for name, own in batch]
+        return folder / f"{digest([identity, images])}{_KEPT}"
 
-    def __init__(self, file: Path, model_identity: str) -> None:
-        self._model = model_identity
-        self._store = sqlite3.connect(file, timeout=0, isolation_level=None)
-        self.close = self._store.close
-        try:
-            self._store.executescript(
-                "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;"
-                "CREATE TABLE IF NOT EXISTS batches (key TEXT PRIMARY KEY, content TEXT); COMMIT;"
-            )
-        except sqlite3.Error:
-            self.close()
-            raise
+    while done < len(batches) and (kept := _read(file_of(batches[done]))):
+        done += 1
+        yield kept
+    if done:
+        counts = f"{len(_files_of(*batches[:done])):,} of {len(_files_of(*batches)):,}"
+        print(f"Going on after {counts} images, labelled earlier.", file=sys.stderr, flush=True)
+    for batch in _with_progress(batches[done:]):
+        file = file_of(batch)
+        if not (labelled := _read(file)):
+            labelled = _label(model, batch, root)
+            folder.mkdir(parents=True, exist_ok=True)
+            if file_of(batch) == file:  # no image changed while it was read
+                file.write_text(json.dumps(vars(labelled)))
+        yield labelled
 
-    def key(self, batch: Batch, root: Path | None) -> str:
-        contents = [[name, [[_shown(f, root), _content(f)] for f in own]] for name, own in batch]
-        return digest([self._model, contents])
 
-    def get(self, key: str) -> Labelled | None:
-        row = self._store.execute("SELECT content FROM batches WHERE key = ?", [key]).fetchone()
-        return Labelled(**json.loads(row[0])) if row else None
-
-    def put(self, key: str, labelled: Labelled) -> None:
-        self._store.execute("INSERT INTO batches VALUES (?, ?)", [key, json.dumps(vars(labelled))])
+def _read(file: Path) -> Labelled | None:
+    """None also for a file that a kill cut short."""
+    with suppress(OSError, ValueError):
+        return Labelled(**json.loads(file.read_bytes()))
+    return None
 
 
 def _identity(model: Model) -> str:
@@ -246,22 +243,3 @@ def _content(file: Path) -> str:
         return file_digest(file)
     except OSError as error:
         return str(error.strerror)
-
-
-def _resumed(
-    model: Model, batches: Sequence[Batch], root: Path | None, journal: Journal
-) -> Iterator[Labelled]:
-    done = 0
-    while done < len(batches) and (kept := journal.get(journal.key(batches[done], root))):
-        done += 1
-        yield kept
-    if done:
-        counts = f"{len(_files_of(*batches[:done])):,} of {len(_files_of(*batches)):,}"
-        print(f"Going on after {counts} images, labelled earlier.", file=sys.stderr, flush=True)
-    for batch in _with_progress(batches[done:]):
-        key = journal.key(batch, root)
-        if not (labelled := journal.get(key)):
-            labelled = _label(model, batch, root)
-            if journal.key(batch, root) == key:  # no image changed while it was read
-                journal.put(key, labelled)
-        yield labelled

@@ -1,7 +1,6 @@
 """`predict` on cases, and after it was stopped."""
 
 import shutil
-from contextlib import closing
 
 import pytest
 
@@ -75,8 +74,10 @@ def test_a_stopped_run_goes_on_to_the_same_file_and_verdict(
     assert sorted(each.name for each in out.iterdir()) == ["labels.csv", "whole.csv"]
 
 
-@pytest.mark.parametrize(("change", "read"), [("model", 60), ("image", 28), ("name", 28)])
-def test_rows_of_another_model_or_of_changed_images_are_not_kept(
+@pytest.mark.parametrize(
+    ("change", "read"), [("model", 60), ("image", 28), ("name", 28), ("cut", 28)]
+)
+def test_rows_of_another_model_or_other_images_or_cut_short_are_not_kept(
     change, read, cnn_model, predict, tmp_path
 ):
     model, images = shutil.copytree(cnn_model, tmp_path / "model"), tmp_path / "images"
@@ -86,6 +87,9 @@ def test_rows_of_another_model_or_of_changed_images_are_not_kept(
         edit_card(model, lambda card: card.update(threshold=0.999))
     elif change == "image":
         shutil.copy2(images / "eel/p0_eel.png", images / "cat/p0_cat.png")
+    elif change == "cut":
+        file = next((tmp_path / "out/labels.csv.unfinished").iterdir())
+        file.write_bytes(file.read_bytes()[:100])
     else:
         (images / "cat/p0_cat.png").rename(images / "cat/p0.png")
 
@@ -93,15 +97,6 @@ def test_rows_of_another_model_or_of_changed_images_are_not_kept(
 
     predict(model, "whole.csv")
     assert (tmp_path / "out/labels.csv").read_bytes() == (tmp_path / "out/whole.csv").read_bytes()
-
-
-def test_two_runs_never_write_one_file(cnn_model, predict, tmp_path):
-    (folder := tmp_path / "out/labels.csv.unfinished").mkdir(parents=True)
-    (folder / "rows.csv").write_text("the other run's")
-    with closing(labelling.Journal(folder / "batches.sqlite", "")):  # noqa: SIM117
-        with pytest.raises(SystemExit, match="If another run is writing"):
-            predict(cnn_model, "labels.csv")
-    assert (folder / "rows.csv").read_text() == "the other run's"
 
 
 def test_a_case_is_answered_from_its_readable_images_wherever_they_lie(
