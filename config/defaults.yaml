@@ -143,4 +143,5 @@ analysis:
   sets_per_class: false
   unfamiliar_rate: 0.02
   catch: {}
+  answer_for: image
   rehearse: true

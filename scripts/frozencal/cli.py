@@ -112,6 +112,7 @@ def parse_arguments(arguments: list[str]) -> Namespace:
 
     predict.add_argument("images", nargs="+", type=Path, help="files, or folders at any depth")
     predict.add_argument("--output", "-o", type=Path, help="a CSV file (default: print the rows)")
+    predict.add_argument("--group-pattern", help=DATASET_KEYS["group_pattern"])
 
     evaluate.add_argument("images", type=Path, help=_LABELLED)
     evaluate.add_argument("--json", action="store_true", help="print every figure as JSON")
@@ -167,6 +168,9 @@ def _add_policy(parser: ArgumentParser) -> None:
         default=SUPPRESS,
         metavar="CLASS=SHARE",
         help="the least share of a class that is labelled so or referred, or none",
+    )
+    group.add_argument(
+        "--answer-for", choices=["image", "group"], default=SUPPRESS, help="what gets one answer"
     )
     group.add_argument(
         "--sets-per-class",

@@ -1,7 +1,7 @@
 """The features of one set of images, and their file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,10 +21,12 @@ class Examples:
     groups: Array  # [rows] int64; an example without a group is alone in one
     folds: Array  # [rows] int64, the cross-validation fold; -1 for test rows
     classes: Sequence[str]  # every class of the dataset by stable id, present here or not
+    cases: Sequence[str] = ()  # the user's own groups by name, if any; relatives enlarge `groups`
 
     def take(self, rows: Array) -> "Examples":
         ids = [self.ids[row] for row in rows]
-        return Examples(ids, self.labels[rows], self.groups[rows], self.folds[rows], self.classes)
+        taken = Examples(ids, self.labels[rows], self.groups[rows], self.folds[rows], self.classes)
+        return replace(taken, cases=[self.cases[row] for row in rows]) if self.cases else taken
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ def pack_examples(examples: Examples, prefix: str = "") -> dict[str, Array]:
         "folds": np.asarray(examples.folds, np.int64),
         "classes": pack_texts(examples.classes),
     }
+    arrays |= {"cases": pack_texts(examples.cases)} if examples.cases else {}
     return {prefix + name: array for name, array in arrays.items()}
 
 
@@ -74,6 +77,7 @@ def unpack_examples(arrays: dict[str, Array], prefix: str = "") -> Examples:
         arrays[prefix + "groups"],
         arrays[prefix + "folds"],
         unpack_texts(arrays[prefix + "classes"]),
+        cases=unpack_texts(arrays[prefix + "cases"]) if prefix + "cases" in arrays else (),
     )
 
 

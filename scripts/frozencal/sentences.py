@@ -375,8 +375,8 @@ WARNINGS: dict[str, Wording] = {
 # Cautions about a recommended model. Each has a headline and a detail.
 
 
-def _labelled_images(images: int, groups: int) -> str:
-    return f"{images:,} labelled images" + (f" in {groups:,} groups" if groups < images else "")
+def _labelled_images(images: int, groups: int, noun: str) -> str:
+    return f"{images:,} labelled {noun}s" + (f" in {groups:,} groups" if groups < images else "")
 
 
 def _why_it_abstains(
@@ -385,6 +385,7 @@ def _why_it_abstains(
     images: int,
     groups: int,
     shortfall: Mapping[str, Any] | None,
+    noun: str = "image",
     **_: Any,
 ) -> str:
     aim = target(target_error)
@@ -394,7 +395,7 @@ def _why_it_abstains(
     if shortfall["supported_error"] is not None:
         supported = (
             f"They support a target_error of {shortfall['supported_error']:g}, at which it would "
-            f"answer {shortfall['supported_share']:.0%} of images."
+            f"answer {shortfall['supported_share']:.0%} of {noun}s."
         )
     needed = (
         "it errs too often: it needs more training images or another backbone, not only more "
@@ -402,12 +403,12 @@ def _why_it_abstains(
     )
     if shortfall["more_images"] is not None:
         needed = (
-            f"it would take about {shortfall['more_images']:,} more held-out labelled images, "
+            f"it would take about {shortfall['more_images']:,} more held-out labelled {noun}s, "
             "if the model does as well on them."
         )
     return (
-        f"{_labelled_images(images, groups)} cannot show with {target(assurance)} assurance that "
-        f"at most {aim} of its answers are wrong. {supported} For {aim} {needed}"
+        f"{_labelled_images(images, groups, noun)} cannot show with {target(assurance)} assurance "
+        f"that at most {aim} of its answers are wrong. {supported} For {aim} {needed}"
     )
 
 
@@ -451,7 +452,7 @@ CAUTIONS: dict[str, tuple[Wording, Wording]] = {
         "The test set is too small to confirm the target.",
         _error_not_ruled_out,
     ),
-    "always_abstains": ("The model abstains on every image:", _why_it_abstains),
+    "always_abstains": ("The model abstains on every {noun}:", _why_it_abstains),
     "all_referred": (
         "The model abstains on every image:",
         lambda classes, **_: (
@@ -460,8 +461,8 @@ CAUTIONS: dict[str, tuple[Wording, Wording]] = {
         ),
     ),
     "catch_lacks_images": (
-        'It refers every image that it does not label "{name}".',
-        "To promise that it catches {share:target} takes {needed:,} independent labelled images "
+        'It refers every {noun} that it does not label "{name}".',
+        "To promise that it catches {share:target} takes {needed:,} independent labelled {noun}s "
         "of that class, and it had {images:,}.",
     ),
     "few_answers": (

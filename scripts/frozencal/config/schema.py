@@ -425,12 +425,14 @@ class Analysis(Section):
     sets_per_class: bool
     unfamiliar_rate: FractionOrOff
     catch: dict[str, Fraction]
+    answer_for: Literal["image", "group"]
     rehearse: bool
 
 
 class Predict(Section):
     folder: ExistingPath
     model: Name | None = None
+    group_pattern: str | None = None
 
 
 class Config(Section):

@@ -88,6 +88,7 @@ class Manifest:
             groups=pd.factorize(groups)[0].astype(np.int64),
             folds=rows["fold"].to_numpy(np.int64),
             classes=self.classes,
+            cases=rows["group"].tolist() if (rows["group"] != "").any() else (),
         )
 
 
@@ -130,6 +131,7 @@ class RowSelection:
     shots: int | None = None
     seed: int | None = None
     at_most: int | None = None
+    whole_groups: bool = False  # `at_most` cuts no group but the last
 
 
 def lottery(keys: Iterable[str], seed: object) -> Array:
@@ -148,6 +150,7 @@ def select_rows(
     shots: int | None = None,
     seed: int | None = None,
     at_most: int | None = None,
+    whole_groups: bool = False,
 ) -> Manifest:
     """Keep the matching rows, in order. With one seed, fewer shots are a subset of more."""
     rows = manifest.rows
@@ -169,7 +172,8 @@ def select_rows(
                 Finding("few_shots", shots=shots, is_training="train" in splits, counts=short)
             )
     if at_most is not None:
-        rows = rows.iloc[np.sort(np.argsort(lottery(rows["id"], "sample"))[:at_most])]
+        keys = rows["group"].where((rows["group"] != "") & whole_groups, rows["id"])
+        rows = rows.iloc[np.sort(np.argsort(lottery(keys, "sample"), kind="stable")[:at_most])]
     if rows.empty:
         where = f" in {', '.join(domains)}" if domains else ""
         where += f" outside {', '.join(exclude_domains)}" if exclude_domains else ""

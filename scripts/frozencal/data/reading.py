@@ -54,7 +54,7 @@ def read_source(source: Source, store_dir: Path | None = None) -> Listing:
             Finding("excluded", patterns=str(source.exclude), files=listing.excluded)
         )
     if pattern := source.group_pattern:
-        listing.entries = _grouped_by_pattern(listing.entries, pattern, listing.problems)
+        listing.entries = grouped_by_pattern(listing.entries, pattern, listing.problems)
     _settle_splits(listing, source)
     listing.entries = _unique_ids(listing.entries)
     _settle_classes(listing, source)
@@ -62,7 +62,7 @@ def read_source(source: Source, store_dir: Path | None = None) -> Listing:
     return listing
 
 
-def _grouped_by_pattern(entries: list[Entry], pattern: str, problems: Problems) -> list[Entry]:
+def grouped_by_pattern(entries: list[Entry], pattern: str, problems: Problems) -> list[Entry]:
     """Search each file name, or else its path if the pattern means the same in both."""
     try:
         compiled = re.compile(pattern)

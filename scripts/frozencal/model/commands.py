@@ -15,6 +15,7 @@ from frozencal.files import to_plain
 from frozencal.model.folder import require_room
 from frozencal.model.labelling import holds_labels, stream_labels, write_labels
 from frozencal.model.model import Model, load_model
+from frozencal.model.promise import NOUNS
 from frozencal.model.reader import READING_KEYS, listed
 from frozencal.model.rules import Policy
 from frozencal.registry import load_plugins
@@ -23,6 +24,7 @@ _REASONS = {
     "": "answered",
     "low confidence": "of low confidence",
     "changed image": "changed, and not sure enough for that",
+    "few images": "of fewer images than were tested, and not sure enough for that",
     "no threshold": "left open, since the model has no threshold",
     "unfamiliar": "unfamiliar",
     "unreadable": "unreadable",
@@ -52,10 +54,11 @@ def predict(model: Model, options: Namespace) -> None:
     files = [Path(str(each)) for each in listed(options.images)]
     root = first if first.is_dir() and not others else None
     if output:
-        reasons, drift = write_labels(output, model, files, root)
+        reasons, drift = write_labels(output, model, files, root, options.group_pattern)
     else:
-        reasons, drift = stream_labels(sys.stdout, model, files, root)
-    _remark(_tally(reasons) + (f" The rows are in {output}." if output else ""))
+        reasons, drift = stream_labels(sys.stdout, model, files, root, options.group_pattern)
+    tally = _tally(reasons, NOUNS[model.promise.answer_for])
+    _remark(tally + (f" The rows are in {output}." if output else ""))
     if model.threshold is None:
         _remark(str(model.promise))
     if drift:
@@ -111,12 +114,12 @@ def _by_class(option: str, words: list[str], otherwise: str) -> str | dict[str, 
         ) from error
 
 
-def _tally(reasons: Counter[str]) -> str:
+def _tally(reasons: Counter[str], noun: str) -> str:
     counts = [
         f"{reasons[reason]:,} {words}" for reason, words in _REASONS.items() if reasons[reason]
     ]
     counts += [f"{n:,} that {reason}" for reason, n in reasons.items() if reason not in _REASONS]
-    return f"Of {reasons.total():,} images: {', '.join(counts)}."
+    return f"Of {reasons.total():,} {noun}s: {', '.join(counts)}."
 
 
 def _say(words: object) -> None:

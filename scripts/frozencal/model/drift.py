@@ -95,23 +95,26 @@ class Drift:
     ranks: dict[str, float]
     signs: tuple[str, ...]  # the scores that differ clearly, and by much
     has_promise: bool = True
+    noun: str = "image"
 
     @property
     def drifted(self) -> bool:
         return bool(self.signs)
 
     def __str__(self) -> str:
-        tested = "those that the model was tested on"
+        tested, nouns = "those that the model was tested on", f"{self.noun}s"
         if self.drifted:
             signs = ", and ".join(_SIGNS[sign] for sign in self.signs)
             return (
-                f"These {self.images:,} images have drifted from {tested}: {signs}. "
+                f"These {self.images:,} {nouns} have drifted from {tested}: {signs}. "
                 + "Its promise does not apply to them. " * self.has_promise
                 + "Label some, and check it with `frozencal evaluate`."
             )
         if self.images < FEWEST_TO_TELL:
-            return f"It takes about {FEWEST_TO_TELL} images to tell whether they are like {tested}."
-        words = f"No drift was found: these {self.images:,} images are like {tested}."
+            return (
+                f"It takes about {FEWEST_TO_TELL} {nouns} to tell whether they are like {tested}."
+            )
+        words = f"No drift was found: these {self.images:,} {nouns} are like {tested}."
         return (
             words + " As far as can be told without labels, its promise applies." * self.has_promise
         )

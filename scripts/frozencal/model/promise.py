@@ -21,7 +21,10 @@ Evidence = Literal[
     "reweighted",  # were drawn from earlier ones to match new class shares
     "reused",  # include images that the model had already been fitted on
 ]
-_GUARANTEE = "a guarantee, provided that those images were independent and new to the model"
+_GUARANTEE = "a guarantee, provided that those {}s were independent and new to the model"
+
+AnswerFor = Literal["image", "group"]
+NOUNS = {"image": "image", "group": "case"}  # what every count of "images" is then a count of
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,10 @@ class Catch:
     images: int  # the labelled ones of this class
     lost: int  # of those, the ones answered as another class
     needed: int | None = None  # how many images it would take, if there are too few
+    answer_for: AnswerFor = "image"
 
     def as_caution(self) -> Finding:
-        counts = {"images": self.images, "needed": self.needed}
+        counts = {"images": self.images, "needed": self.needed, "noun": NOUNS[self.answer_for]}
         return Finding("catch_lacks_images", tone="bad", name=self.name, share=self.share, **counts)
 
 
@@ -79,6 +83,7 @@ class Promise:
     catches: tuple[Catch, ...] = ()
     all_referred: bool = False  # there would be a threshold, but for the catches
     changed_threshold: float | None = None  # the most that is asked of one that looks changed
+    answer_for: AnswerFor = "image"
 
     def as_caution(self) -> Finding:
         """Why there is no threshold, and what it would take to get one."""
@@ -92,6 +97,7 @@ class Promise:
             images=self.images,
             groups=self.groups,
             shortfall=vars(self.shortfall) if self.shortfall else None,
+            noun=NOUNS[self.answer_for],
         )
 
     def __str__(self) -> str:
@@ -103,17 +109,19 @@ class Promise:
 
 def _described(promise: Promise) -> str:
     target, caveats = in_percent(promise.target_error), "; ".join(promise.caveats)
+    noun = NOUNS[promise.answer_for]
     words = f"The model answers when its confidence is at least {promise.threshold:.3f}"
     if (promise.changed_threshold or 0) > (promise.threshold or 0):
-        words += f", or up to {promise.changed_threshold:.3f} for an image that looks changed"
+        words += f", and asks more of {noun}s that look changed"
     words += ". "
     if promise.assurance is None:
         words += f"At most {target} of its answers wrong is an aim, not a promise: {caveats}."
     else:
-        grade = _GUARANTEE if promise.guaranteed else f"an approximation, because {caveats}"
+        grade = f"an approximation, because {caveats}"
+        grade = _GUARANTEE.format(noun) if promise.guaranteed else grade
         words += (
             f"With {in_percent(promise.assurance)} assurance, at most {target} of its answers are "
-            f"wrong on images like the {_evidence(promise)} that this was tested on. "
+            f"wrong on {noun}s like the {_evidence(promise)} that this was tested on. "
             f"That is {grade}."
         )
     if weak := promise.weak_class:
@@ -130,8 +138,8 @@ def _catch(catch: Catch, assurance: float | None) -> str:
         return str(catch.as_caution())
     if not catch.asked:
         return (
-            f"It would often miss the class {name}, so it refers images that may be of it. That "
-            f"leaves {catch.lost:,} of {catch.images:,} answered wrongly."
+            f"It would often miss the class {name}, so it refers {NOUNS[catch.answer_for]}s that "
+            f"may be of it. That leaves {catch.lost:,} of {catch.images:,} answered wrongly."
         )
     grade = (
         f"With {in_percent(assurance)} assurance, it labels" if assurance else "It aims to label"
@@ -142,7 +150,7 @@ def _catch(catch: Catch, assurance: float | None) -> str:
 
 def _evidence(promise: Promise) -> str:
     groups = f" in {promise.groups:,} groups" if promise.groups < promise.images else ""
-    return f"{promise.images:,} labelled images{groups}"
+    return f"{promise.images:,} labelled {NOUNS[promise.answer_for]}s{groups}"
 
 
 def in_percent(share: float) -> str:

@@ -21,7 +21,7 @@ from frozencal.model.building import UNINFORMATIVE
 from frozencal.model.choosing import HeldOutLosses, held_out_losses
 from frozencal.model.model import Model
 from frozencal.model.promise import Promise
-from frozencal.model.rules import Assessment, Decisions, assess
+from frozencal.model.rules import Assessment, Decisions
 from frozencal.probing.selection import clearly_above_chance
 
 
@@ -163,11 +163,12 @@ def make_finalist(
     tested, images = {}, {}
     for name, features in sets:
         rows, examples = relabel(features.examples, model.classes, SetUse(eval_set=name))
+        cases, examples = model.to_answer(examples)
         values, truth = features.values[rows], (examples.labels, examples.groups)
-        decisions = model.decisions(values)
+        decisions = model.decisions(values, cases)
         tested[name] = (
-            score(Answers(model.logits(values), *truth, bins)),
-            assess(decisions, *truth, model.promise.catches),
+            score(Answers(model.logits(values, cases), *truth, bins)),
+            model.assess(decisions, examples),
         )
         kept = replace(decisions, confidence=decisions.confidence.astype(np.float32))
         images[name] = DecidedImages(examples.ids, *truth, kept)
@@ -228,7 +229,7 @@ def recommendation_for(
         test={**test_scores, "coverage": test.share_answered, "answered_error": test.error},
         shifted={name: scores for name, (scores, _) in tested.items() if name != "test"},
         assessments={name: assessment for name, (_, assessment) in tested.items()},
-        baseline=_baseline(study, results),
+        baseline=_baseline(study, results) if promise.answer_for == "image" else None,
     )
 
 

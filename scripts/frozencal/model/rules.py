@@ -17,6 +17,8 @@ from frozencal.errors import InputError
 from frozencal.inputs import class_indices
 from frozencal.model.familiarity import fit_limit
 from frozencal.model.promise import (
+    NOUNS,
+    AnswerFor,
     Catch,
     Curve,
     Evidence,
@@ -47,8 +49,11 @@ class Policy:
     sets_per_class: bool = False  # reach that coverage in every class
     unfamiliar_rate: float | None = 0.02  # the share of ordinary images that may be flagged
     catch: Mapping[str, float] = field(default_factory=dict)  # by class, the least share not lost
+    answer_for: AnswerFor = "image"  # with "group", each row that rules see is a case
 
     def __post_init__(self) -> None:
+        if self.answer_for not in list(NOUNS):
+            raise InputError(f'answer_for must be "image" or "group", not {self.answer_for!r}.')
         asked = self.catch or {}
         if not isinstance(asked, Mapping) or not all(
             isinstance(share, Real) and 0 < float(share) < 1 for share in asked.values()
@@ -71,7 +76,7 @@ class Policy:
                 )
         # A card holds plain values, and users also pass NumPy's.
         for name, value in vars(self).items():
-            if name != "catch":
+            if name not in ("catch", "answer_for"):
                 plain = bool if name == "sets_per_class" else float
                 object.__setattr__(self, name, None if value is None else plain(value))
         object.__setattr__(self, "catch", {str(name): float(asked[name]) for name in asked})
@@ -134,7 +139,7 @@ class ShareShift:
 
 # The table of answers. Python, the commands, a run's tables and ONNX all take it from `decide`.
 
-REASONS = ("", "unfamiliar", "no threshold", "low confidence", "changed image")
+REASONS = ("", "unfamiliar", "no threshold", "low confidence", "changed image", "few images")
 
 
 def reasons_of(classes: Sequence[object]) -> list[str]:
@@ -235,6 +240,7 @@ class Assessment:
     set_coverage: float | None
     set_size: float | None  # mean number of classes
     catches: tuple[Catch, ...] = ()  # the promise's, counted on these images
+    answer_for: AnswerFor = "image"
 
 
 def fit_set_floors(
@@ -413,7 +419,7 @@ def _fit_catches(
         catches.append(
             Catch(
                 name=classes[label], label=label, share=share, asked=label in asked, images=0,
-                lost=0, needed=needed if floor is None else None,
+                lost=0, needed=needed if floor is None else None, answer_for=policy.answer_for,
             )
         )  # fmt: skip
     return catches, tuple(floors)
@@ -456,6 +462,7 @@ def fit_promise(
         groups=group_count,
         answered=int(answered.sum()),
         wrong=int((answered & ~correct).sum()),
+        answer_for=policy.answer_for,
     )
     if threshold is None and policy.assurance is not None:
         missing = shortfall(curve, len(labels), policy.target_error, policy.assurance)
@@ -475,6 +482,7 @@ def with_threshold(rules: Rules, threshold: float | None, target_error: float) -
         caveats=(_UNTESTED,),
         changed_threshold=strict,
         catches=catches,
+        answer_for=rules.policy.answer_for,
     )
     return replace(rules, policy=replace(rules.policy, target_error=target_error), promise=promise)
 
@@ -568,7 +576,8 @@ def describe_catch(catch: Catch) -> str:
 
 
 def describe_assessment(assessment: Assessment, target_error: float) -> str:
-    words = f"The top class is right for {assessment.accuracy:.1%} of {assessment.images:,} images."
+    counted = f"{assessment.images:,} {NOUNS[assessment.answer_for]}s"
+    words = f"The top class is right for {assessment.accuracy:.1%} of {counted}."
     outcome = verdict(assessment, target_error)
     if outcome == "no_answers":
         words += " The model answered none of them."
