@@ -36,6 +36,7 @@ TINY_CLASS = 10  # examples
 STRONG_IMBALANCE = 5  # the largest class over the smallest
 
 _PRECEDENCE = {"train": 0, "": 0, "val": 1, "test": 2}
+_TWO_SPLITS = Finding("copies_in_two_splits")  # the search for relatives settles these
 
 
 def to_frame(listing: Listing) -> pd.DataFrame:
@@ -70,6 +71,12 @@ def checked_examples(
             problems.unreadable(f"{place}: {each.cause}", skip)
         elif each.remark:
             problems.warn(each.remark, place)
+    blacked_out = rows["place"][[each.is_blacked_out for each in hashed]]
+    for place in blacked_out if 2 * len(blacked_out) > len(rows) else []:  # a few may be just dark
+        kind = (
+            "16-bit colour images that are nearly black in the upper 8 bits, which alone are read"
+        )
+        problems.error(kind, place, "Save them as TIFFs with Deflate, which are read whole.")
     rows = rows.assign(
         hash=[each.hash for each in hashed],
         deep_hash=[each.hash if each.is_deep else "" for each in hashed],
@@ -103,9 +110,8 @@ def _check_copies(
         faults = []  # each as the kind of its error, as a warning, and its cases
         if len({_PRECEDENCE[copy.split] for copy in copies}) > 1:
             cases = [f"{copy.place} in {copy.split or 'train'}" for copy in copies]
-            faults.append(("The same image in two splits", Finding("copies_in_two_splits"), cases))
-        is_one_class = len({copy.label for copy in copies}) == 1
-        if not is_one_class:
+            faults.append(("The same image in two splits", _TWO_SPLITS, cases))
+        if len({copy.label for copy in copies}) > 1:
             cases = [f"{copy.place} as {classes[copy.label]}" for copy in copies]
             kind = "The same image under two labels"
             faults.append((kind, Finding("copies_with_two_labels"), cases))
@@ -121,7 +127,7 @@ def _check_copies(
             if policy == "stop":
                 fix = "Remove the extra copies, or set `duplicates: drop` or `keep`."
                 problems.error(kind, case, fix)
-            elif policy == "keep" and not (source.searches_relatives and is_one_class):
+            elif policy == "keep" and not (source.searches_relatives and finding == _TWO_SPLITS):
                 problems.warn(finding, case)
     for copy in dropped:
         problems.warn(Finding("copies_dropped"), copy.id)
@@ -203,6 +209,7 @@ class Hashed(NamedTuple):
     extremes: Range | None = None  # of values that need an intensity range
     cause: str = ""  # why it is unreadable
     has_few_colours: bool = False
+    is_blacked_out: bool = False  # the picture lies in bits that were not read
     point: Array | None = None  # what the search for relatives compares
 
 
@@ -213,7 +220,8 @@ def hash_pixels(rows: pd.DataFrame, source: Source, threads: int) -> list[Hashed
         decoded = decode(image, source.bands)
         if (values := decoded.values) is not None:
             extremes = None if values.dtype == np.uint8 else measured_range(values)
-            hashed = Hashed(_digest(values, values.dtype.str), decoded.remark, True, extremes)
+            kind = values.dtype.str + "inverted" * decoded.is_zero_white
+            hashed = Hashed(_digest(values, kind), decoded.remark, True, extremes)
             picture = decoded.rendered(Rendering(source.intensity_range or extremes))
         else:
             picture = decoded.rendered(AS_STORED)
@@ -221,6 +229,8 @@ def hash_pixels(rows: pd.DataFrame, source: Source, threads: int) -> list[Hashed
             remark = Finding("nearly_black") if pixels.max() <= _FEW_LEVELS else None
             remark = Finding("blank_on_white") if decoded.is_blank_on_white else remark
             hashed = Hashed(_digest(pixels), decoded.remark or remark, has_few_colours=is_plain)
+        if decoded.lacks_low_bits and np.max(picture) <= _FEW_LEVELS:
+            hashed = hashed._replace(is_blacked_out=True)
         return hashed._replace(point=appearance(picture)) if source.searches_relatives else hashed
 
     return _each_image(rows, hash_one, threads)

@@ -30,6 +30,7 @@ class Rendering:
 
     intensity_range: tuple[float, float] | None = None  # the values shown as black and as white
     bands: tuple[int, ...] | None = None  # of a TIFF, from 1: one grey, or red, green and blue
+    negatives: bool = False  # deep white-is-zero TIFFs are not inverted, as old models learnt them
 
 
 AS_STORED = Rendering()
@@ -43,10 +44,14 @@ class Decoded:
     picture: Image.Image | None = None
     values: Array | None = None  # [height, width] or [height, width, 3]
     remark: Finding | None = None  # on what was left out of it
+    is_zero_white: bool = False  # of `values`
+    lacks_low_bits: bool = False  # Pillow read 16-bit colour by its upper 8
 
     def rendered(self, rendering: Rendering) -> Image.Image:
         if self.values is not None:
-            return Image.fromarray(to_8_bits(self.values, rendering.intensity_range)).convert("RGB")
+            shown = to_8_bits(self.values, rendering.intensity_range)
+            is_inverted = self.is_zero_white and not rendering.negatives
+            return Image.fromarray(255 - shown if is_inverted else shown).convert("RGB")
         assert self.picture is not None
         if not self.picture.has_transparency_data:
             return self.picture.convert("RGB")
@@ -86,11 +91,11 @@ def upright_rgb(image: Image.Image, rendering: Rendering = AS_STORED) -> Image.I
 def decode(image: str, bands: tuple[int, ...] | None = None) -> Decoded:
     require_unchanged(image)
     with _naming_the_cause(image):
-        values, remark = read_bands(image, bands) if is_tiff(image) else (None, None)
-        if values is not None:
-            return Decoded(values=values, remark=remark)
+        decoded = read_bands(image, bands) if is_tiff(image) else Decoded()
+        if decoded.values is not None:
+            return decoded
         with _opened(image) as opened:
-            return _from_pillow(opened, remark)
+            return _from_pillow(opened, decoded.remark)
 
 
 def require_whole(image: str) -> None:
@@ -140,14 +145,17 @@ def _naming_the_cause(image: str) -> Iterator[None]:
 
 
 def _from_pillow(image: Image.Image, remark: Finding | None = None) -> Decoded:
+    # Pillow inverts such a TIFF only up to 8 bits.
+    is_zero_white = getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == _ZERO_WHITE
+    lacks_low_bits = any(";16" in str(tile[3]) for tile in getattr(image, "tile", []))
     image.load()
     try:
         image = ImageOps.exif_transpose(image)
     except Exception:  # broken EXIF data does not spoil the pixels
         image = image.copy()
     if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these to white
-        return Decoded(values=np.asarray(image), remark=remark)
-    return Decoded(picture=image, remark=remark)
+        return Decoded(values=np.asarray(image), remark=remark, is_zero_white=is_zero_white)
+    return Decoded(picture=image, remark=remark, lacks_low_bits=lacks_low_bits)
 
 
 # Deep images: which stored values become black and white.
@@ -212,16 +220,23 @@ def _holds(outer: Range, inner: Range) -> bool:
 
 Bands = tuple[int, ...] | None
 
-_GREY, _RGB = 1, 2  # a TIFF's photometric interpretations. Pillow reads all the others
+_PHOTOMETRIC = 262  # the tag that says what the values mean
+_ZERO_WHITE, _GREY, _RGB = 0, 1, 2  # Pillow reads all the other meanings
 _INTERLEAVED = 1
-_PILLOW_GREYS = {"bool", "uint8", "uint16", "int16", "int32", "float32"}
+# The deep greys that Pillow reads, by byte order. Other big-endian ones it garbles if compressed.
+_PILLOW_GREYS = {
+    (_GREY, "<"): ["uint16", "int16", "int32", "float32"],
+    (_GREY, ">"): ["uint16"],
+    (_ZERO_WHITE, "<"): ["uint16", "float32"],
+    (_ZERO_WHITE, ">"): [],
+}
 _MOST_BANDS = 16
 # By the orientation tag: whether to mirror left and right, and then the quarter turns.
 _UPRIGHT = {2: (1, 0), 3: (0, 2), 4: (1, 2), 5: (1, 1), 6: (0, -1), 7: (1, -1), 8: (0, 1)}
 
 
-def read_bands(path: str, bands: Bands) -> tuple[Array | None, Finding | None]:
-    """The upright values to show, or None where Pillow reads the file well; and a remark."""
+def read_bands(path: str, bands: Bands) -> Decoded:
+    """The upright values to show, or none where Pillow reads the file well."""
     import tifffile
 
     with tifffile.TiffFile(path) as tiff:
@@ -229,15 +244,17 @@ def read_bands(path: str, bands: Bands) -> tuple[Array | None, Finding | None]:
         stored = series if _pages_are_bands(series, page, bands) else page
         remark = Finding("tiff_pages_unused") if stored.size < series.size else None
         if stored is page and _is_plain(page, bands):
-            return None, remark
+            return Decoded(remark=remark)
         if max(page.imagewidth * page.imagelength, stored.size / 4) > MAX_PIXELS:
             raise UnreadableImageError(path, TOO_LARGE)
         values = _upright_bands(path, stored, page)
         if not bands and _may_have_alpha(page) and _is_transparency(values[..., -1]):
-            return None, remark
+            return Decoded(remark=remark)
         chosen, guess = _choose(path, values.shape[2], page.photometric == _RGB, bands)
+        is_zero_white = page.tags.valueof(_PHOTOMETRIC) == _ZERO_WHITE
     values = values[..., [band - 1 for band in chosen]]
-    return np.ascontiguousarray(values[..., 0] if len(chosen) == 1 else values), guess or remark
+    values = np.ascontiguousarray(values[..., 0] if len(chosen) == 1 else values)
+    return Decoded(None, values, guess or remark, is_zero_white, values.dtype != page.dtype)
 
 
 def _pages_are_bands(series: Any, page: Any, bands: Bands) -> bool:
@@ -249,8 +266,9 @@ def _pages_are_bands(series: Any, page: Any, bands: Bands) -> bool:
 
 
 def _is_plain(page: Any, bands: Bands) -> bool:
-    if page.photometric == _GREY:
-        return bool(page.samplesperpixel == 1 and page.dtype.name in _PILLOW_GREYS)
+    if page.photometric in (_ZERO_WHITE, _GREY):
+        known = _PILLOW_GREYS[page.photometric, page.parent.byteorder]
+        return bool(page.samplesperpixel == 1 and page.dtype.name in ("bool", "uint8", *known))
     if page.photometric == _RGB:
         return bool(page.samplesperpixel == 3 and page.dtype == np.uint8 and not bands)
     return True

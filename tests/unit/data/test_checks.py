@@ -60,6 +60,9 @@ def test_skipping_and_dropping_are_reported():
 def test_kept_duplicates_are_reported():
     write_faulty()
     manifest = built(folder="photos", unreadable="skip", duplicates="keep")
+    assert len(manifest.rows) == 31
+    assert {"copies_with_two_labels", "relatives_not_scored"} <= {*codes(manifest.warnings)}
+    manifest = built(folder="photos", unreadable="skip", duplicates="keep", find_relatives=False)
     assert len(manifest.rows) == 32
     assert "copies_in_two_splits" in codes(manifest.warnings)
 

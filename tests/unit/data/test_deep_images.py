@@ -1,5 +1,8 @@
 """Images of several bands, or of more than 8 bits."""
 
+import json
+import struct
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,9 @@ from PIL import Image
 
 from frozencal.data import images
 from frozencal.data.images import Rendering, open_image, upright_rgb
+from frozencal.model.model import load_model
 from tests.unit.data.examples import built, refusal, write_image
+from tests.unit.model import made_up
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -74,6 +79,60 @@ def test_many_bands_must_be_chosen_from_and_count_towards_the_size_limit(monkeyp
     assert "over the limit" in refusal(pixel, "a.tif", bands=(1,))
 
 
+RAMP = np.arange(256, dtype=np.uint8).reshape(16, 16)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize(
+    ("dtype", "white"),
+    [("u1", 255), ("u2", 65535), ("i2", 255), ("u4", 255), ("f4", 1), ("f8", 1)],
+)
+def test_zero_is_black_or_white_at_any_depth(dtype, white, byteorder, compression):
+    keys = {"byteorder": byteorder, "compression": compression}
+    for meaning, levels in {"minisblack": RAMP, "miniswhite": 255 - RAMP}.items():
+        stored = (levels * float(white) / 255).astype(dtype)
+        tifffile.imwrite("a.tif", stored, photometric=meaning, **keys)
+        picture = open_image("a.tif", rendering=Rendering((0, white)))
+        np.testing.assert_array_equal(picture.convert("L"), RAMP)
+
+
+def test_a_model_of_an_earlier_release_still_gets_the_negatives_that_it_learnt():
+    tifffile.imwrite("a.tif", RAMP * np.uint16(257), photometric="miniswhite")
+    made_up.model().save("new")
+    load_model("new").save("old")
+    card = json.loads(Path("old/model.json").read_text())
+    del card["rendering"]["negatives"]
+    Path("old/model.json").write_text(json.dumps(card | {"format_version": 1}))
+    load_model("old").save("saved again")
+    for folder, expected in {"new": 255 - RAMP, "old": RAMP, "saved again": RAMP}.items():
+        rendering = load_model(folder).about.rendering
+        with Image.open("a.tif") as opened:
+            for picture in (upright_rgb(opened, rendering), open_image("a.tif", -1, rendering)):
+                np.testing.assert_array_equal(picture.convert("L"), expected)
+
+
+def write_deep_png(path, values):
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    lines = zlib.compress(b"".join(b"\0" + line.astype(">u2").tobytes() for line in values))
+    parts = b"IHDR" + struct.pack(">IIBBBBB", 8, 8, 16, 2, 0, 0, 0), b"IDAT" + lines, b"IEND"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts)))
+
+
+def test_deep_colour_that_would_be_read_as_black_stops_the_run():
+    for folder, top in {"full": 65536, "dark": 4096}.items():
+        for number, values in enumerate(np.random.default_rng(0).integers(top, size=(8, 8, 8, 3))):
+            write_deep_png(Path(f"{folder}/{number % 2}/{number}.png"), values)
+    assert "nearly black in the upper 8 bits" in refusal(built, folder="dark")
+    Path("dark/0/0.png").rename("full/0/night.png")
+    assert len(built(folder="full").rows) == 9
+
+
 def write_deep(ranges, dtype, folder="scans"):
     """Six images a class, each spanning that class's range."""
     for label, (low, high) in enumerate(ranges):
@@ -124,6 +183,12 @@ def test_test_images_have_no_say_in_the_range():
     write_deep([(1000, 2000), (1000, 1900)], np.uint16, "scans/train")
     write_deep([(500, 3000), (500, 2900)], np.uint16, "scans/test")
     assert built(folder="scans", find_relatives=False).rendering.intensity_range == (1000, 2000)
+
+
+def test_a_negative_is_no_copy_of_the_image_with_the_same_values():
+    write_deep([(0, 65535), (0, 60000)], np.uint16)
+    tifffile.imwrite("scans/1/6.tif", tifffile.imread("scans/0/0.tif"), photometric="miniswhite")
+    assert built(folder="scans").rows["hash"].nunique() == 13
 
 
 def test_a_hash_changes_with_the_range_only_if_the_image_is_deep():
