@@ -18,7 +18,7 @@ from scipy.special import pdtrc
 
 from frozencal.arrays import Array
 from frozencal.findings import Finding
-from frozencal.neighbours import Neighbours, pieces, sample, sums_by, whiten
+from frozencal.neighbours import Neighbours, pieces, sample, sums_by, unit_length, whiten
 
 # If less than this share of some rows is unrelated, much of it is relatives that were missed.
 LEAST_UNRELATED = 0.2
@@ -45,11 +45,23 @@ _ISOLATED = 0.4  # the usual step, over the distance to the nearest row outside
 _ISLAND_ROWS = 8
 _OUTSIDERS = 2048
 
+# Recordings: a class that is one clip has no other rows to stand out from, but it has an order.
+_RECORDING_ROWS = 15
+_NEXT_FRAMES = 3  # so that one odd frame does not end a recording
+# The usual step, over the distance between rows a third of the class apart. Digits that are sorted
+# by their writers come down to 0.7.
+_FRAME_STEP = 0.66
+
 # Clues: names or columns that may hold a grouping.
-_LARGEST_CASE = 20  # rows; more that are merely alike are a sub-class
+_LARGEST_CASE = 20  # rows; more that are merely alike are a sub-class...
+_CASES_A_CLASS = 7  # ...unless most classes consist of this many such groups
 _LEAST_SHARED = 0.5  # of the nearest neighbours, beyond chance
 _MOST = 0.8
 _CLUE_CHANCE = 1e-6
+
+# Versions of another set's rows.
+_GAPS = 16  # between farther neighbours, which give the usual one
+_FALSE_MATCHES = 0.01  # as a share of all matches
 
 # Predictions.
 _GAP_TO_ZERO = 25  # a logit this far under the next stands for a probability of 0
@@ -72,29 +84,37 @@ class Pairs:
         return numbers
 
 
-def find_families(values: Array, labels: Array, clues: Iterable[Array] = ()) -> Array:
-    """A number for each row, which relatives share. Only rows of one class are relatives.
+def find_families(
+    values: Array, labels: Array, clues: Iterable[Array] = (), *, are_looks: bool = False
+) -> Array:
+    """A number for each row, which relatives share. Unless equal, they are of one class.
 
-    A clue gives each row a name that might be its group's, or "".
+    A clue gives each row a name that might be its group's, or "". Frames should be in order.
+    `are_looks` says that the values tell how images look, and not what they show.
     """
-    return related_pairs(values, labels, clues).families(len(values))
+    return related_pairs(values, labels, clues, are_looks=are_looks).families(len(values))
 
 
 def related_pairs(
-    values: Array, labels: Array, clues: Iterable[Array] = (), close: Limit = _CLOSE
+    values: Array,
+    labels: Array,
+    clues: Iterable[Array] = (),
+    close: Limit = _CLOSE,
+    are_looks: bool = False,
 ) -> Pairs:
     """The links that make the families. A pair within the limit `close` is always one."""
     equal = _pairs_within(np.array([hash(row.tobytes()) for row in values]))
     distinct = np.setdiff1d(np.arange(len(values)), equal.rows)
     mixed = np.unique(equal.twins[labels[equal.rows] != labels[equal.twins]])
-    # Coarse values, such as votes, are equal by chance. Then equal rows often differ in label.
+    # Rows of few values, such as votes, can be equal by chance. They then often differ in label.
+    mixed = mixed[np.array([len(np.unique(values[row])) < WIDE_ENOUGH for row in mixed], bool)]
     is_coarse = len(mixed) > max(2, _MOST_MIXED * len(np.unique(equal.twins)))
     equal = equal.take(~np.isin(equal.twins, mixed) & (not is_coarse))
     if len(distinct) < _FEWEST_ROWS:
         return _within_classes(equal, labels)
     space = _Space(sketch(values)[distinct], labels[distinct])
-    near = _together(space.close_pairs(close), space.islands())
-    found = _together(near, *space.named([clue[distinct] for clue in clues], near))
+    near = _together(space.close_pairs(close), space.islands(), space.recordings())
+    found = _together(near, *space.named([clue[distinct] for clue in clues], near, are_looks))
     return _together(equal, Pairs(distinct[found.rows], distinct[found.twins], found.ratios))
 
 
@@ -112,6 +132,30 @@ def families_of_predictions(logits: Array, labels: Array, clues: Iterable[Array]
     if is_related.sum() >= _FEWEST_RELATED * len(logits):
         alone[rows[is_related]] = len(logits) + found[is_related]
     return merged(alone)
+
+
+def find_originals(versions: Array, originals: Array) -> Array:
+    """For each row of `versions`, the row of `originals` that it was made from, or -1.
+
+    Noise or blur moves a whole set away from its originals, and brings its rows closer to each
+    other. So each set is centred by itself, and a row is compared with the other set alone.
+    """
+    is_coarse = len(np.unique(originals[: _GAPS + 2])) < WIDE_ENOUGH  # then distances tie
+    if is_coarse or len(originals) < _GAPS + 2 or originals.shape[1] < WIDE_ENOUGH:
+        return np.full(len(versions), -1)
+    centred = [unit_length(each - each.mean(axis=0)) for each in (originals, versions)]
+    theirs, ours = np.split(whiten(np.concatenate(centred), _ROWS_A_DIRECTION), [len(originals)])
+    nearest, distances = Neighbours(theirs).of(ours, _GAPS + 2)
+    # For an unrelated row these all have one exponential distribution, in any dimension.
+    gaps = np.diff(np.log(distances), axis=1) * np.arange(1, _GAPS + 2)
+    chances = (1 + gaps[:, 0] / gaps[:, 1:].sum(axis=1).clip(1e-9)) ** -_GAPS
+    chances[np.median(gaps, axis=1) < 1e-6] = 1  # the neighbours are copies of one row
+    # Half of the unrelated rows have a chance over a half. If there are few, all are versions.
+    if 2 * (chances > 0.5).mean() < LEAST_UNRELATED and (chances < _FALSE_MATCHES).mean() > 0.5:
+        return nearest[:, 0]
+    ordered = np.sort(chances)  # Benjamini and Hochberg's procedure
+    passed = ordered[ordered <= _FALSE_MATCHES * np.arange(1, len(ours) + 1) / len(ours)]
+    return np.where(chances <= passed.max(initial=0), nearest[:, 0], -1)
 
 
 def merged(*groupings: Array) -> Array:
@@ -167,7 +211,7 @@ def sizes_of(groups: Array) -> Array:
 
 
 class _Space:
-    """Distinct rows with their nearest neighbours, and the three tests."""
+    """Distinct rows with their nearest neighbours, and the tests of them."""
 
     def __init__(self, values: Array, labels: Array) -> None:
         # A column in large units must not decide alone.
@@ -238,12 +282,39 @@ class _Space:
         isolation = pd.Series(self.distances[:, 0] / outside).groupby(island).transform("median")
         return steps.take((is_large & (isolation.to_numpy() < _ISOLATED))[steps.rows])
 
-    def named(self, clues: Iterable[Array], near: Pairs) -> Iterator[Pairs]:
+    def recordings(self) -> Pairs:
+        """Most of a class, if each of its rows is much like the next and unlike far later ones."""
+        found = [_pairs_within(self.rows[:0])]
+        for rows in pd.Series(self.rows).groupby(self.labels).indices.values():
+            if len(rows) < _RECORDING_ROWS or self.points.shape[1] < WIDE_ENOUGH:
+                continue
+            # Where rows are sorted by sub-class, many that are this far apart are alike too.
+            near, far = (self._steps(rows, ahead).ratios for ahead in (1, len(rows) // 3))
+            step, usual = np.median(near), np.median(far)
+            if step < _FRAME_STEP * usual and np.quantile(near, 0.8) < np.quantile(far, 0.2):
+                steps = _together(*(self._steps(rows, 1 + gap) for gap in range(_NEXT_FRAMES)))
+                steps = Pairs(steps.rows, steps.twins, steps.ratios / usual)
+                found.append(steps.take(steps.ratios < (1 + step / usual) / 2))
+        steps = _together(*found)
+        sizes = sizes_of(steps.families(len(self.rows)))
+        return steps.take((sizes > _MOST_OF_A_CLASS * sizes_of(self.labels))[steps.rows])
+
+    def _steps(self, rows: Array, ahead: int) -> Pairs:
+        """Each of the rows with the one that far ahead, and their plain distance."""
+        earlier, later = rows[:-ahead], rows[ahead:]
+        cosines = [
+            (self.points[earlier[some]] * self.points[later[some]]).sum(axis=1)
+            for some in pieces(len(later))
+        ]
+        return Pairs(later, earlier, _distance(np.concatenate(cosines)))
+
+    def named(self, clues: Iterable[Array], near: Pairs, are_looks: bool) -> Iterator[Pairs]:
         """The groups of each clue that nearest neighbours share far above chance.
 
         The finest clue comes first, and a coarser one must explain what is left. Rows of a
         sub-class are alike too, but sub-classes are few or mostly large, and cases many and small.
-        The former count only if `near` pairs already tie most of their rows.
+        The former count only if `near` pairs already tie most of their rows. Large cases show by
+        making up every class, and by being many or alike in look, as poodles are not.
         """
         known, in_class = self.rows, sizes_of(self.labels)
         for groups, names in sorted(map(self._grouped, clues), key=lambda each: -each[0].max()):
@@ -251,16 +322,19 @@ class _Space:
                 continue
             is_new = known[self.nearest] != known[:, None]
             is_shared = groups[self.nearest[self.rows, is_new.argmax(axis=1)]] == groups
+            is_shared &= is_new.any(axis=1)
             is_tied = np.isin(self.rows, near.rows[known[near.rows] != known[near.twins]])
             sizes, others = sizes_of(groups), sizes_of(merged(known, groups)) - sizes_of(known)
             chance = (others / (in_class - 1).clip(1)).clip(max=1)
             is_part = (others > 0) & (sizes <= _MOST_OF_A_CLASS * in_class)
             small, large = is_part & (sizes <= _LARGEST_CASE), is_part & (sizes > _LARGEST_CASE)
             evidence = is_shared - chance
-            are_cases = (
-                evidence[small].sum() > max(evidence[large].sum(), 0)
-                and len(np.unique(names[small])) >= sizes[small].mean()
-            )
+            are_cases = evidence[small].sum() > max(evidence[large].sum(), 0)
+            are_cases = are_cases and _are_many(names[small], sizes[small])
+            sizable = is_part & (sizes > _LARGEST_CASE / 2)
+            groups_in_class = np.bincount(self.labels, sizable / sizes).round()[self.labels]
+            if (sizable & (groups_in_class >= _CASES_A_CLASS)).mean() >= _MOST:
+                are_cases = are_cases or are_looks or _are_many(names[sizable], sizes[sizable])
             for rows in (small, large):
                 excess = _beyond_chance(is_shared[rows], chance[rows])
                 are_clips = excess >= _MOST and is_tied[rows].mean() >= _MOST
@@ -283,6 +357,11 @@ class _Space:
         """Each row's distance to its neighbour of that rank, the nearest being 1."""
         chosen: Array = self.distances[self.rows, rank - 1]
         return chosen
+
+
+def _are_many(names: Array, sizes: Array) -> bool:
+    """Whether there are more groups than rows in a group."""
+    return bool(len(np.unique(names)) >= sizes.mean())
 
 
 def _beyond_chance(hits: Array, chances: Array) -> float:

@@ -2,6 +2,7 @@
 
 FROZENCAL_TEST_PHOTOS names class folders of photos, of which relatives are made.
 FROZENCAL_TEST_CLEAN names class folders and label tables, separated as in PATH.
+FROZENCAL_TEST_OBJECTS names folders CLASS/OBJECT/ of views, as ETH-80 has them.
 FROZENCAL_TEST_WEIGHTS may name a stored backbone, in place of a download of ResNet-18.
 """
 
@@ -78,9 +79,13 @@ def one_draw(views, share, compared, seed):
         **dict.fromkeys(["split", "group", "domain", "hash"], ""),
     )
     classes = list(map(str, range(views["label"].max() + 1)))
-    source = Source(folder="", split_seed=seed, find_relatives=bool(compared))
-    probe, test, _ = split_and_fit(rows, views["features"], classes, source)
+    return against_fresh(rows, views, is_fresh, classes, compared, seed)
 
+
+def against_fresh(rows, views, is_fresh, classes, compared, seed):
+    kind = "features" if compared == "features" else "folder"
+    source = Source(**{kind: "given"}, split_seed=seed, find_relatives=bool(compared))
+    probe, test, _ = split_and_fit(rows, views["features"], classes, source)
     hits = probe.predict(views["features"][test.index]) == test["label"].to_numpy()
     low, high = share_interval(hits, test["unit"].to_numpy())
     fresh = probe.decide(views["features"][is_fresh])
@@ -103,26 +108,46 @@ def hidden_relatives(folder, encoder, draws):
         for share in (1 / 3, 1):
             for search, compared in SEARCHES.items():
                 found = np.mean([one_draw(views, share, compared, seed) for seed in draws], axis=0)
-                reported, fresh, inside, missed, answered = found
-                yield [
-                    *(kind, f"{share:.0%}", search, f"{reported:.1%}", f"{fresh:.1%}"),
-                    f"{inside:.0%}",
-                    against(missed, "{:.0%}", most=0.15 if compared else None),
-                    f"{answered:.0%}",
-                ]
+                yield [kind, f"{share:.0%}", search, *cells_of(found, compared)]
 
 
-def clean_data(path, encoder, seeds):
+def cells_of(found, compared):
+    reported, fresh, inside, missed, answered = found
+    missed = against(missed, "{:.0%}", most=0.15 if compared else None)
+    return [f"{reported:.1%}", f"{fresh:.1%}", f"{inside:.0%}", missed, f"{answered:.0%}"]
+
+
+def unseen_objects(folder, encoder, draws):
+    """Each draw keeps two objects of every class as the fresh ones."""
+    _, listing, rows, features = read_and_encode(folder, encoder)
+    views = {"features": features, "looks": np.stack(rows["point"]), "label": rows["label"].values}
+    objects = rows["id"].str.rpartition("/")[0]
+    for search, compared in SEARCHES.items():
+        found, shown = [], rows.assign(point=list(views[compared or "features"]))
+        for seed in draws:
+            shuffled = objects.drop_duplicates().sample(frac=1, random_state=seed)
+            is_fresh = objects.isin(shuffled.groupby(rows["label"]).head(2)).to_numpy()
+            given = shown[~is_fresh], views, is_fresh, listing.classes
+            found.append(against_fresh(*given, compared, seed))
+        yield [search, *cells_of(np.mean(found, axis=0), compared)]
+
+
+def read_and_encode(path, encoder):
     source = Source(**{"table" if os.path.isfile(path) else "folder": path}, **_AS_THEY_LIE)
     listing = read_source(source)
     rows = checked_examples(Manifest(to_frame(listing), [], []).rows, listing, source)
     rows = rows.reset_index(drop=True)
     features = encoded(encoder, [encoder.fit(open_image(image)) for image in rows["image"]])
-    cells = []
-    for points in (None, rows["point"], list(features)):
+    return source, listing, rows, features
+
+
+def clean_data(path, encoder, seeds):
+    source, listing, rows, features = read_and_encode(path, encoder)
+    as_features, cells = replace(source, features="given"), []
+    for points, read in ((None, source), (rows["point"], source), (list(features), as_features)):
         results = []
         for seed in seeds:
-            varied = replace(source, split_seed=seed, find_relatives=points is not None)
+            varied = replace(read, split_seed=seed, find_relatives=points is not None)
             probe, test, related = split_and_fit(
                 rows.assign(point=points), features, listing.classes, varied
             )
@@ -151,8 +176,9 @@ def growth(rows):
 def main(quick: bool) -> None:
     sizes = [5_000, 20_000] if quick else [25_000, 100_000]
     print_table("The search alone", ["Rows", "CPU seconds", "µs a row"], map(growth, sizes))
-    photos, clean = (os.environ.get(f"FROZENCAL_TEST_{name}") for name in ("PHOTOS", "CLEAN"))
-    if not (photos or clean):
+    names = ("PHOTOS", "OBJECTS", "CLEAN")
+    photos, objects, clean = (os.environ.get(f"FROZENCAL_TEST_{name}") for name in names)
+    if not (photos or objects or clean):
         print(__doc__)
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -160,14 +186,17 @@ def main(quick: bool) -> None:
             weights = f"{folder}/weights.safetensors"
             write_weights(weights, fetch_weights(WeightsSpec("timm", "resnet18.a1_in1k")))
         encoder = load_encoder(weights, {"image_size": SIDE}, "cpu")
+        draws = range(2 if quick else 20)
+        header = ["Search", "Reported", "Fresh", "Within interval", "Target missed", "Answered"]
         if photos:
-            draws = range(2 if quick else 20)
-            header = ["Relatives", "Rows", "Search", "Reported", "Fresh", "Within interval"]
             print_table(
                 f"Accuracy with hidden relatives, in {len(draws)} draws",
-                [*header, "Target missed", "Answered"],
+                ["Relatives", "Rows", *header],
                 hidden_relatives(photos, encoder, draws),
             )
+        if objects:
+            rows = unseen_objects(objects, encoder, draws[:10])
+            print_table("Accuracy on objects that were not seen", header, rows)
         if clean:
             seeds = range(1 if quick else 3)
             paths = [digit_folders(Path(folder, "digits")), *clean.split(os.pathsep)]

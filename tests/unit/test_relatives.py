@@ -6,7 +6,7 @@ from scipy.special import log_softmax
 from sklearn.datasets import load_digits, load_iris, make_blobs
 
 from frozencal import neighbours, relatives
-from frozencal.relatives import families_of_predictions, find_families, sizes_of
+from frozencal.relatives import families_of_predictions, find_families, find_originals, sizes_of
 from tests.related import cases, is_same_grouping
 
 
@@ -50,6 +50,9 @@ def test_dense_data_and_true_sub_classes_are_left_alone():
     values, digits = load_digits(return_X_y=True)
     for labels in (digits, digits % 2):
         assert share_related(find_families(values, labels, [digits.astype(str)])) == 0
+    for start in range(0, 1200, 150):  # they lie in runs by writer, which are no recordings
+        some = slice(start, start + 600)
+        assert sizes_of(find_families(values[some], digits[some])).max() < 20
     assert share_related(find_families(*load_iris(return_X_y=True))) < 0.02
     values, labels, breed = cases([60] * 12 + [12] * 16, np.random.default_rng(0), noise=0.8)
     assert share_related(find_families(values, labels, [breed.astype(str)])) < 0.02
@@ -62,6 +65,45 @@ def test_a_clue_counts_only_if_neighbours_share_it_and_the_finest_is_enough():
     assert share_related(find_families(values, labels, [shuffled])) == 0
     clues = [shuffled, coarse, case.astype(str)]
     assert is_same_grouping(find_families(values, labels, clues), case)
+
+
+@pytest.mark.parametrize(
+    ("groups", "rows", "are_looks", "are_cases"),
+    [(40, 30, False, True), (16, 40, True, True), (16, 40, False, False), (10, 40, True, False)],
+)
+def test_large_loose_groups_count_if_each_class_is_many_of_them(groups, rows, are_looks, are_cases):
+    values, labels, case = cases([rows] * groups, np.random.default_rng(0), noise=1)
+    families = find_families(values, labels, [case.astype(str)], are_looks=are_looks)
+    assert is_same_grouping(families, case if are_cases else range(len(case)))
+
+
+@pytest.mark.parametrize("frames", [15, 200])
+def test_a_class_that_is_one_recording_is_one_family_and_a_tight_one_is_not(frames):
+    random = np.random.default_rng(0)
+    values, labels, _ = cases([frames] * 3, random, noise=0.05, classes=3)
+    values[:frames] += 0.1 * random.normal(size=(frames, 64)).cumsum(axis=0)
+    families = find_families(values, labels)
+    assert is_same_grouping(families, np.where(labels == 0, -1, range(len(labels))))
+
+
+def test_equal_rows_are_one_case_whatever_each_rater_called_it():
+    random = np.random.default_rng(0)
+    values, _, case = cases([3] * 60, random, noise=0)
+    assert is_same_grouping(find_families(values, random.integers(2, size=180)), case)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_versions_are_traced_to_their_originals_and_new_rows_to_none(seed):
+    random = np.random.default_rng(seed)
+    originals, new = random.normal(size=(2, 300, random.choice([100, 384])))
+    damaged = 0.3 * (originals + random.normal(size=originals.shape)) + random.normal(size=1)
+    assert find_originals(damaged, originals).tolist() == [*range(300)]
+    assert (find_originals(new, originals) == -1).all()
+    found = find_originals(np.vstack([originals[:20] + 0.3 * new[:20], new[20:]]), originals)
+    assert found[:20].tolist() == [*range(20)]
+    assert (found[20:] >= 0).sum() <= 2
+    votes = random.integers(2, size=(2, 300, 16)).astype(float)
+    assert (find_originals(*votes) == -1).all()
 
 
 def test_a_clue_joins_the_scenes_of_a_long_clip():

@@ -2,14 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from frozencal.arrays import Array
-from frozencal.data.names import folded, split_named
-from frozencal.data.source import Problems, Source
+from frozencal.data.names import folded, natural_order, split_named
+from frozencal.data.source import FeatureSource, Problems, Source
 from frozencal.errors import some
 from frozencal.findings import Finding
 from frozencal.relatives import (
@@ -23,7 +24,6 @@ from frozencal.relatives import (
 _WORD = re.compile(r"[^\W_]+")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")  # the ids in a feature file may have none
 _MOST_WORDS = 4
-_STRAY = 0.02  # most published splits have fewer near copies, which hardly move a score
 
 
 def with_families(
@@ -36,7 +36,9 @@ def with_families(
     """
     if not source.searches_relatives or rows.empty:
         return rows
-    ordered = rows.sort_values("id")  # the order of a file's rows means nothing
+    # The order of a file's rows means nothing. That of the names is a clip's, in whichever split.
+    keys = [(natural_order(name.rpartition("/")[2]), name) for name in rows["id"].tolist()]
+    ordered = rows.iloc[sorted(range(len(rows)), key=keys.__getitem__)]
     is_test = ordered["split"] == "test"
     families = _families(ordered, classes, source)
     leaked = ordered.index[:0]
@@ -58,10 +60,17 @@ def with_families(
     return rows
 
 
+def search_for(file: FeatureSource | None) -> Callable[[Array, Array, Iterable[Array]], Array]:
+    """The search that suits the rows of this file, or else images."""
+    if file and file.holds_predictions:
+        return families_of_predictions
+    return partial(find_families, are_looks=file is None)
+
+
 def _families(rows: pd.DataFrame, classes: Sequence[str], source: Source) -> pd.Series:
     """The first id of each row's family, or "" if it has no relative beyond its given group."""
     points, labels = np.stack(rows["point"].tolist()), rows["label"].to_numpy()
-    search = families_of_predictions if source.predictions else find_families
+    search = search_for(source.feature_source)
     meanings = zip((classes[label] for label in labels), rows["domain"], strict=True)
     columns = pd.DataFrame(rows["spare"].tolist()).fillna("").to_numpy().T
     found = search(points, labels, [*columns, *path_clues(rows["id"].tolist(), meanings)])
@@ -72,21 +81,9 @@ def _families(rows: pd.DataFrame, classes: Sequence[str], source: Source) -> pd.
 
 
 def _twins(later: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
-    """The id of an earlier relative of each later row that has one.
-
-    If those rows are very few, only exact copies count, so that a given split stays as given.
-    """
-
-    def sharing(column: str) -> pd.Series:
-        firsts = earlier[earlier[column] != ""].groupby(column)["id"].first()
-        return later[column].map(firsts).astype(object)
-
-    twins = sharing("family")
-    return (
-        twins
-        if twins.notna().sum() >= _STRAY * len(later)
-        else twins.where(sharing("hash").notna())
-    )
+    """The id of an earlier relative of each later row that has one."""
+    firsts = earlier[earlier["family"] != ""].groupby("family")["id"].first()
+    return later["family"].map(firsts).astype(object)
 
 
 def _leaked(rows: pd.DataFrame, source: Source, problems: Problems) -> pd.Index:

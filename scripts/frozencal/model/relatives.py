@@ -37,7 +37,7 @@ def independent_rows(
         looks = [appearance(Image.fromarray(model.images().pixels(each))) for each in pictures]
         paths = ["" if isinstance(each, Image.Image) else str(each) for each in pictures]
         clues = path_clues(paths, [[model.classes[label]] for label in labels])
-        families = find_families(np.stack(looks), labels, clues)
+        families = find_families(np.stack(looks), labels, clues, are_looks=True)
     groups, findings = joined(rows.examples.groups, families)
     is_new = ~_already_seen(model, rows, groups)
     if not is_new.all():
