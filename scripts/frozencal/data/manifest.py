@@ -11,7 +11,7 @@ import pyarrow as pa
 from frozencal.arrays import Array, read_table, write_table
 from frozencal.data.images import AS_STORED, Rendering
 from frozencal.data.source import FeatureSource
-from frozencal.errors import InputError
+from frozencal.errors import SHOWN, InputError
 from frozencal.features import Examples, base_class_count
 from frozencal.files import PathLike, digest
 from frozencal.findings import Finding, pack_findings, unpack_findings
@@ -69,10 +69,9 @@ class Manifest:
         if rendering == self.rendering:
             return self
         same_bands = rendering.bands == self.rendering.bands  # which apply to 8-bit TIFFs too
+        keyed = {"intensity_range": rendering.intensity_range, "bands": rendering.bands}
         hashes = [
-            shown
-            if same_bands and not deep
-            else digest([deep or shown, vars(rendering)])[:HASH_LENGTH]
+            shown if same_bands and not deep else digest([deep or shown, keyed])[:HASH_LENGTH]
             for shown, deep in zip(self.rows["hash"], self.rows["deep_hash"], strict=True)
         ]
         return replace(self, rows=self.rows.assign(hash=hashes), rendering=rendering)
@@ -132,6 +131,7 @@ class RowSelection:
     seed: int | None = None
     at_most: int | None = None
     whole_groups: bool = False  # `at_most` cuts no group but the last
+    unseen: bool = False
 
 
 def lottery(keys: Iterable[str], seed: object) -> Array:
@@ -151,8 +151,12 @@ def select_rows(
     seed: int | None = None,
     at_most: int | None = None,
     whole_groups: bool = False,
+    unseen: bool = False,
 ) -> Manifest:
-    """Keep the matching rows, in order. With one seed, fewer shots are a subset of more."""
+    """Keep the matching rows, in order. With one seed, fewer shots are a subset of more.
+
+    `unseen` leaves out those whose family or group has a train or val row that is not selected.
+    """
     rows = manifest.rows
     classes = manifest.classes
     if base_classes:
@@ -160,9 +164,16 @@ def select_rows(
     keep = rows["split"].isin(splits) & (rows["label"] < len(classes))
     if domains is not None:
         keep &= rows["domain"].isin(domains)
-    rows = rows[keep & ~rows["domain"].isin(exclude_domains or [])]
+    keep &= ~rows["domain"].isin(exclude_domains or [])
 
     warnings = []
+    if unseen:
+        units = unit_names(rows)
+        is_seen = keep & (units != "") & units.isin(units[~keep & (rows["split"] != "test")])
+        if seen := rows["id"][is_seen].tolist():
+            warnings.append(Finding("relatives_not_scored", count=len(seen), cases=seen[:SHOWN]))
+        keep &= ~is_seen
+    rows = rows[keep]
     if shots is not None:
         shuffled = rows.iloc[np.argsort(lottery(rows["id"], f"shots{seed}"))]
         rows = shuffled.groupby("label").head(shots).sort_index()

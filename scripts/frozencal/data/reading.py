@@ -95,8 +95,6 @@ def _settle_splits(listing: Listing, source: Source) -> None:
     is_all_test = source.test_only
     if is_all_test is None and source.is_only_scored and not (has_test or source.resplit):
         is_all_test = True
-        if not all("test" in map(split_named, entry.id.split("/")[:-1]) for entry in entries):
-            listing.problems.warn(Finding("all_scored"))
     if is_all_test or source.resplit:
         listing.entries = [entry._replace(split="test" if is_all_test else "") for entry in entries]
 

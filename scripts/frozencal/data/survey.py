@@ -22,7 +22,7 @@ from frozencal.data.columns import role_of
 from frozencal.data.folders import DECODED_FORMATS, file_format, is_named_as_image
 from frozencal.data.names import numbered_family
 from frozencal.data.reading import read_source
-from frozencal.data.source import Listing, Source
+from frozencal.data.source import Entry, Listing, Source
 from frozencal.data.tables import Table, parquet_table, read_table
 from frozencal.errors import InputError
 from frozencal.files import FINGERPRINTS, Fingerprints, PathLike, digest, write_text
@@ -39,6 +39,8 @@ class Survey:
     fingerprint: str
     sizes: dict[str, int]  # by split, after `limit`; made splits are estimates
     classes: int
+    # How many independent rows val is worth, and the `pool` of train and val. Groups count as one.
+    units: dict[str, float] = field(default_factory=dict)
     domains: list[str] = field(default_factory=list)
     has_val: bool = False  # whether the source gives a validation split
     width: int = 0  # of a feature file's rows, final and middle together
@@ -58,10 +60,18 @@ def survey(source: Source, prints: Fingerprints) -> tuple[Survey, list[str]]:
     if listing.problems.errors:
         _refuse(listing, source)
     entries, file, home = listing.entries, listing.feature_file, source.train_domains
-    given = Counter(entry.split for entry in entries if not home or entry.domain in home)
+    at_home = [entry for entry in entries if not home or entry.domain in home]
+    given = Counter(entry.split for entry in at_home)
+    sizes = _sizes(given, source, shifted=len(entries) - given.total())
+    val = [entry for entry in at_home if entry.split == "val"]
+    pool = [entry for entry in at_home if entry.split != "test"]
     found = Survey(
         fingerprint=fingerprint(listing, prints),
-        sizes=_sizes(given, source, shifted=len(entries) - given.total()),
+        sizes=sizes,
+        units={
+            "val": sizes["val"] / _group_size(val or pool),
+            "pool": (sizes["train"] + sizes["val"]) / _group_size(pool),
+        },
         classes=len(listing.classes),
         domains=sorted({entry.domain for entry in entries} - {""}),
         has_val="val" in given,
@@ -72,6 +82,13 @@ def survey(source: Source, prints: Fingerprints) -> tuple[Survey, list[str]]:
     )
     paths = [*listing.files.values(), *listing.consulted, *_image_files(listing).values()]
     return found, list(dict.fromkeys(paths))
+
+
+def _group_size(entries: Sequence[Entry]) -> float:
+    """The mean size of a row's group, by which the promise divides its rows."""
+    sizes = Counter(entry.group for entry in entries)
+    alone = sizes.pop("", 0)
+    return (alone + sum(size**2 for size in sizes.values())) / len(entries) if entries else 1
 
 
 def _image_files(listing: Listing) -> dict[str, str]:

@@ -35,7 +35,7 @@ from frozencal.model.rules import Policy
 from frozencal.registry import Method, load_plugins
 from frozencal.workflow.code_keys import method_key
 from frozencal.workflow.costs import MB
-from frozencal.workflow.data import UnavailableError
+from frozencal.workflow.data import UnavailableError, plan_unlearnt
 from frozencal.workflow.jobs import Cost, Jobs, Output, Stage, Unkeyed, field_names
 
 if TYPE_CHECKING:  # the env of these stages lacks what encodes images
@@ -200,7 +200,7 @@ def scored_sets(
     dataset, shift = setting.dataset, planner.config.shift
     test = RowSelection(splits=["test"], domains=dataset.train_domains)
     if held_out:
-        test = RowSelection(splits=["train", "val", "test"], domains=[held_out])
+        test = RowSelection(splits=["train", "val", "test"], domains=[held_out], unseen=True)
     sets = {"test": planner.features(setting, held_out or "test", test)}
 
     if dataset.train_domains and not held_out:
@@ -220,6 +220,7 @@ def scored_sets(
                     f"shift.test_on: one of {dataset.name} and {name} holds images and the other "
                     "features. Pair datasets of one kind."
                 )
+            target = plan_unlearnt(target, dataset, planner.jobs)
             sets[name] = planner.features(setting, "test", RowSelection(splits=["test"]), of=target)
     return sets
 

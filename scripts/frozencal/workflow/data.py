@@ -4,17 +4,24 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from scipy.special import gammaincinv
+
+from frozencal.arrays import read_arrays, write_arrays
 from frozencal.config.schema import Config, resolve_protocols
 from frozencal.data.catalogue.entries import UNPACKED_MARK, CatalogueEntry, Offer, lacking, locate
 from frozencal.data.manifest import read_manifest, select_rows, write_manifest
-from frozencal.data.source import Source
+from frozencal.data.source import Problems, Source
 from frozencal.errors import InputError, did_you_mean, printable
 from frozencal.files import Fingerprints
 from frozencal.inputs import class_indices
 from frozencal.workflow.code_keys import STORAGE, part_key
 from frozencal.workflow.costs import MB
 from frozencal.workflow.jobs import Cost, Jobs, Output, Stage, Unkeyed, UserFile
+
+if TYPE_CHECKING:
+    from frozencal.data.survey import Survey
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +87,52 @@ class TakeTrainingRows(Stage):
         write_manifest(output, select_rows(read_manifest(self.manifest), splits=["train"]))
 
 
+@dataclass(frozen=True, kw_only=True)
+class SummariseRows(Stage):
+    """Store what the search for relatives compares, once for all of a dataset's shifted sets."""
+
+    writes = "results/cache/summaries/{job}.safetensors"
+
+    manifest: str
+    threads: Unkeyed[int] = 1
+
+    def run(self, output: str) -> None:
+        from frozencal.data.shifted import points_of
+
+        points = points_of(read_manifest(self.manifest), threads=self.threads)
+        write_arrays(output, "summaries", {"points": points}, {})
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropLearntRows(Stage):
+    """Keep the test rows of a shifted dataset that are no versions of what is trained on."""
+
+    writes = "results/cache/unlearnt_rows/{job}.parquet"
+
+    name: str
+    manifest: str
+    trained_on: str  # a manifest too
+    summaries: str  # of its rows
+    columns: Sequence[str] = ()  # the order to put a table's features in, if not its own
+    threads: Unkeyed[int] = 1
+
+    def run(self, output: str) -> None:
+        from frozencal.data.shifted import points_of, without_learnt
+
+        scored = select_rows(read_manifest(self.manifest), splits=["test"])
+        points, problems = points_of(scored, self.columns, self.threads), Problems(self.name)
+        theirs = read_arrays(self.summaries, "summaries")[0]["points"]
+        kept = without_learnt(scored, points, read_manifest(self.trained_on), theirs, problems)
+        write_manifest(output, kept)
+        for warning in problems.warnings:
+            print(warning, file=sys.__stderr__, flush=True)
+
+
 # Planning
 
+# Under this many images a 10% validation split has fewer than 500 and is mostly noise.
+_FOLDS_BELOW_ROWS = 5000
+_FEW_ERRORS = 3  # that a validation split must have room for
 _PLACES = ("root", "folder", "table", "features", "predictions", "labels")
 _USUAL_TEMPLATE = "a photo of a {}."
 
@@ -98,13 +149,14 @@ class PlannedDataset:
     classes: int
     domains: list[str]
     train_domains: list[str] | None
-    has_own_validation: bool
+    prefers_folds: bool  # under `probing.validation: auto`
     template: str | list[str]  # of zero-shot prompts
     width: int = 0  # of precomputed features
     has_middle: bool = True
     columns: tuple[str, ...] = ()  # the names of those features
     is_elongated: bool = False  # a square crop would lose much of its pictures
     holds_predictions: bool = False  # its features are logits, and it has no training rows
+    searches_relatives: bool = False
 
     @property
     def rows(self) -> int:
@@ -125,6 +177,34 @@ def plan_dataset(name: str, config: Config, jobs: Jobs, prints: Fingerprints) ->
                 f"The dataset has: {', '.join(dataset.domains) or 'none'}."
             )
     return dataset
+
+
+def plan_unlearnt(scored: PlannedDataset, trained_on: PlannedDataset, jobs: Jobs) -> PlannedDataset:
+    """`scored` without its versions of what a model of the other dataset learns from."""
+    if not scored.searches_relatives:
+        return scored
+    rows, summarising = trained_on.rows + scored.rows, SummariseRows(manifest=trained_on.manifest)
+    cost = replace(_checking(rows), memory_mb=1500 + rows / 100)
+    stage = DropLearntRows(
+        name=scored.name,
+        manifest=scored.manifest,
+        trained_on=trained_on.manifest,
+        summaries=jobs.add(trained_on.name, summarising, cost),
+        columns=columns_by_name(trained_on, scored),
+    )
+    label = f"{scored.name}/{trained_on.name}"
+    return replace(scored, manifest=jobs.add(label, stage, cost, place=str(scored.manifest)))
+
+
+def columns_by_name(trained_on: PlannedDataset, scored: PlannedDataset) -> Sequence[str]:
+    if trained_on.columns == scored.columns or not (trained_on.columns and scored.columns):
+        return ()
+    if missing := [name for name in trained_on.columns if name not in scored.columns]:
+        raise InputError(
+            f'shift.test_on: {scored.name} lacks the column "{missing[0]}", which '
+            f"{trained_on.name} is trained on. Give their features the same names."
+        )
+    return trained_on.columns
 
 
 def retry_downloads(config: Config) -> None:
@@ -175,6 +255,12 @@ def _users_own(
 
     found = remembered_survey(source, prints, part_key("data/survey.py"))
     places = {key: getattr(source, key) for key in _PLACES if getattr(source, key)}
+    may_fold = config.probing.validation == "auto" and not (source.embedded or source.predictions)
+    is_short = may_fold and _folds_would_help(found, config)
+    is_small = may_fold and not found.has_val and sum(found.sizes.values()) < _FOLDS_BELOW_ROWS
+    source = replace(
+        source, val_joins_folds=is_short and found.has_val and _is_probed(name, config)
+    )
     manifest = jobs.add(
         name,
         BuildManifest(name=name, source=source, planned=found.fingerprint),
@@ -189,13 +275,33 @@ def _users_own(
         found.classes,
         found.domains,
         list(source.train_domains) or None,
-        has_own_validation=found.has_val or bool(source.embedded or source.predictions),
+        prefers_folds=is_short or is_small,
         template=config.datasets[name].template or _USUAL_TEMPLATE,
         width=found.width,
         has_middle=found.has_middle,
         columns=tuple(found.columns),
         is_elongated=found.is_elongated,
         holds_predictions=bool(source.predictions),
+        searches_relatives=source.searches_relatives,
+    )
+
+
+def _folds_would_help(found: "Survey", config: Config) -> bool:
+    """Whether val is too small to show the target despite a few errors, and folds hold out more."""
+    target, assurance = config.analysis.target_error, config.analysis.assurance
+    # A Poisson bound on the errors. At this size two starts share the risk of the threshold's test.
+    errors = _FEW_ERRORS if assurance is None else gammaincinv(_FEW_ERRORS + 1, (1 + assurance) / 2)
+    val, pool, folds = found.units["val"], found.units["pool"], config.probing.folds
+    held_out = pool * min(1, len(config.probing.seeds) / folds)
+    return bool(0 < target < 1 and val * target < errors and pool >= folds and held_out > val)
+
+
+def _is_probed(name: str, config: Config) -> bool:
+    """On a backbone that has not seen its training rows, so that folds can be used."""
+    pairs = (setting.split("/") for setting in config.probing.settings)
+    backbones = [config.backbones.get(backbone) for dataset, backbone in pairs if dataset == name]
+    return any(
+        not (each and (each.train or each.family == "same_domain_cnn")) for each in backbones
     )
 
 
@@ -233,7 +339,7 @@ def _catalogued(
         entry.classes or 10,
         list(entry.domains),
         list(source.train_domains) or None,
-        has_own_validation=True,
+        prefers_folds=False,
         template=keys.template or _USUAL_TEMPLATE,
     )
 

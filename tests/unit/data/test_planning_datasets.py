@@ -14,12 +14,15 @@ from frozencal.data import survey as surveying
 from frozencal.data.manifest import RowSelection, read_manifest
 from frozencal.features import read_features
 from frozencal.files import Fingerprints
+from frozencal.model.promise import Curve, find_threshold
 from frozencal.workflow.data import plan_dataset, retry_downloads
+from frozencal.workflow.experiment import plan_experiment
 from frozencal.workflow.features import FeaturePlanner
 from frozencal.workflow.jobs import Jobs
 from frozencal.workflow.worker import run_stage
 from tests.unit.data.examples import refusal, write_folders, write_image
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
+from tests.warned import codes
 
 pytestmark = pytest.mark.usefixtures("workdir")
 
@@ -52,6 +55,53 @@ def test_given_splits_are_planned_at_their_real_sizes():
         "val": 20,
         "test": 40,
     }
+
+
+def write_splits(train, val, group_size=1):
+    arrays = {}
+    for split, rows in {"train": train, "val": val, "test": 20}.items():
+        if rows:
+            arrays[f"{split}_x"] = np.random.default_rng(len(split)).random((rows, 3))
+            arrays[f"{split}_y"] = np.arange(rows) % 2
+            arrays[f"{split}_group"] = [f"{split}{row // group_size}" for row in range(rows)]
+    np.savez("f.npz", **arrays)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "probing", "analysis", "uses_folds"),
+    [
+        ((300, 60), {}, {}, True),
+        ((5000, 150), {}, {}, True),
+        ((300, 160), {}, {}, False),
+        ((300, 160, 4), {}, {}, True),
+        ((300, 160), {}, {"target_error": 0.01}, True),
+        ((300, 160), {}, {"assurance": 0.99}, True),
+        ((300, 60), {}, {"target_error": 0.2}, False),
+        ((300, 70), {}, {"assurance": None}, False),
+        ((300, 60), {"validation": "split"}, {}, False),
+        ((100, 60), {"seeds": [1]}, {}, False),  # one fold would be smaller still
+        ((5000, 0), {}, {}, False),
+        ((5000, 0), {}, {"target_error": 0.01}, True),
+    ],
+)
+def test_a_val_split_too_small_for_the_target_joins_the_folds(sizes, probing, analysis, uses_folds):
+    write_splits(*sizes)
+    probing = probing | {"settings": ["mine/precomputed"], "methods": ["ce"]}
+    datasets = {"mine": {"features": "f.npz", "find_relatives": False}}
+    config = load_config({"datasets": datasets, "probing": probing, "analysis": analysis})
+    (study,) = plan_experiment(config, Fingerprints()).studies
+    assert study.study.folds == uses_folds
+    warnings = read_manifest(run(study.trained.setting.dataset.manifest.job)).warnings
+    assert ("val_joins_folds" in codes(warnings)) == (uses_folds and sizes[1] > 0)
+
+
+def test_the_smallest_val_split_that_is_kept_has_room_for_three_errors():
+    for rows, is_kept in {150: False, 156: True}.items():
+        write_splits(300, rows)
+        assert planned({"features": "f.npz"}).prefers_folds != is_kept
+        correct = ~np.isin(range(rows), [0, rows - 2, rows - 1])
+        curve = Curve.of(np.linspace(1, 0.6, rows), correct, np.arange(rows))
+        assert (find_threshold(curve, 0.05, 0.9) == 0.6) == is_kept
 
 
 def test_predictions_are_planned_without_training_rows():

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from frozencal.data.manifest import select_rows
 from tests.related import burst, cases, clip, is_same_grouping, near_copies, scene
 from tests.unit.data.examples import built, refusal
 from tests.warned import codes, fields_of
@@ -54,6 +55,29 @@ def test_eight_clips_of_fifteen_frames():
     case_of = write_views(lambda *given: clip(*given, 15), 8, "{}/clip{}/frame{:04}.jpg".format)
     manifest = built(folder="photos")
     assert_kept_together(manifest, manifest.rows["id"].map(case_of))
+
+
+def test_classes_of_one_clip_cannot_be_split():
+    write_views(lambda *given: clip(*given, 16), 2, lambda label, _, view: f"{label}/{view}.png")
+    message = refusal(built, folder="photos")
+    assert "32 examples in 2 groups" in message
+    assert "`find_relatives: false`" in message
+    for number, path in enumerate(sorted(Path("photos").glob("*/*"))):
+        moved = Path("given", "train" if number % 4 else "test", *path.parts[1:])
+        moved.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(moved)
+    assert "Most test examples have a relative" in refusal(built, folder="given")
+
+
+def test_a_held_out_domain_is_scored_without_relatives_of_the_others():
+    x, y, _ = cases([1] * 200, np.random.default_rng(0))
+    x[100:130] = x[:30] + 0.01
+    np.savez("f.npz", x=x, y=y, domain=np.repeat(["a", "b"], 100))
+    manifest = built(features="f.npz")
+    scored = select_rows(manifest, splits=["train", "val", "test"], domains=["b"], unseen=True)
+    learnt = set(np.flatnonzero(manifest.rows["split"][:30] != "test") + 100)
+    assert set(scored.rows["row"]) == set(range(100, 200)) - learnt
+    assert fields_of(scored.warnings, "relatives_not_scored")["count"] == len(learnt) > 15
 
 
 NAMES = {
@@ -146,12 +170,12 @@ def test_equal_feature_rows_in_two_splits_count_in_no_score():
     assert codes(manifest.warnings) == ["relatives_not_scored"]
 
 
-def test_a_stray_near_copy_leaves_a_given_split_as_it_is_and_an_exact_one_does_not():
+def test_even_one_copy_or_near_copy_in_a_given_split_counts_in_no_score():
     x, y, _ = cases([1] * 400, np.random.default_rng(0))
     x[200], x[201] = x[0], x[1] + 0.01
     np.savez("f.npz", train_x=x[:200], train_y=y[:200], test_x=x[200:], test_y=y[200:])
     assert built(features="f.npz").rows.query("split == 'test'")["row"].tolist() == [
-        *range(201, 400)
+        *range(202, 400)
     ]
 
 

@@ -1,0 +1,80 @@
+"""Keeping what a model learnt from out of another dataset that it is scored on."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+
+from frozencal.arrays import Array
+from frozencal.data.appearance import appearance
+from frozencal.data.feature_files import read_precomputed
+from frozencal.data.images import open_image
+from frozencal.data.manifest import Manifest
+from frozencal.data.relatives import path_clues, search_for
+from frozencal.data.source import Problems
+from frozencal.findings import Finding
+from frozencal.neighbours import pieces
+from frozencal.relatives import LEAST_UNRELATED, find_originals, sketch
+
+
+def points_of(manifest: Manifest, columns: Sequence[str] = (), threads: int = 1) -> Array:
+    """What the search for relatives compares of each row. `columns` orders a table's features."""
+    if manifest.feature_source:
+        found = read_precomputed(manifest, columns=columns)
+        return np.concatenate(
+            [sketch(each[:, : found.final_width]) for each in found.values.pieces]
+        )
+
+    def look(image: str, row: int) -> Array:
+        return appearance(open_image(image, row, manifest.rendering))
+
+    images, rows = manifest.rows["image"].tolist(), manifest.rows["row"].tolist()
+    with ThreadPoolExecutor(threads) as pool:
+        looks = (pool.map(look, images[some], rows[some]) for some in pieces(len(rows)))
+        return np.concatenate([np.stack(list(each)) for each in looks])
+
+
+def without_learnt(
+    scored: Manifest, points: Array, trained: Manifest, trained_points: Array, problems: Problems
+) -> Manifest:
+    """The scored rows that have no relative among the other dataset's train and val rows.
+
+    Versions of its test rows stay: they are what a shifted set is often made of.
+    """
+    if points.shape[1] != trained_points.shape[1]:  # no head can read both
+        return scored
+    rows = pd.concat([trained.rows, scored.rows], ignore_index=True)
+    classes = np.concatenate([np.array(m.classes)[m.rows["label"]] for m in (trained, scored)])
+    labels, count = pd.factorize(classes)[0], len(trained_points)
+    # Two datasets may both have a patient 1, so a group's name is only a clue.
+    clues = [rows["group"].to_numpy(object)]
+    clues += path_clues(rows["id"].tolist(), zip(classes, rows["domain"], strict=True))
+    search = search_for(scored.feature_source)
+    theirs, ours = np.split(search(np.vstack([trained_points, points]), labels, clues), [count])
+    is_test = (trained.rows["split"] == "test").to_numpy()
+    relative = pd.Series(np.flatnonzero(~is_test)).groupby(theirs[~is_test]).first()
+    twins = relative.reindex(ours, fill_value=-1).to_numpy()
+
+    # A row's own original says more than a chain of relatives does.
+    originals = find_originals(points, trained_points)
+    twins = np.where((originals >= 0) & (labels[originals] == labels[count:]), originals, twins)
+    is_of_test = np.where(twins >= 0, is_test[twins], np.isin(ours, theirs))
+    has_twin = (twins >= 0) & ~is_of_test
+    if not has_twin.any():
+        return scored
+    is_learnt = pd.Series(has_twin).groupby(scored.examples().groups).transform("any").to_numpy()
+    is_kept = ~is_learnt
+    if (is_kept & ~is_of_test).sum() < LEAST_UNRELATED * (~is_of_test).sum():
+        is_kept &= is_of_test  # the few that match nothing are probably versions that were missed
+
+    ids = scored.rows["id"]
+    # Versions of a whole dataset leave its test split's share. Far fewer are matches by chance.
+    if is_kept.mean() <= LEAST_UNRELATED * is_test.mean():
+        kind = "Nearly all examples are copies or versions of those that the model learns from"
+        fix = "Use test images alone. If they are independent, give it `find_relatives: false`."
+        for name, twin in zip(ids[has_twin], rows["id"][twins[has_twin]], strict=True):
+            problems.error(kind, f"{name} ~ {twin}", fix)
+        problems.stop_if_any()
+    problems.warn(Finding("learnt_rows_not_scored", scored=problems.subject), *ids[~is_kept])
+    return scored.with_rows(scored.rows[is_kept], *problems.warnings)
