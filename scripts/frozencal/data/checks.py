@@ -25,7 +25,7 @@ from frozencal.data.images import (
     require_whole,
 )
 from frozencal.data.manifest import HASH_LENGTH
-from frozencal.data.masks import MOST_COLOURS, plain_twins
+from frozencal.data.masks import has_few_colours, plain_twins
 from frozencal.data.source import Entry, Listing, Problems, Source
 from frozencal.errors import did_you_mean, some
 from frozencal.files import file_digest
@@ -225,11 +225,11 @@ def hash_pixels(rows: pd.DataFrame, source: Source, threads: int) -> list[Hashed
             picture = decoded.rendered(Rendering(source.intensity_range or extremes))
         else:
             picture = decoded.rendered(AS_STORED)
-            pixels, is_plain = np.asarray(picture), picture.getcolors(MOST_COLOURS) is not None
+            pixels, is_plain = np.asarray(picture), has_few_colours(picture)
             remark = Finding("nearly_black") if pixels.max() <= _FEW_LEVELS else None
             remark = Finding("blank_on_white") if decoded.is_blank_on_white else remark
             hashed = Hashed(_digest(pixels), decoded.remark or remark, has_few_colours=is_plain)
-        if decoded.lacks_low_bits and np.max(picture) <= _FEW_LEVELS:
+        if decoded.lacks_low_bits and np.asarray(picture).max() <= _FEW_LEVELS:
             hashed = hashed._replace(is_blacked_out=True)
         return hashed._replace(point=appearance(picture)) if source.searches_relatives else hashed
 

@@ -13,7 +13,7 @@ from frozencal.data.images import AS_STORED, Rendering
 from frozencal.data.source import FeatureSource
 from frozencal.errors import SHOWN, InputError
 from frozencal.features import Examples, base_class_count
-from frozencal.files import PathLike, digest
+from frozencal.files import PathLike, digest, from_plain
 from frozencal.findings import Finding, pack_findings, unpack_findings
 
 SPLITS = ("train", "val", "test")
@@ -109,8 +109,7 @@ def write_manifest(path: PathLike, manifest: Manifest) -> None:
 def read_manifest(path: PathLike) -> Manifest:
     table, metadata = read_table(path, "manifest")
     metadata["warnings"] = unpack_findings(metadata["warnings"])
-    stored = metadata.pop("rendering")
-    rendering = Rendering(**{name: value and tuple(value) for name, value in stored.items()})
+    rendering = from_plain(Rendering, metadata.pop("rendering"), path)
     if metadata.get("feature_source"):
         metadata["feature_source"] = FeatureSource(**metadata["feature_source"])
     return Manifest(table.to_pandas(), rendering=rendering, **metadata)

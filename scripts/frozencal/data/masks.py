@@ -2,12 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from frozencal.data.source import Listing, Problems, Source
 from frozencal.findings import Finding
 
-MOST_COLOURS = 32  # in a mask
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_MOST_COLOURS = 32  # in a mask
+_SOFT_RIM = 0.1  # the most of a two-colour mask that lies in the shades between
 
 _WORDS = (
     "masks?|seg|segmentations?|segmented|gt|ground_?truth|labels?|anno(?:tations?)?|superpixels"
@@ -20,6 +24,14 @@ _MASK = re.compile(
 )
 _IMAGE_WORD = re.compile(r"[_. -](?:image|img|raw|rgb|sat)$|^(?:image|img)[_-]", re.I)
 _LAST_WORD, _FIRST_WORD = re.compile(r"[_. -][^_. -]+$"), re.compile(r"^[^_. -]+[_. -]")
+
+
+def has_few_colours(picture: "Image") -> bool:
+    """As a mask has, also one whose outline is smoothed."""
+    counts = sorted((count for count, _ in picture.getcolors(256) or []), reverse=True)
+    if len(counts) <= _MOST_COLOURS:
+        return bool(counts)
+    return sum(counts[2:]) < min(counts[1], _SOFT_RIM * sum(counts))
 
 
 def is_mask_folder(name: str) -> bool:

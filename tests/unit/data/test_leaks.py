@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 
 from frozencal.data.reading import list_labelled
+from tests.related import scene
 from tests.unit.data.examples import built, listed, refusal, write_folders, write_image
 from tests.warned import codes, fields_of
 
@@ -169,3 +170,17 @@ def test_labelled_images_are_listed_whole_even_of_one_class():
         f"photos/{name}.png" for name in ("test/cat/000", "train/cat/000", "train/cat/001")
     ]
     assert (found.labels, found.groups) == (["cat"] * 3, ["000", "000", "001"])
+
+
+def test_masks_with_a_smoothed_outline_are_left_out_and_grey_versions_are_not():
+    for number in range(12):
+        photo = Image.fromarray(scene(np.random.default_rng(number), 96))
+        disc = 20 + number - np.hypot(*np.mgrid[-48:48, -47.7:48])
+        Path(f"photos/{number % 2}/maps").mkdir(parents=True, exist_ok=True)
+        photo.save(f"photos/{number % 2}/{number}.png")
+        photo.convert("L").save(f"photos/{number % 2}/{number}-grey.png")
+        mask = Image.fromarray((255 * disc.clip(0, 1)).astype(np.uint8))
+        assert len(mask.getcolors()) > 32
+        mask.save(f"photos/{number % 2}/maps/{number}-map.png")
+    names = built(folder="photos").rows["id"]
+    assert (len(names), names.str.contains("map").sum()) == (24, 0)
