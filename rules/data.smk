@@ -47,3 +47,41 @@ rule take_training_rows:
         runtime=minutes,
     shell:
         RUN_STAGE
+
+
+rule summarise_rows:
+    """What the search for relatives compares of a dataset that has shifted sets."""
+    input:
+        manifest=planned("manifest"),
+    output:
+        "results/cache/summaries/{job}.safetensors",
+    log:
+        "results/cache/logs/summaries/{job}.log",
+    conda:
+        DATA_ENV
+    threads: planned_threads
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE
+
+
+rule drop_learnt_rows:
+    """A shifted dataset's test rows, without versions of those that are trained on."""
+    input:
+        manifest=planned("manifest"),
+        trained_on=planned("trained_on"),
+        summaries=planned("summaries"),
+    output:
+        "results/cache/unlearnt_rows/{job}.parquet",
+    log:
+        "results/cache/logs/unlearnt_rows/{job}.log",
+    conda:
+        DATA_ENV
+    threads: planned_threads
+    resources:
+        mem_mb=memory,
+        runtime=minutes,
+    shell:
+        RUN_STAGE

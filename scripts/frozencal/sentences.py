@@ -185,9 +185,12 @@ _SPLITS: dict[str, Wording] = {
         "Set `resplit: true` to have them made anew."
     ),
     "splits_from_numbers": "The splits {numbers:all} were read as train, val and test.",
-    "all_scored": (
-        "It has no test split and nothing trains on it, so all of it is scored. If it "
-        "holds versions of the training images, set `test_only: false` to have it split."
+    "val_joins_folds": (
+        "The val split is too small to show the target error, so probes are cross-validated on "
+        "train and val together. `probing.validation: split` keeps it apart."
+    ),
+    "learnt_rows_not_scored": _cases(
+        "Examples of {scored} that count in no score, since the model learns from a relative"
     ),
     "relatives_grouped": _cases(
         "Sets of related examples, such as copies or frames, each kept together and counted as one",

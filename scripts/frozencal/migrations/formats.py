@@ -48,6 +48,8 @@ def _finalist_from_1(content: Content) -> Content:
 
 def _model_from_1(content: Content) -> Content:
     """0.1.0 had only an untested threshold. Recalibrating such a model gives it the other rules."""
+    # Both releases showed deep white-is-zero TIFFs as negatives, and their models learnt those.
+    content = content | {"rendering": content.get("rendering", {}) | {"negatives": True}}
     if content.get("rules"):
         return content
     promise = {name: content.get(name) for name in ("threshold", "target_error")}

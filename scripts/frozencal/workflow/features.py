@@ -29,7 +29,13 @@ from frozencal.files import CACHE, Fingerprints, Record, digest, require_unchang
 from frozencal.prompting.methods import MiniatureRecipe
 from frozencal.workflow.code_keys import STORAGE, part_key
 from frozencal.workflow.costs import MAX_THREADS, MB, TORCH_MB, image_flops, network
-from frozencal.workflow.data import PlannedDataset, TakeTrainingRows, UnavailableError, plan_dataset
+from frozencal.workflow.data import (
+    PlannedDataset,
+    TakeTrainingRows,
+    UnavailableError,
+    columns_by_name,
+    plan_dataset,
+)
 from frozencal.workflow.jobs import (
     KEY_LENGTH,
     Cost,
@@ -259,17 +265,6 @@ class Setting:
         return known.width + (known.middle_width if variant == "2L" else 0)
 
 
-def _columns_by_name(trained_on: PlannedDataset, scored: PlannedDataset) -> Sequence[str]:
-    if trained_on.columns == scored.columns or not (trained_on.columns and scored.columns):
-        return ()
-    if missing := [name for name in trained_on.columns if name not in scored.columns]:
-        raise InputError(
-            f'shift.test_on: {scored.name} lacks the column "{missing[0]}", which '
-            f"{trained_on.name} is trained on. Give their features the same names."
-        )
-    return trained_on.columns
-
-
 def family_of(backbone: Backbone) -> str:
     if backbone.family:
         return backbone.family
@@ -349,7 +344,7 @@ class FeaturePlanner:
                 manifest=dataset.manifest,
                 selection=selection,
                 normalize=setting.normalize,
-                columns=_columns_by_name(setting.dataset, dataset),
+                columns=columns_by_name(setting.dataset, dataset),
             )
             size = rows * dataset.width * 8 / MB
             return self.jobs.add(label, imported, Cost(memory_mb=1000 + size, disk_mb=size))

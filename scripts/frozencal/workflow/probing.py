@@ -138,8 +138,6 @@ class FitProbes(_Training):
 
 # Planning
 
-# Under this many images a 10% validation split has fewer than 500 and is mostly noise.
-FOLDS_BELOW_ROWS = 5000
 # Every other key of `probing` is a field of the `Recipe`.
 _READ_BY_THE_PLANNER = {
     *("settings", "methods", "variants", "seeds", "grids", "learning_rates"),
@@ -304,8 +302,7 @@ def _uses_folds(config: Config, setting: "Setting") -> bool:
         )
     if config.probing.validation != "auto":
         return config.probing.validation == "folds"
-    dataset = setting.dataset
-    return not (dataset.has_own_validation or saw_training_rows or dataset.rows >= FOLDS_BELOW_ROWS)
+    return setting.dataset.prefers_folds and not saw_training_rows
 
 
 def _variants(config: Config, setting: "Setting") -> list[str]:
