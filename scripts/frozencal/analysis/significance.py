@@ -22,8 +22,6 @@ from frozencal.files import PathLike, from_plain
 
 # The test of one candidate against another. docs/tables.md explains the fields.
 
-TOO_FEW_EXAMPLES = "too few independent test examples to name a winner"  # a note
-
 
 @dataclass(frozen=True, kw_only=True)
 class SeedTests:
@@ -54,6 +52,7 @@ class Verdict(SeedTests):
     p_bootstrap: float
     winner: str
     note: str
+    too_few_examples: bool = False  # the test set is too small to name a winner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -293,10 +292,11 @@ def compare_pair(
     ahead, behind = (a, b) if (difference < 0) == lower_is_better else (b, a)
 
     objection = ""
-    if interval.excludes_zero and len(np.unique(a[0].outcomes.groups)) < _FEWEST_GROUPS:
-        objection = TOO_FEW_EXAMPLES
+    too_few = interval.excludes_zero and len(np.unique(a[0].outcomes.groups)) < _FEWEST_GROUPS
+    if too_few:
+        objection = "too few independent test examples to name a winner"
     elif interval.excludes_zero and metric == "ece" and _within_floor(behind):
-        objection = f"{behind[0].candidate} is within its noise floor"
+        objection = "the higher ECE is within its noise floor"
     mean_b = mean_score(b, metric)
     return Verdict(
         a=a[0].candidate,
@@ -311,6 +311,7 @@ def compare_pair(
         p_bootstrap=interval.p,
         winner=ahead[0].candidate if interval.excludes_zero and not objection else "",
         note="; ".join(filter(None, dict.fromkeys([seed_note, objection, *caveats]))),
+        too_few_examples=bool(too_few),
         **vars(over_seeds),
     )
 

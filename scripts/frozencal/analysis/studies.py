@@ -119,6 +119,15 @@ class WeightsFacts:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BackboneCost:
+    """Its time is over all that an experiment's jobs encoded, and None if they found it cached."""
+
+    megabytes: float  # of its weights
+    seconds_an_image: float | None = None
+    measured_on: str = ""  # the devices, and the CPU's threads
+
+
+@dataclass(frozen=True, kw_only=True)
 class JobUsage:
     rule: str
     job: str
@@ -142,6 +151,7 @@ class Experiment:
     weights: Mapping[str, WeightsFacts] = field(default_factory=dict)
     versions: Mapping[str, str] = field(default_factory=dict)
     usage: Sequence[JobUsage] = ()
+    backbone_costs: Mapping[str, BackboneCost] = field(default_factory=dict)  # by backbone
 
 
 def write_experiment(path: PathLike, experiment: Experiment) -> None:

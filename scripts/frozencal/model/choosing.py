@@ -1,7 +1,8 @@
 """Choose a study's best candidate on validation rows alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -64,7 +65,15 @@ def is_clearly_lower(losses: Array, rival: Array, groups: Array, alpha: float) -
 # A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
 _MOST_CALIBRATOR_WEIGHTS = 1000
 _VALIDATION_GROUPS_A_WEIGHT = 10
-_NOTICEABLE = 0.02  # a relative difference between two averages of one NLL
+
+# Whether a candidate competes for the model, or else why not.
+Standing = Literal["competed", "too_many_weights", "uncalibrated", "other_settings"]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    standing: Standing
+    nll: float  # as the choice sees it: a mean over images, not over seeds
 
 
 def choose_candidate(
@@ -88,7 +97,10 @@ def choose_candidate(
 
     chosen = default_unless_beaten(losses, preferred, groups, alpha)
     rows = f"{len(groups):,} {'out-of-fold' if study.folds else 'validation'} images"
-    reason = f"Of {len(field)} candidates, {named(ranking[0])} has the lowest NLL on {rows}."
+    reason = (
+        f"Of the candidates that could compete ({len(field)} of {len(results.candidates)}), "
+        f"{named(ranking[0])} has the lowest NLL on {rows}."
+    )
     if chosen != preferred:
         subject = "It" if chosen == ranking[0] else named(chosen)
         reason += f" {subject} beats the default choice, {named(preferred)}, by more than noise."
@@ -96,23 +108,18 @@ def choose_candidate(
         reason += (
             f" The default choice, {named(chosen)}, cannot be told apart from it, so it stands."
         )
-    tabled = field[chosen].validation["nll"]
-    if abs(tabled - nll[chosen]) > _NOTICEABLE * nll[chosen]:
-        reason += f" The tables average over folds or seeds, not images, and show {tabled:.3f}."
     if caveat := study.method(field[chosen].objective).caveat:
         reason += f" This {caveat}."
 
-    converged = [index for index in plain if roles[index] == "converged"]
+    # One converged head may lead by its own kind of fit. Trailing them all points to the training.
     best_of_each = {field[index].objective: index for index in reversed(plain)}
+    converged = [i for i in plain if roles[i] == "converged" and i in best_of_each.values()]
     behind = [
         study.method(objective).title
         for objective, index in sorted(best_of_each.items())
-        if converged and roles[index] != "converged" and beats(converged[0], index)
+        if converged and all(beats(each, index) for each in converged)
     ]
-    warnings = []
-    if behind:
-        title, best = _title(study, field[converged[0]]), nll[converged[0]]
-        warnings.append(Finding("behind_converged", converged=title, nll=best, behind=behind))
+    warnings = [Finding("behind_converged", behind=behind)] if behind else []
     return field[chosen], reason, warnings
 
 
@@ -155,23 +162,45 @@ def held_out_losses(
     return found
 
 
+def standings(
+    study: Study, results: Results, held_out: dict[str, HeldOutLosses]
+) -> dict[str, Standing]:
+    """Selected candidates compete at the most shots or none, and calibrated where they can be."""
+    candidates = results.candidates
+    most_shots = max(each.shots or 0 for each in candidates.values())
+
+    def on_its_own(each: Candidate) -> Standing:
+        if not each.selected or each.shots not in (None, 0, most_shots):
+            return "other_settings"
+        largest = most_calibrator_weights(held_out[each.candidate].groups)
+        is_small = _is_plainly_calibrated(study, each) or each.calibrator_size <= largest
+        return "competed" if is_small else "too_many_weights"
+
+    found = {label: on_its_own(each) for label, each in candidates.items()}
+    field = [each for label, each in candidates.items() if found[label] == "competed"]
+    calibrated = {(each.objective, each.variant) for each in field if each.calibrator}
+    for each in field:
+        if not each.calibrator and (each.objective, each.variant) in calibrated:
+            found[each.candidate] = "uncalibrated"
+    return found
+
+
 def contenders(
     study: Study, results: Results, held_out: dict[str, HeldOutLosses]
 ) -> list[Candidate]:
-    """Selected candidates at the most shots or none. A head competes calibrated where it can."""
-    candidates = results.candidates.values()
-    most_shots = max(each.shots or 0 for each in candidates)
+    found = standings(study, results, held_out)
+    return [each for label, each in results.candidates.items() if found[label] == "competed"]
 
-    def usable() -> Iterator[Candidate]:
-        for each in candidates:
-            largest = most_calibrator_weights(held_out[each.candidate].groups)
-            is_small = _is_plainly_calibrated(study, each) or each.calibrator_size <= largest
-            if is_small and each.selected and each.shots in (None, 0, most_shots):
-                yield each
 
-    field = list(usable())
-    calibrated = {(each.objective, each.variant) for each in field if each.calibrator}
-    return [c for c in field if c.calibrator or (c.objective, c.variant) not in calibrated]
+def entrants(
+    study: Study, results: Results, held_out: dict[str, HeldOutLosses]
+) -> dict[str, Entrant]:
+    """Every candidate by its label. Those that competed are scored on the images they share."""
+    found = standings(study, results, held_out)
+    field = [label for label in found if found[label] == "competed"]
+    losses = {label: held_out[label].losses for label in found}
+    losses |= zip(field, on_shared_examples([held_out[label] for label in field])[0], strict=True)
+    return {label: Entrant(found[label], float(losses[label].mean())) for label in found}
 
 
 def _is_plainly_calibrated(study: Study, candidate: Candidate) -> bool:

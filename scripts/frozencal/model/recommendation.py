@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from frozencal.analysis.predictions import Block, SetUse, relabel
 from frozencal.analysis.results import Candidate, Outcomes, Results, Scores, label_of, mean_score
+from frozencal.analysis.scoring import calibration_groups
 from frozencal.analysis.significance import baseline_of
 from frozencal.analysis.studies import Study, Track
 from frozencal.arrays import Array, pack_texts, read_arrays, unpack_texts, write_arrays
@@ -18,20 +20,23 @@ from frozencal.findings import Finding, pack_findings, unpack_findings
 from frozencal.heads import Run
 from frozencal.metrics import Answers, mean_recall, score
 from frozencal.model.building import UNINFORMATIVE
-from frozencal.model.choosing import HeldOutLosses, held_out_losses
+from frozencal.model.choosing import Entrant, HeldOutLosses, entrants, held_out_losses
 from frozencal.model.model import Model
 from frozencal.model.promise import Promise
 from frozencal.model.rules import Assessment, Decisions
 from frozencal.probing.selection import clearly_above_chance
 
+NO_DOMAIN = "(none)"
+
 
 @dataclass(frozen=True)
 class Baseline:
-    """What the papers measure against, in the same study. Its scores are means over seeds."""
+    """What the papers measure against, in the same study."""
 
     candidate: str
     title: str
-    test: Scores
+    test: Scores  # means over seeds
+    as_model: Scores | None = None  # on test, when it is built as the recommended model was
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +61,17 @@ class Recommendation:
     test: Scores
     shifted: Mapping[str, Scores] = field(default_factory=dict)
     assessments: Mapping[str, Assessment]  # of "test" and of each shifted set
+    domains: Mapping[str, Assessment] = field(default_factory=dict)  # of the test set, if several
     baseline: Baseline | None = None
+
+    @property
+    def noun(self) -> str:
+        """What it answers for, and so what its test scores and counts are of."""
+        return _noun(self.promise)
+
+
+def _noun(promise: Promise) -> str:
+    return "image"
 
 
 @dataclass(frozen=True)
@@ -80,6 +95,17 @@ class DecidedImages:
     labels: Array
     groups: Array
     decisions: Decisions
+    domains: Sequence[str] = ()  # of each, if the dataset has any
+
+    def by_domain(self) -> dict[str, Assessment]:
+        """Empty unless there are several."""
+        names, domain_of = np.unique(np.array(self.domains, str), return_inverse=True)
+        found = {}
+        for index, name in enumerate(names.tolist() if len(names) > 1 else []):
+            rows = domain_of == index
+            own = Decisions(**{n: each[rows] for n, each in self.decisions.arrays().items()})
+            found[name or NO_DOMAIN] = assess(own, self.labels[rows], self.groups[rows])
+        return found
 
     @property
     def outcomes(self) -> Outcomes:
@@ -97,6 +123,7 @@ class Finalist:
     held_out: HeldOutLosses
     beats_chance: bool
     images: Mapping[str, DecidedImages]  # of "test" and of each shifted set
+    entrants: Mapping[str, Entrant] = field(default_factory=dict)  # by candidate
     study_warnings: Sequence[Finding] = ()
     model_warnings: Sequence[Finding] = ()  # shown only if it is recommended
 
@@ -122,11 +149,13 @@ def write_finalist(path: PathLike, finalist: Finalist | None) -> None:
         write_arrays(path, "finalist", {}, {"finalist": None})
         return
     metadata = vars(finalist) | {"recommendation": to_plain(finalist.recommendation)}
+    metadata["entrants"] = {label: vars(each) for label, each in finalist.entrants.items()}
     metadata |= {name: pack_findings(metadata[name]) for name in _WARNINGS}
     held_out = metadata.pop("held_out")
     arrays = {"ids": pack_texts(held_out.ids), "groups": held_out.groups, "losses": held_out.losses}
     for index, images in enumerate(finalist.images.values()):
         columns = {"ids": pack_texts(images.ids), "labels": images.labels, "groups": images.groups}
+        columns |= {"domains": pack_texts(images.domains)} if images.domains else {}
         arrays |= {
             f"{index}/{n}": each for n, each in (columns | images.decisions.arrays()).items()
         }
@@ -142,13 +171,25 @@ def read_finalist(path: PathLike) -> Finalist | None:
     for index, name in enumerate(stored.pop("images")):
         own = {n.partition("/")[2]: each for n, each in arrays.items() if n.startswith(f"{index}/")}
         truth = unpack_texts(own.pop("ids")), own.pop("labels"), own.pop("groups")
-        images[name] = DecidedImages(*truth, Decisions(**own))
+        domains = unpack_texts(own.pop("domains")) if "domains" in own else ()
+        images[name] = DecidedImages(*truth, Decisions(**own), domains)
     return Finalist(
         recommendation=from_plain(Recommendation, stored.pop("recommendation"), path),
         held_out=HeldOutLosses(unpack_texts(arrays["ids"]), arrays["groups"], arrays["losses"]),
         images=images,
+        entrants=from_plain(dict[str, Entrant], stored.pop("entrants", {}), path),
         **stored,
     )
+
+
+def domains_of_answers(rows: pd.DataFrame, model: Model) -> dict[str, str]:
+    """From a manifest's rows: by the id of an image, or the name of a case, which may span some."""
+    rows = rows[(rows["split"] == "test") & (rows["domain"] != "")].sort_values("domain")
+    is_case = (rows["group"] != "") & (_noun(model.promise) == "case")
+    found: dict[str, dict[str, None]] = {}
+    for name, domain in zip(rows["group"].where(is_case, rows["id"]), rows["domain"], strict=True):
+        found.setdefault(name, {})[domain] = None
+    return {name: " + ".join(domains) for name, domains in found.items()}
 
 
 def make_finalist(
@@ -158,8 +199,12 @@ def make_finalist(
     model: Model,
     sets: Iterable[tuple[str, FeatureSet]],
     bins: int,
+    domains: Mapping[str, str] | None = None,
 ) -> Finalist:
-    """Try a finished model on "test" and on each shifted set. All its classes compete."""
+    """Try a finished model on "test" and on each shifted set. All its classes compete.
+
+    `domains` are those of the test set, as `domains_of_answers` gives them.
+    """
     tested, images = {}, {}
     for name, features in sets:
         rows, examples = relabel(features.examples, model.classes, SetUse(eval_set=name))
@@ -173,6 +218,9 @@ def make_finalist(
         kept = replace(decisions, confidence=decisions.confidence.astype(np.float32))
         images[name] = DecidedImages(examples.ids, *truth, kept)
 
+    if domains:
+        test = images["test"]
+        images["test"] = replace(test, domains=[domains.get(each, "") for each in test.ids])
     label = label_of(model.head.run, model.calibrator.kind if model.calibrator else "")
     recommendation = replace(
         recommendation_for(study, results, results.candidates[label], model.promise, tested),
@@ -180,7 +228,12 @@ def make_finalist(
         run=model.head.run,
         heads_averaged=len(results.on("val")[label]) if study.folds else 1,
         calibrator=model.calibrator.to_card() if model.calibrator else None,
+        domains=images["test"].by_domain(),
     )
+    if baseline := recommendation.baseline:
+        as_model = _scores_as_model(study, blocks, results.candidates[baseline.candidate], bins)
+        recommendation = replace(recommendation, baseline=replace(baseline, as_model=as_model))
+    held_out = held_out_losses(study, results, blocks)
     assert model.held_out
     labels, warnings = model.held_out.labels, model.about.warnings
     recall = mean_recall(labels, model.held_out.logits.argmax(axis=1) == labels)
@@ -188,7 +241,8 @@ def make_finalist(
     return Finalist(
         recommendation=recommendation,
         classes=model.classes,
-        held_out=held_out_losses(study, results, blocks)[label],
+        held_out=held_out[label],
+        entrants=entrants(study, results, held_out),
         beats_chance=bool(UNINFORMATIVE not in warnings or tells_classes_apart),
         images=images,
         study_warnings=[each for each in warnings if each != UNINFORMATIVE],
@@ -231,6 +285,26 @@ def recommendation_for(
         assessments={name: assessment for name, (_, assessment) in tested.items()},
         baseline=_baseline(study, results) if promise.answer_for == "image" else None,
     )
+
+
+def _scores_as_model(
+    study: Study, blocks: Sequence[Block[Array]], candidate: Candidate, bins: int
+) -> Scores:
+    """The test scores of the model that a candidate would be built into.
+
+    Heads are affine, so the mean of their logits is the logits of their average.
+    """
+    kind = candidate.calibrator
+    group = next(
+        each
+        for each in calibration_groups(study, blocks)
+        if label_of(each.members[0].run, kind) == candidate.candidate
+    )
+    test = next(index for index in group.members[0].logits if blocks[index].eval_set == "test")
+    logits = np.mean([member.logits[test] for member in group.members], axis=0)
+    if calibrator := group.calibrate([kind] if kind else [])[kind].calibrator:
+        logits = calibrator.apply(logits)
+    return score(Answers(logits, blocks[test].examples.labels, blocks[test].examples.groups, bins))
 
 
 def _baseline(study: Study, results: Results) -> Baseline | None:

@@ -12,14 +12,13 @@ from frozencal.papers.probing import UNTESTED
 from frozencal.papers.shown import ShownTable, percent, signed
 from frozencal.report.contents import StudyTables
 from frozencal.report.tables import columns_of_tables
-from frozencal.report.wording import listed, listed_are, number, table
+from frozencal.report.wording import BARS, listed, listed_are, number, table
 
 # How the methods compare, in sentences. Only the significance table names a winner.
 
 # Without this, "no method is better than A" seems to contradict a recommendation of B.
 CHOSEN_ON_VALIDATION = (
-    "These comparisons are on the test set. A model is recommended from validation data alone, so "
-    "it need not be a winner in them."
+    "These are test scores. A model is chosen on validation, so it need not be a winner in them."
 )
 COMPARED_SCORES = {"ece": "ECE", "accuracy": "accuracy"}
 _BETTER = {"ece": "better calibrated", "accuracy": "more accurate"}
@@ -282,8 +281,8 @@ def _table(setting: str, rows: pd.DataFrame) -> ShownTable:
 def _entries(row: Any) -> dict[str, str]:
     return {
         "Objective": f"{row.title}, {row.features}",
-        "Gain over the baseline": _gain(row),
         "Beyond noise": {row.a: "better", row.b: "worse"}.get(row.winner, "no"),
+        "Gain over the baseline": _gain(row),
         "Over the baseline without its calibrator": signed(row.over_plain),
         "Over the converged head": signed(row.over_converged),
         "ECE %": percent(row.ece),
@@ -305,22 +304,25 @@ def study_tables(study: StudyTables) -> list[ShownTable]:
     mark = " (miniature)" if study.entry.miniature else ""
     where = "the held-out domain" if study.entry.held_out else "the test set"
     summary = study["summary"]
-    scores = study.on_test("summary").sort_values(["classes", "val_nll"], kind="stable")
+    scores = _with_choice_nll(study.on_test("summary"))
+    scores = scores.sort_values(["classes", "val_nll"], kind="stable")
     shifted = summary[(summary["eval_set"] != "test") & summary["candidate"].isin(study.headliners)]
     tests = study.against_baseline
     own_metrics = summary.columns.difference(columns_of_tables()["summary"])
-    about_seeds = "Means over separately trained seeds, ± one standard deviation. "
-    if study.recommended:
-        about_seeds += "The recommended model is one model, so it can differ from its row here. "
+    about_seeds = "A method's scores are means over its seeds, ± one standard deviation. "
+    if len(study.as_models):
+        about_seeds += "A model's are those of the one classifier that is built from a method. "
     about_seed_tests = "The t-test and Wilcoxon's compare seeds, which share one test set. "
     if study.given:
         about_seeds = about_seed_tests = ""
+    if study.model and study.as_models.empty:
+        about_seeds += "These are of single images, where the recommended model's are of cases. "
     return [
         table(
             "summary",
             f"Scores on {where}{mark}",
-            f"{about_seeds}In order of validation NLL. Source: tables/summary.csv.",
-            scores.itertuples(),
+            f"{about_seeds}Methods are in order of validation NLL. Source: tables/summary.csv.",
+            [*study.as_models.itertuples(), *scores.itertuples()],
             lambda row: (
                 _score_entries(study, row)
                 | {
@@ -335,17 +337,37 @@ def study_tables(study: StudyTables) -> list[ShownTable]:
             f"A minus B in points, on {where}, with paired bootstrap intervals. "
             f"Only the interval and the noise floor name a winner. {about_seed_tests}"
             "Holm-adjusted p-values are in brackets. Source: tables/significance.csv.",
-            tests.assign(untested=too_few_examples(tests)).itertuples(),
+            tests.itertuples(),
             partial(_comparison_entries, study),
         ),
         table(
             "shift",
             f"Scores on shifted sets{mark}",
-            "The candidates in the figures; tables/summary.csv has all of them.",
-            shifted.itertuples(),
+            "Means for the methods in the figures; tables/summary.csv has all of them.",
+            _with_choice_nll(shifted).itertuples(),
             lambda row: _score_entries(study, row, scored_on=str(row.eval_set)),
         ),
     ]
+
+
+def _with_choice_nll(rows: pd.DataFrame) -> pd.DataFrame:
+    """The page gives a candidate one validation NLL: the one that the choice went by."""
+    return rows.assign(val_nll=rows["choice_nll"].astype(float).fillna(rows["val_nll"]))
+
+
+def _standing(study: StudyTables, row: Any) -> str:
+    baseline = study.model and study.model.baseline
+    is_tested_against = (study.against_baseline["b"] == row.candidate).any()
+    is_baseline = (baseline and baseline.candidate == row.candidate) or (
+        is_tested_against and study.entry.method(row.objective).role != "untrained"
+    )
+    chosen = "chosen" if study.model else "best here"
+    words = [
+        chosen * (row.standing == "chosen"),
+        "baseline" * bool(is_baseline),
+        "could not compete" * (row.standing in BARS),
+    ]
+    return ", ".join(filter(None, words))
 
 
 def _subset(row: Any) -> str:
@@ -353,16 +375,18 @@ def _subset(row: Any) -> str:
 
 
 def _score_entries(study: StudyTables, row: Any, scored_on: str = "") -> dict[str, str]:
+    model = getattr(row, "name", "")
     return {
-        "Method": study.title(row.candidate),
+        "Method": model or study.title(row.candidate),
+        "Choice": "" if model or scored_on else _standing(study, row),
         "Scored on": scored_on,
         "Classes": _subset(row),
         "Accuracy %": percent(row.accuracy, row.accuracy_sd),
         "ECE %": percent(row.ece, row.ece_sd),
         "Noise floor %": f"{percent(row.ece_floor)} to {percent(row.ece_floor_high)}",
+        "Validation NLL": number(row.val_nll),
         "NLL": number(row.nll),
         "Balanced accuracy %": percent(row.balanced_accuracy),
-        "Validation NLL": number(row.val_nll),
         "Validation ECE %": percent(row.val_ece),
         **{heading: percent(getattr(row, name)) for name, heading in _ECE_KINDS.items()},
         "Brier": number(row.brier),
@@ -370,6 +394,7 @@ def _score_entries(study: StudyTables, row: Any, scored_on: str = "") -> dict[st
         "AURC": number(row.aurc),
         "Parameters": row.params.strip("{}").replace('"', "").replace(": ", "="),
         "Name in the CSV files": row.candidate,
+        "Could not compete, as": "" if scored_on else BARS.get(row.standing, ""),
     }
 
 
@@ -383,19 +408,21 @@ def _comparison_entries(study: StudyTables, row: Any) -> dict[str, str]:
         "p, Wilcoxon": number(row.p_wilcoxon, ".3g") or UNTESTED,
         "Seeds won/tied/lost": f"{row.wins:.0f}/{row.ties:.0f}/{row.losses:.0f}",
     }
-    winner = {row.a: "A", row.b: "B"}.get(row.winner, UNTESTED if row.untested else "neither")
+    winner = {row.a: "A", row.b: "B"}.get(
+        row.winner, UNTESTED if row.too_few_examples else "neither"
+    )
     return {
         "A": study.title(row.a),
-        "Classes": _subset(row),
         "Score": "ECE" if row.metric == "ece" else row.metric,
         "Winner": winner,
+        "Classes": _subset(row),
         "Difference": signed(row.difference),
         "Interval": f"{signed(row.ci_low)} to {signed(row.ci_high)}",
         "B": study.title(row.b),
         "Effect size": number(row.effect_size, ".2f"),
         "p, bootstrap": p_values("p_bootstrap"),
         **({} if study.given else over_seeds),
-        "Note": study.with_titles(row.note),
+        "Note": row.note,
     }
 
 

@@ -1,7 +1,6 @@
 """All that the figures, the page and the terminal summary are made from."""
 
 import json
-import re
 import shlex
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +9,16 @@ from typing import Any
 
 import pandas as pd
 
+from frozencal.analysis.results import Scores
 from frozencal.analysis.studies import Experiment, JobUsage, StudyEntry
+from frozencal.findings import Finding
 from frozencal.model.audit import Audit, Thumbnails
 from frozencal.model.recommendation import Recommendation, Recommendations
 from frozencal.registry import Method, Role
 
 # One study's rows of each table, and the readable names of its candidates.
 
+RECOMMENDED, BASELINE = "Recommended model", "Baseline model"
 _VARIANTS = {"1L": "last layer", "2L": "two layers"}
 _CONDITIONINGS = {"raw": "raw", "standardize": "standardised", "whiten": "whitened"}
 
@@ -29,16 +31,29 @@ def variant_in_words(variant: str) -> str:
     return _VARIANTS.get(variant, variant)
 
 
+def rival_of(choice: Recommendation) -> tuple[str, Scores] | None:
+    """The baseline's candidate and its test scores as a model, unless it is the model itself."""
+    baseline = choice.baseline
+    if baseline and baseline.as_model and baseline.candidate != choice.candidate:
+        return baseline.candidate, baseline.as_model
+    return None
+
+
 @dataclass(frozen=True)
 class StudyTables:
     """`study["summary"]` is the study's rows of the summary table, and so on."""
 
     entry: StudyEntry
     tables: Mapping[str, pd.DataFrame]
-    recommended: str = ""  # its candidate that is the dataset's recommended model, if any
+    model: Recommendation | None = None  # the dataset's recommended model, if it is this study's
 
     def __getitem__(self, table: str) -> pd.DataFrame:
         return self.tables[table]
+
+    @property
+    def recommended(self) -> str:
+        """The candidate that the recommended model is built from, if any."""
+        return self.model.candidate if self.model else ""
 
     @property
     def probing(self) -> bool:
@@ -125,14 +140,22 @@ class StudyTables:
             details.append(f"{row['shots']:.0f}-shot")
         return self.method_title(candidate) + (f" ({', '.join(details)})" if details else "")
 
-    def with_titles(self, text: str) -> str:
-        """Put titles in place of the names that a warning or a note takes from the CSV files."""
-        titles = {name: self.title(name) for name in self._candidates if " " in name}
-        for method in self.entry.methods.values():  # one that has no result is no candidate
-            for variant, words in _VARIANTS.items():
-                titles.setdefault(f"{method.name} {variant}", f"{method.title} ({words})")
-        names = "|".join(map(re.escape, sorted(titles, key=len, reverse=True)))
-        return re.sub(rf"(?<!\w)({names})(?!\w)", lambda name: titles.get(name[0], name[0]), text)
+    @cached_property
+    def as_models(self) -> pd.DataFrame:
+        """The test scores of the recommended model and of its baseline, as rows of the summary.
+
+        Each is one model, where a method's row is a mean over seeds. So each has its own `name`.
+        """
+        chosen, rows = self.model, []
+        if chosen and chosen.noun == "image":  # scores of cases do not compare with these
+            models = [(RECOMMENDED, chosen.candidate, chosen.test)]
+            if baseline := rival_of(chosen):
+                models.append((BASELINE, *baseline))
+            rows = [
+                self._candidates[candidate] | {"name": name, **scores}
+                for name, candidate, scores in models
+            ]
+        return pd.DataFrame(rows).reindex(columns=[*self["summary"].columns, "name"])
 
     @cached_property
     def finalists(self) -> pd.DataFrame:
@@ -178,8 +201,10 @@ class StudyTables:
 
 TABLES_READ = (
     *("summary", "best", "significance", "reliability", "budget", "sweep", "prompting"),
-    *("confusion", "coverage", "images", "warnings"),
+    *("confusion", "coverage", "images", "backbones", "warnings"),
 )
+# Findings of a dataset that are no trouble. Each names a `backbone` that lost a race.
+RACE_CODES = ("lost_on_sample", "runner_up")
 _PRECOMPUTED = "precomputed"  # stands in a setting for the backbone of a dataset of features
 
 
@@ -190,6 +215,12 @@ class RecommendedModel:
     folder: str  # where it is exported, or "" if it is not
     audit: Audit | None
     thumbnails: Thumbnails
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of its whole dataset, by split
+    losers: Sequence[Finding] = ()  # why other backbones made no model
+
+    @property
+    def noun(self) -> str:
+        return self.choice.noun
 
     @property
     def subject(self) -> str:
@@ -221,7 +252,7 @@ class Contents:
 
     @cached_property
     def studies(self) -> list[StudyTables]:
-        chosen = {each.study: each.candidate for each in self.recommendations.recommendations}
+        chosen = {each.study: each for each in self.recommendations.recommendations}
         tables = {name: self.tables[name] for name in TABLES_READ}
         for name in ("summary", "significance"):  # a probe has no shots, and NaN compares as False
             tables[name] = tables[name].astype({"shots": float})
@@ -229,7 +260,7 @@ class Contents:
             StudyTables(
                 entry,
                 {name: rows[rows["study"] == entry.id] for name, rows in tables.items()},
-                chosen.get(entry.id, ""),
+                chosen.get(entry.id),
             )
             for entry in self.experiment.studies
         ]
@@ -237,6 +268,12 @@ class Contents:
     @cached_property
     def models(self) -> list[RecommendedModel]:
         studies = {study.entry.id: study for study in self.studies}
+        datasets = self.experiment.datasets
+        sizes = {name: facts.sizes for name, facts in datasets.items()}
+        losers = {
+            (name, "probing"): [each for each in facts.warnings if each.code in RACE_CODES]
+            for name, facts in datasets.items()
+        }
         return [
             RecommendedModel(
                 choice,
@@ -244,6 +281,8 @@ class Contents:
                 f"results/{self.experiment.name}/models/{choice.model}" * self.experiment.export,
                 self.audits.get(choice.study),
                 self.thumbnails.get(choice.study, {}),
+                sizes.get(choice.dataset, {}),
+                losers.get((choice.dataset, choice.track), ()),
             )
             for choice in self.recommendations.recommendations
         ]

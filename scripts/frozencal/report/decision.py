@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from frozencal.findings import Finding
+from frozencal.model.audit import Audit
 from frozencal.model.recommendation import Recommendation
 from frozencal.model.rules import DAMAGED, Assessment, Verdict, describe_catch, is_kept, verdict
-from frozencal.report.contents import Contents, RecommendedModel
-from frozencal.report.wording import wrong_share
-from frozencal.sentences import out_of, share, target
+from frozencal.report.contents import Contents, RecommendedModel, rival_of
+from frozencal.report.wording import listed, wrong_share
+from frozencal.sentences import counted, out_of, share, target
 
 # What a reader must not miss about a recommended model. Each caution has a `tone` field.
 
@@ -17,11 +18,12 @@ LARGE_GAP = 0.05  # in accuracy
 FEW_ANSWERS = 0.5  # as a share of the test images
 MANY_COPIES = 0.05  # likewise
 FLATTERING_COPIES = 0.01  # the accuracy that they add
+MANY_DOUBTS = 0.5  # labels in doubt, as a share of the wrong answers that the target allows
 
 
 def cautions(model: RecommendedModel) -> list[Finding]:
     """The gravest first."""
-    checks = (_target, _abstention, _shift, _calibration, _near_copies, _rare_classes)
+    checks = (_target, _abstention, _domains, _shift, _calibration, _near_copies, _rare_classes)
     found = [caution for check in checks for caution in check(model)]
     return sorted(found, key=lambda caution: not is_grave(caution))
 
@@ -45,6 +47,38 @@ def missed_sets(choice: Recommendation) -> list[str]:
     ]
 
 
+def worst_first(choice: Recommendation) -> dict[str, Assessment]:
+    """The test set's domains, by their verdict and then by their error."""
+    order = ["missed", "probably_missed", "no_answers", "probably_met", "met"]
+
+    def place(name: str) -> tuple[int, float]:
+        own = choice.domains[name]
+        return order.index(verdict(own, choice.target_error)), -(own.error or 0)
+
+    return {name: choice.domains[name] for name in sorted(choice.domains, key=place)}
+
+
+def domains_with(choice: Recommendation, outcome: Verdict) -> list[str]:
+    domains = worst_first(choice).items()
+    return [name for name, each in domains if verdict(each, choice.target_error) == outcome]
+
+
+def why_it_holds_back(choice: Recommendation, audit: Audit | None) -> Finding | None:
+    """Why it answers few test images or none, if it does."""
+    test = choice.assessments["test"]
+    if choice.threshold is not None and test.share_answered >= FEW_ANSWERS:
+        return None
+    tone = "bad" if choice.threshold is None else "unsure"
+    counts = {"answered": test.answered, "images": test.images, "noun": choice.noun}
+    # Wrong labels count as wrong answers at any threshold, however many images there are.
+    doubted = len(audit.of_kind("label_doubt")) / audit.images if audit else 0
+    if doubted > MANY_DOUBTS * choice.target_error and not choice.promise.all_referred:
+        return Finding("labels_in_doubt", tone=tone, doubted=doubted, **counts)
+    if choice.threshold is None:
+        return choice.promise.as_caution()
+    return Finding("few_answers", tone=tone, **counts)
+
+
 def without_copies(model: RecommendedModel) -> Finding | None:
     """The test scores without the images that may be near copies, if there are any."""
     if not (audit := model.audit):
@@ -53,14 +87,17 @@ def without_copies(model: RecommendedModel) -> Finding | None:
         if any(each.split == "test" for each in audit.of_kind("near_copy")):
             return Finding("only_near_copies", tone="bad")
         return None
-    is_over = clean.wrong_answers > model.choice.target_error * clean.answered
+    answered = clean.answered if model.noun == "image" else 0  # the audit counts no cases
+    is_over = bool(answered) and clean.wrong_answers > model.choice.target_error * answered
     return Finding(
         "near_copies",
         tone="bad" if is_over else "unsure",
         copies=audit.test.images - clean.images,
         accuracy=clean.accuracy,
+        with_copies=audit.test.accuracy,
         wrong=clean.wrong_answers,
-        answered=clean.answered,
+        answered=answered,
+        noun=model.noun,
         is_over=is_over,
     )
 
@@ -88,12 +125,23 @@ def _target(model: RecommendedModel) -> Iterator[Finding]:
 
 
 def _abstention(model: RecommendedModel) -> Iterator[Finding]:
-    choice, test = model.choice, model.choice.assessments["test"]
-    yield from (each.as_caution() for each in choice.promise.catches if each.needed)
-    if choice.threshold is None:
-        yield choice.promise.as_caution()
-    elif test.share_answered < FEW_ANSWERS:
-        yield Finding("few_answers", tone="unsure", answered=test.answered, images=test.images)
+    yield from (each.as_caution() for each in model.choice.promise.catches if each.needed)
+    if caution := why_it_holds_back(model.choice, model.audit):
+        yield caution
+
+
+def _domains(model: RecommendedModel) -> Iterator[Finding]:
+    """Only the worst, and only a clear miss: of many small domains, some are over by chance."""
+    for name in domains_with(model.choice, "missed")[:1]:
+        own = model.choice.domains[name]
+        yield Finding(
+            "target_missed_in_domain",
+            tone="bad",
+            domain=name,
+            wrong=own.wrong,
+            answered=own.answered,
+            error=own.error or 0,
+        )
 
 
 def _shift(model: RecommendedModel) -> Iterator[Finding]:
@@ -112,17 +160,20 @@ def _shift(model: RecommendedModel) -> Iterator[Finding]:
             accuracy=sets[name].accuracy,
             answered=sets[name].answered,
             images=sets[name].images,
+            noun=model.noun,
             other_sets=len(fallen) - 1,
         )
     if missed:
         name = max(missed, key=lambda name: sets[name].error or 0)
         worst = sets[name]
+        verdicts = [verdict(sets[each], choice.target_error) for each in sets if each != "test"]
         yield Finding(
             "target_missed_under_shift",
             tone="bad",
             target_error=choice.target_error,
-            missed=len(missed),
-            sets=len(sets) - 1,
+            missed=verdicts.count("missed"),
+            probably=verdicts.count("probably_missed"),
+            sets=len(verdicts),
             eval_set=name,
             wrong=worst.wrong,
             answered=worst.answered,
@@ -131,17 +182,16 @@ def _shift(model: RecommendedModel) -> Iterator[Finding]:
 
 
 def _calibration(model: RecommendedModel) -> Iterator[Finding]:
-    choice, baseline = model.choice, model.choice.baseline
-    if not baseline or baseline.candidate == choice.candidate:
+    if not (rival := rival_of(choice := model.choice)):
         return
-    ours, theirs = choice.test["ece"] or 0, baseline.test["ece"] or 0
+    ours, theirs = choice.test["ece"] or 0, rival[1]["ece"] or 0
     if ours > max(theirs, choice.test["ece_floor_high"] or 0):
         yield Finding(
             "worse_calibrated",
             tone="unsure",
             ece=ours,
             baseline_ece=theirs,
-            baseline=model.study.title(baseline.candidate),
+            baseline=model.study.title(rival[0]),
         )
 
 
@@ -187,7 +237,7 @@ VERDICTS: dict[Verdict, tuple[Tone, str, str]] = {
     "no_answers": (
         "bad",
         "no answers",
-        "The model answers no test image, so the target of {target} was not met.",
+        "The model answers no test {noun}, so the target of {target} was not met.",
     ),
 }
 
@@ -212,6 +262,7 @@ class Decision:
     right: Count | None
     calibration: str
     damaged: str  # how it fares on damaged test images, or ""
+    scope: str  # how its counts relate to the dataset's, where they differ
     cautions: list[Finding]
 
 
@@ -219,15 +270,27 @@ def decide(model: RecommendedModel) -> Decision:
     choice = model.choice
     test, found = choice.assessments["test"], cautions(model)
     tone, outcome, sentence = VERDICTS[verdict(test, choice.target_error)]
-    sentence = sentence.format(target=f"at most {target(choice.target_error)} wrong answers")
+    aim = f"at most {target(choice.target_error)} wrong answers"
+    sentence = sentence.format(target=aim, noun=model.noun)
     sentence += "".join(f" {describe_catch(each)}" for each in test.catches)
     if tone != "bad" and not all(is_kept(each) for each in test.catches if each.asked):
         tone, outcome = "bad", f"{outcome}; catch missed"
     elif tone == "good" and not all(map(is_kept, test.catches)):
         tone = "unsure"
-    if tone != "bad" and missed_sets(choice):
-        outcome += "; missed under shift"
-        sentence += " It was missed on shifted images."
+    clearly, probably = domains_with(choice, "missed"), domains_with(choice, "probably_missed")
+    if named := clearly or probably:
+        how = "missed" if clearly else "probably missed"
+        outcome += f"; {how} in {listed(named)}"
+        sentence += f" It was {how} in the domain{'s' * (len(named) > 1)} {listed(named)}"
+        sentence += f", and probably in {listed(probably)}." if clearly and probably else "."
+        tone = "bad" if tone == "bad" else "unsure"
+    if tone != "bad" and (shifted := missed_sets(choice)):
+        is_clear = any(
+            verdict(choice.assessments[n], choice.target_error) == "missed" for n in shifted
+        )
+        how = "missed" if is_clear else "probably missed"
+        outcome += f"; {how} under shift"
+        sentence += f" It was {how} on shifted images."
     if tone == "good" and any(map(is_grave, found)):
         tone = "unsure"
     return Decision(
@@ -239,7 +302,8 @@ def decide(model: RecommendedModel) -> Decision:
         Count(out_of(test.wrong, test.answered), wrong_share(test)) if test.answered else None,
         _right(test) if test.answered else None,
         _calibration_line(model),
-        _damaged_line(choice),
+        _damaged_line(model),
+        _scope(model),
         found,
     )
 
@@ -263,14 +327,28 @@ def _right(test: Assessment) -> Count:
     return Count(out_of(test.accuracy * test.images, test.images), share(test.accuracy))
 
 
-def _damaged_line(choice: Recommendation) -> str:
+def _damaged_line(model: RecommendedModel) -> str:
+    choice = model.choice
     if choice.threshold is None or not (found := choice.assessments.get(DAMAGED)):
         return ""
     text = (
-        "On test images damaged by noise, blur, JPEG or low contrast, its accuracy is "
+        f"On test {model.noun}s damaged by noise, blur, JPEG or low contrast, its accuracy is "
         f"{share(found.accuracy)}. It answers {out_of(found.answered, found.images)}"
     )
     return f"{text}, and {found.wrong:,} of those wrongly." if found.answered else f"{text}."
+
+
+def _scope(model: RecommendedModel) -> str:
+    sets, examples = model.choice.assessments, model.study.on_test("summary")["examples"]
+    scored, said = int(examples.max()) if len(examples) else 0, []
+    if (listed_as_test := model.sizes.get("test", 0)) > scored > 0:
+        said.append(f"Of the dataset's {listed_as_test:,} test images, {scored:,} count here.")
+        if any(name.startswith("domain:") for name in sets):
+            said.append("The others are of domains that it was not trained on: its shifted sets.")
+    if model.noun == "case":
+        cases = counted(sets["test"].images, "case")
+        said.append(f"It gives one answer for each case: {scored:,} test images make {cases}.")
+    return " ".join(said)
 
 
 def _calibration_line(model: RecommendedModel) -> str:
@@ -281,8 +359,7 @@ def _calibration_line(model: RecommendedModel) -> str:
         f"Its confidence is off by {100 * ece:.2f} points on average (ECE), {size} than chance "
         "gives on a test set of this size."
     )
-    if (baseline := choice.baseline) and baseline.candidate != choice.candidate:
-        theirs = baseline.test["ece"] or 0
-        title = model.study.title(baseline.candidate)
-        text += f" The baseline, {title}, is off by {100 * theirs:.2f} points."
+    if rival := rival_of(choice):
+        title, theirs = model.study.title(rival[0]), rival[1]["ece"] or 0
+        text += f" The baseline model ({title}) is off by {100 * theirs:.2f} points."
     return text

@@ -11,11 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from frozencal.analysis.studies import JobUsage
-from frozencal.report import plots as curves
-from frozencal.report import plots as dots
-from frozencal.report import study_plots as calibration
-from frozencal.report import study_plots as maps
-from frozencal.report import style
+from frozencal.report import plots, study_plots, style
 from frozencal.report.contents import Contents, RecommendedModel, duration, usage_by_rule
 from frozencal.report.style import STYLE, Drawing, FigureEntry, FigureFiles
 from frozencal.sentences import target
@@ -52,10 +48,11 @@ def error_against_share(model: RecommendedModel) -> Drawing:
         entries.append(style.key(f"threshold, {choice.threshold:.3f}", dot))
     # The first few answers swing widely, and must not set the scale.
     axes.set(xlim=(0, 100), ylim=(0, min(100, 130 * highest) or 1))
-    axes.set(xlabel="Images answered (%)", ylabel="Wrong among the answered (%)")
+    axes.set(xlabel=f"{model.noun.capitalize()}s answered (%)")
+    axes.set(ylabel="Wrong among the answered (%)")
     style.add_legend(figure, entries)
 
-    caption = "A stricter threshold answers fewer images, and gets fewer wrong."
+    caption = f"A stricter threshold answers fewer {model.noun}s, and gets fewer wrong."
     caption += " No threshold is set." if choice.threshold is None else " A dot is the threshold."
     if len(shifted) > MOST_SHIFTED_SETS:
         caption += f" Of the shifted sets, the {MOST_SHIFTED_SETS} least accurate are drawn."
@@ -89,13 +86,13 @@ def time_and_memory(usage: Sequence[JobUsage]) -> Iterator[Drawing]:
 # Draw every figure that has data, as PNG and PDF.
 
 STUDY_PLOTS = (
-    calibration.reliability,
-    calibration.accuracy_against_ece,
-    curves.shots,
-    curves.lambdas,
-    curves.shift,
-    maps.hyperparameter_maps,
-    curves.equal_budget,
+    study_plots.reliability,
+    study_plots.accuracy_and_ece,
+    plots.shots,
+    plots.lambdas,
+    plots.shift,
+    study_plots.hyperparameter_maps,
+    plots.equal_budget,
 )
 
 
@@ -125,8 +122,8 @@ def _drawings(contents: Contents) -> Iterator[tuple[str, Drawing]]:
     for model in contents.models:
         yield model.choice.study, error_against_share(model)
     if contents.experiment.paper or sum(study.probing for study in contents.studies) > 1:
-        yield from (("", drawing) for drawing in dots.family_comparison(contents.studies))
-    yield from (("", drawing) for drawing in dots.prompt_comparison(contents.studies))
+        yield from (("", drawing) for drawing in plots.family_comparison(contents.studies))
+    yield from (("", drawing) for drawing in plots.prompt_comparison(contents.studies))
     for study in contents.studies:
         for plot in STUDY_PLOTS:
             yield from ((study.entry.id, drawing) for drawing in plot(study))

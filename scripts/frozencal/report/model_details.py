@@ -1,16 +1,18 @@
-"""A recommended model on the test set: its promise, classes, shifted sets and doubtful images."""
+"""A recommended model in detail: its promise, domains, classes, rivals and doubtful images."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from frozencal.model.audit import GALLERY_SIZE, KINDS, Kind, Suspect
-from frozencal.model.rules import verdict
+from frozencal.model.rules import Assessment, verdict
 from frozencal.papers.shown import ShownTable
-from frozencal.report.contents import RecommendedModel
-from frozencal.report.decision import VERDICTS, is_missed
-from frozencal.report.wording import capitalised, number, table
-from frozencal.sentences import counted, out_of, share
+from frozencal.report.contents import Contents, RecommendedModel
+from frozencal.report.decision import VERDICTS, is_missed, worst_first
+from frozencal.report.wording import BARS, capitalised, listed, number, table
+from frozencal.sentences import counted, out_of, share, target
 
 # A recommended model on the test set: its promise, its classes and its shifted sets.
 
@@ -22,6 +24,7 @@ MOST_CONFUSIONS = 25
 class ModelDetails:
     paragraphs: list[str]
     methods: dict[str, str]  # what each part of its title means
+    domains: ShownTable
     shifted: ShownTable
     tables: list[ShownTable]
     matrix: pd.DataFrame | None
@@ -42,14 +45,13 @@ def model_details(model: RecommendedModel) -> ModelDetails:
         for each in model.study.methods_of(model.choice.candidate)
         if each.summary
     }
-    return ModelDetails(
-        _paragraphs(model), methods, _shifted_sets(model), tables, matrix, _reason(model)
-    )
+    sets = domain_table(model), _shifted_sets(model)
+    return ModelDetails(_paragraphs(model), methods, *sets, tables, matrix, _reason(model))
 
 
 def _paragraphs(model: RecommendedModel) -> list[str]:
     choice, test = model.choice, model.choice.assessments["test"]
-    paragraphs = []
+    paragraphs, noun = [], model.noun
     if choice.threshold is not None:  # otherwise the promise is a caution at the top of the page
         paragraphs.append(str(choice.promise))
         if is_missed(test, choice.target_error):
@@ -58,56 +60,135 @@ def _paragraphs(model: RecommendedModel) -> list[str]:
         flagged = out_of(test.share_flagged * test.images, test.images)
         paragraphs.append(
             "It flags an image that is far from all training images as unfamiliar, and abstains "
-            f"on it. It flagged {flagged} test images."
+            f"on it. It flagged {flagged} test {noun}s."
         )
     if test.set_coverage is not None:
         paragraphs.append(
-            "Every image gets a label set, the classes that it could be. On the test set these "
-            f"hold the true class for {share(test.set_coverage)} of images, with "
+            f"Every {noun} gets a label set, the classes that it could be. On the test set these "
+            f"hold the true class for {share(test.set_coverage)} of {noun}s, with "
             f"{test.set_size:.2f} classes on average."
         )
     return paragraphs
 
 
 def _reason(model: RecommendedModel) -> str:
-    heads = model.choice.heads_averaged
-    averaged = f" It is the average of {heads} heads, one from each fold." if heads > 1 else ""
-    return f"{model.choice.reason}{averaged} The CSV files call it {model.choice.candidate}."
+    """With the candidates that score lower, yet could not compete."""
+    choice, rows = model.choice, model.study.on_test("summary")
+    text = choice.reason
+    lower = rows[rows["choice_nll"] < rows[~rows["standing"].isin(BARS)]["choice_nll"].min()]
+    for standing, barred in lower.sort_values("choice_nll").groupby("standing", sort=False):
+        names = listed(
+            f"{model.study.title(str(row.candidate))} ({row.choice_nll:.3f})"
+            for row in barred.itertuples()
+        )
+        text += f" Lower still, but barred from the choice, as {BARS[str(standing)]}: {names}."
+    if choice.heads_averaged > 1:
+        text += f" The model is the average of {choice.heads_averaged} heads, one from each fold."
+    return f"{text} The CSV files call it {choice.candidate}."
 
 
-def _shifted_sets(model: RecommendedModel) -> ShownTable:
-    choice = model.choice
+_OUTCOMES = {
+    "recommended": "recommended",
+    "competed": "higher NLL",
+    "at_chance": "no better than chance",
+    "no_model": "no model",
+    "runner_up": "higher NLL",
+    "lost_on_sample": "lost on a sample",
+}
 
-    def entries(name: str) -> dict[str, str]:
-        each = choice.assessments[name]
-        errors = each.error, each.error_low, each.error_high
+
+def backbone_table(model: RecommendedModel, contents: Contents) -> ShownTable:
+    """Each backbone's best model for the dataset. Empty for a user's features or predictions."""
+    studies = {each.entry.id: each for each in contents.studies}
+    costs, built = contents.experiment.backbone_costs, contents.tables["backbones"]
+    built = built[
+        (built["dataset"] == model.choice.dataset) & (built["track"] == model.choice.track)
+    ]
+    rows: list[dict[Any, Any]] = [
+        {"backbone": each.fields["backbone"], "outcome": each.code}
+        | ({"choice_nll": each.fields["nll"]} if each.code == "runner_up" else {})
+        for each in model.losers
+    ]
+    built = built[~built["backbone"].isin([row["backbone"] for row in rows])]
+    rows = [*built.sort_values("choice_nll", kind="stable").to_dict("records"), *rows]
+
+    def entries(row: Mapping[str, Any]) -> dict[str, str]:
+        study, cost = studies.get(row.get("study", "")), costs.get(row["backbone"])
+        seconds = cost.seconds_an_image if cost else None
         return {
-            "Set": name,
-            "Accuracy": share(each.accuracy),
-            "Wrong answers": _share_if_known(errors[0]),
-            "Answered": share(each.share_answered),
-            "Target": VERDICTS[verdict(each, choice.target_error)][1],
-            "Wrong, counted": out_of(each.wrong, each.answered),
-            "95% interval": " to ".join(filter(None, map(_share_if_known, errors[1:]))),
-            "Unfamiliar": _share_if_known(each.share_flagged),
-            "Label sets right": _share_if_known(each.set_coverage),
-            "Set size": number(each.set_size, ".2f"),
+            "Backbone": ", ".join(filter(None, [row["backbone"], study.features if study else ""])),
+            "Outcome": _OUTCOMES[row["outcome"]],
+            "Answered": _share_if_known(row.get("val_share_answered")),
+            "Accuracy": _share_if_known(row.get("val_accuracy")),
+            "NLL": number(row.get("choice_nll")),
+            "Time an image": f"{1000 * seconds:,.1f} ms" if seconds else "",
+            "Size": f"{cost.megabytes:,.0f} MB" if cost else "",
+            "Timed on": cost.measured_on if cost else "",
+            "Method": study.title(row["candidate"]) if study and row["candidate"] else "",
         }
 
-    shifted = [name for name in choice.assessments if name != "test"]
-    shifted.sort(key=lambda name: choice.assessments[name].accuracy)
     return table(
-        "shifted",
-        "On shifted images",
-        "The same model and threshold, with nothing refitted. After the test set, the lowest "
-        "accuracy comes first. Source: tables/decisions.csv.",
-        ["test", *shifted] if shifted else [],
+        "backbones",
+        "The backbones tried",
+        f"Each one's best model on held-out data, where the lowest NLL wins; the test set has no "
+        f"part in this. Answered is the share of {model.noun}s at the target of "
+        f"{target(model.choice.target_error)}, and accuracy is of single images. A time includes "
+        "reading the image, beside whatever else ran. A blank was not measured. "
+        "Source: tables/backbones.csv and experiment.json.",
+        rows if len(rows) > 1 or model.choice.backbone in costs else [],
         entries,
     )
 
 
+def domain_table(model: RecommendedModel) -> ShownTable:
+    caption = (
+        f"The test {model.noun}s of each domain, the worst first. The promise is for all of them "
+        "together. Source: tables/domains.csv."
+    )
+    return _sets_table(model, "domains", "By domain", caption, "Domain", worst_first(model.choice))
+
+
+def _shifted_sets(model: RecommendedModel) -> ShownTable:
+    sets = model.choice.assessments
+    names = sorted(sets, key=lambda name: (name != "test", sets[name].accuracy))
+    caption = (
+        "The same model and threshold, with nothing refitted. After the test set, the lowest "
+        "accuracy comes first. Source: tables/decisions.csv."
+    )
+    shown = {name: sets[name] for name in names} if len(names) > 1 else {}
+    return _sets_table(model, "shifted", "On shifted images", caption, "Set", shown)
+
+
+def _sets_table(
+    model: RecommendedModel,
+    name: str,
+    title: str,
+    caption: str,
+    heading: str,
+    sets: Mapping[str, Assessment],
+) -> ShownTable:
+    def entries(name: str) -> dict[str, str]:
+        each = sets[name]
+        interval = map(_share_if_known, [each.error_low, each.error_high])
+        return {
+            heading: name,
+            "Target": VERDICTS[verdict(each, model.choice.target_error)][1],
+            f"{capitalised(model.noun)}s": f"{each.images:,}",
+            "Accuracy": share(each.accuracy),
+            "Answered": share(each.share_answered),
+            "Wrong answers": out_of(each.wrong, each.answered) if each.answered else "",
+            "Error": _share_if_known(each.error),
+            "95% interval": " to ".join(filter(None, interval)),
+            "Unfamiliar": _share_if_known(each.share_flagged),
+            "Label sets right": _share_if_known(each.set_coverage),
+            "Label set size": number(each.set_size, ".2f"),
+        }
+
+    return table(name, title, caption, sets, entries)
+
+
 def _share_if_known(fraction: float | None) -> str:
-    return "" if fraction is None else share(fraction)
+    return "" if fraction is None or pd.isna(fraction) else share(fraction)
 
 
 def _by_class(confusion: pd.DataFrame) -> ShownTable:
@@ -145,7 +226,7 @@ def _commonest_confusions(confusion: pd.DataFrame) -> ShownTable:
         errors.to_dict("records"),
         lambda row: {
             "Confusion": f"{row['true']}, taken for {row['predicted']}",
-            "Images": row["count"],
+            "Count": row["count"],
         },
     )
 
@@ -155,8 +236,9 @@ def _commonest_confusions(confusion: pd.DataFrame) -> ShownTable:
 # Each kind's title, and what to make of it.
 _FINDINGS: dict[Kind, tuple[str, str]] = {
     "label_doubt": (
-        "Labels that may be wrong",
-        "A model that did not train on the image prefers another label. Hard images land here too.",
+        "Labels that the model disagrees with",
+        "A model that did not train on the image prefers another label. The label may be wrong, "
+        "but often the image is only hard.",
     ),
     "near_copy": (
         "Near copies across splits",
@@ -194,10 +276,10 @@ def confident_mistakes(model: RecommendedModel) -> Gallery:
         abstained = "Abstained: unfamiliar" if row["unfamiliar"] else "Abstained"
         outcome = abstained if row["abstain"] else "Answered"
         exhibits.append(_exhibit(model, [row["id"]], f"Label: {row['label']}", guess, outcome))
-    caption = f"The model's top class is wrong on {counted(len(mistakes), 'test image')}."
+    caption = f"The model's top class is wrong on {counted(len(mistakes), f'test {model.noun}')}."
     if len(worst) < len(mistakes):
         caption += f" These are the {len(worst)} that it was surest of."
-    caption += " tables/images.csv has every test image."
+    caption += f" tables/images.csv has every test {model.noun}."
     return Gallery("The most confident mistakes", caption, exhibits)
 
 
@@ -221,10 +303,13 @@ def audit_summary(model: RecommendedModel) -> str:
     if not (audit := model.audit):
         return ""
     doubts, copies, unfamiliar = (len(audit.of_kind(kind)) for kind in KINDS)
+    checked = counted(audit.images, "image")
+    if (total := sum(model.sizes.values())) > audit.images:
+        checked = f"the {out_of(audit.images, total)} images that it was built and tested on"
     return (
-        f"Among {counted(audit.images, 'image')}, the audit suspects "
-        f"{counted(doubts, 'wrong label')}, {counted(copies, 'near copy', 'near copies')} across "
-        f"splits and {counted(unfamiliar, 'unfamiliar image')}."
+        f"Worth a look, among {checked}: {counted(doubts, 'label')} that the model disagrees with, "
+        f"{counted(copies, 'possible near copy', 'possible near copies')} across splits and "
+        f"{counted(unfamiliar, 'unfamiliar image')}."
     )
 
 

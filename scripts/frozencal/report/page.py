@@ -23,11 +23,11 @@ from frozencal.report import wording as glossary
 from frozencal.report.comparisons import controls, held_out_table, study_tables
 from frozencal.report.contents import Contents, protocol_in_words, usage_by_rule
 from frozencal.report.decision import decide, without_copies, without_model
-from frozencal.report.model_details import model_details
+from frozencal.report.model_details import backbone_table, model_details
 from frozencal.report.style import FigureFiles
 from frozencal.report.warning_groups import warning_groups
 from frozencal.report.wording import number, table
-from frozencal.sentences import detail, headline, target
+from frozencal.sentences import detail, headline, sentence, target
 
 # The page's tables of what ran, on what, and at what cost.
 
@@ -70,7 +70,8 @@ def source_tables(experiment: Experiment) -> list[ShownTable]:
         table(
             "datasets",
             "Datasets",
-            "Under cross-validation, the folds are drawn from train and val together.",
+            "All images of all domains; a model's card says if it counts fewer. Under "
+            "cross-validation, the folds are drawn from train and val together.",
             datasets,
             lambda name: {
                 "Dataset": name,
@@ -131,6 +132,7 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
         controls=list(controls(studies)),
         held_out=held_out_table(studies),
         studies=studies,
+        study_numbers={study.entry.id: number for number, study in enumerate(studies, 1)},
         terms=glossary.TERMS,
         methods=glossary.method_summaries(studies),
         usage=usage_table(experiment),
@@ -139,12 +141,14 @@ def render_page(contents: Contents, figures: Sequence[FigureFiles]) -> str:
         # What the template calls for each model and study.
         figures_of=figures_of,
         model_details=model_details,
+        backbone_table=lambda model: backbone_table(model, contents),
         galleries=galleries,
         without_copies=without_copies,
         caution_headline=headline,
         caution_detail=detail,
         study_verdict=lambda study: findings.verdict(study, alpha),
         study_tables=study_tables,
+        sentence=sentence,
         target=target,
     )
 
@@ -160,6 +164,7 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters["column_kinds"] = _column_kinds
+    environment.filters["after_separators"] = re.compile(r"(?<=[/_.-])").split
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.get_template("report.html.j2")
 

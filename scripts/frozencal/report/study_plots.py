@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
@@ -18,14 +17,14 @@ from matplotlib.patches import Patch, Rectangle
 
 from frozencal.report import style
 from frozencal.report.contents import StudyTables, variant_in_words
+from frozencal.report.plots import FLOOR_CAPTION, score_dots
 from frozencal.report.style import Drawing
 
-# A study's calibration on the test set: reliability diagrams, and accuracy against ECE.
+# A study's calibration on the test set: reliability diagrams, and accuracy beside ECE.
 
 MOST_DIAGRAMS_IN_A_ROW = 4
 BAND = "#C6DCEC"
 COUNTS = "#8A929B"
-RING = {"marker": "o", "ms": 14, "mfc": "none", "color": style.BLACK, "ls": ""}
 
 
 def reliability(study: StudyTables) -> Iterator[Drawing]:
@@ -89,49 +88,31 @@ def _boxes(
     return PolyCollection(list(corners), color=colour, linewidths=0.3)
 
 
-def accuracy_against_ece(study: StudyTables) -> Iterator[Drawing]:
-    """Every finalist as a point, a panel for each variant (probes) or set of classes (prompts)."""
-    rows = study.finalists
-    is_usual = (rows["calibrator"] == "") | study.has_role(rows["calibrator"], "baseline")
-    rows = rows[is_usual | rows["candidate"].isin(study.headliners)]
-    rows = rows.assign(series=study.method_titles(rows["objective"]))
-    if len(rows) < 2:
+def accuracy_and_ece(study: StudyTables) -> Iterator[Drawing]:
+    """A row for each model and method, so that equal scores hide nothing."""
+    if len(methods := study.finalists) < 2:
         return
-    panels = list(rows.groupby("variant" if study.probing else "classes", sort=False))
-    marks = style.marks(rows["series"], study.legend_order)
-    figure = style.new_figure(study.label, 3.5)
-    grid = figure.subplots(1, len(panels), sharex=True, sharey=True, squeeze=False)[0]
-    recommended = study.recommended
-    for axes, (heading, points) in zip(grid, panels, strict=True):
-        for point in points.itertuples():
-            place = style.log_percent(point.ece), 100 * point.accuracy
-            mark = marks[point.series]
-            fill = "none" if point.calibrator else mark["color"]
-            axes.plot(*place, ms=6.5, mfc=fill, **mark)
-            if point.candidate == recommended:
-                axes.plot(*place, **RING)
-        floor, ceiling = style.log_percent(points[["ece_floor", "ece_floor_high"]].median())
-        axes.axvspan(floor, ceiling, color=style.NOISE, alpha=0.6, lw=0, zorder=0)
-        where = "held-out domain" if study.entry.held_out else f"{heading} classes"
-        axes.set_title((variant_in_words(str(heading)) if study.probing else where).capitalize())
-        axes.set_xlabel("Test ECE (%, log scale)")
-        axes.margins(0.08)
-    grid[0].set_ylabel("Test accuracy (%)")
-    low, high = grid[0].get_ylim()
-    grid[0].set_yticks([tick for tick in grid[0].get_yticks() if low <= tick <= min(high, 100)])
-    style.log_scale(grid[0], "x")
-    entries: list[Artist] = [style.key(name, mark, ls="") for name, mark in marks.items()]
-    if (rows["calibrator"] != "").any():
-        entries.append(style.key("hollow: with a calibrator", RING | {"ms": 5, "color": COUNTS}))
-    entries.append(Patch(color=style.NOISE, label="noise floor"))
-    if recommended in set(rows["candidate"]):
-        entries.append(style.key("recommended", RING | {"ms": 12}))
-    style.add_legend(figure, entries)
+    groups = methods["classes"].str.capitalize() + " classes"
+    if study.probing:
+        groups = methods["variant"].map(variant_in_words).str.capitalize().replace("", "Methods")
+    elif study.entry.held_out:
+        groups = pd.Series("Held-out domain", methods.index)
+    parts = [methods.assign(group=groups, row=study.method_titles(methods["objective"]))]
+    if len(models := study.as_models):
+        parts.insert(0, models.assign(group="As one model", row=models["name"]))
+    columns = ["group", "row", "calibrator", "accuracy", "ece", "ece_floor", "ece_floor_high"]
+    points = pd.concat(part[columns] for part in parts)
+    titles = {
+        name: f"with {study.entry.title_of(name)}" if name else "without a calibrator"
+        for name in ["", *methods["calibrator"]]
+    }
+    points = points.assign(series=points["calibrator"].map(titles))
     caption = (
-        "Up and left is better. Filled marks are methods as trained, and hollow ones have a "
-        "calibrator on top. The grey band is the typical noise floor."
+        f"On the test set. {'' if study.given else 'A method has its mean over seeds. '}"
+        f"{FLOOR_CAPTION}"
     )
-    yield Drawing("accuracy_ece", "Accuracy against ECE", caption, figure)
+    figure = score_dots(study.label, points, titles.values())
+    yield Drawing("accuracy_ece", "Accuracy and ECE", caption, figure)
 
 
 # Hyperparameter maps: each objective's validation score over its grid.

@@ -36,10 +36,18 @@ from frozencal.findings import Finding
 from frozencal.metrics import METRICS, bin_edges, bin_of, risk_coverage
 from frozencal.model.audit import Audit, read_audit
 from frozencal.model.choosing import on_shared_examples
-from frozencal.model.recommendation import Finalist, NoModel, Recommendations, read_finalist
-from frozencal.model.rules import ANSWER_COLUMNS, as_text
+from frozencal.model.recommendation import (
+    Finalist,
+    NoModel,
+    Recommendation,
+    Recommendations,
+    read_finalist,
+)
+from frozencal.model.rules import ANSWER_COLUMNS, as_text, verdict
 from frozencal.probing.selection import Selection, SweptConfiguration, read_selection
 from frozencal.registry import built_in
+from frozencal.report.decision import why_it_holds_back
+from frozencal.report.warning_groups import compares_methods, is_aside, with_titles
 from frozencal.sentences import sentence
 from frozencal.spreadsheets import write_csv
 
@@ -99,6 +107,8 @@ def columns_of_tables(scored: Set[str] = frozenset()) -> dict[str, list[str]]:
     study = f"{setting} track protocol held_out"
     validation = " ".join(f"val_{name}" for name in VALIDATION_SCORES)
     scores = " ".join(built_in)
+    counts = """images answered wrong share_answered error error_low error_high share_flagged
+        set_coverage set_size"""
     tables = {
         "probing": f"""{setting} variant method seed eval_set candidate objective calibrator params
             epoch temperature {validation} {scores} conditioning {own}""",
@@ -107,13 +117,13 @@ def columns_of_tables(scored: Set[str] = frozenset()) -> dict[str, list[str]]:
             {own}""",
         "summary": f"""{study} eval_set classes candidate method objective calibrator variant shots
             lambda1 lambda2 selected miniature params seeds {validation} {scores} accuracy_sd
-            ece_sd conditioning {own}""",
+            ece_sd conditioning standing choice_nll {own}""",
         "best": f"""{study} role chosen_on candidate method variant ece ece_sd ece_floor
             ece_floor_high accuracy note""",
         "significance": f"""{study} eval_set classes shots comparison chosen_on metric a b method_a
             method_b seeds mean_a mean_b difference relative_difference ci_low ci_high effect_size
             p_t p_wilcoxon p_bootstrap p_t_holm p_bootstrap_holm holm_tests wins ties losses
-            seed_verdict winner note""",
+            seed_verdict winner note too_few_examples""",
         "reliability": f"""{study} eval_set classes candidate bin lower upper count confidence
             accuracy band_low band_high""",
         "recall": f"{study} candidate class examples recall",
@@ -122,14 +132,14 @@ def columns_of_tables(scored: Set[str] = frozenset()) -> dict[str, list[str]]:
         "sweep": f"{study} variant method params {validation} eligible selected at_edge select_on",
         "confusion": f"{study} candidate true predicted count answered",
         "abstention": f"{study} candidate class examples answered error",
-        "decisions": f"""{study} candidate eval_set threshold target_error images answered wrong
-            share_answered error error_low error_high share_flagged set_coverage set_size {scores}
-            {own}""",
+        "decisions": f"{study} candidate eval_set threshold target_error {counts} {scores} {own}",
+        "domains": f"{study} candidate domain verdict {counts} accuracy",
+        "backbones": f"{study} candidate outcome choice_nll val_accuracy val_share_answered",
         "coverage": f"{study} candidate eval_set threshold share_answered error",
         "images": f"id label predicted {' '.join(ANSWER_COLUMNS[1:4])} study dataset "
-        + " ".join(ANSWER_COLUMNS[4:]),
+        + " ".join([*ANSWER_COLUMNS[4:], "domain"]),
         "audit": "id finding other label split other_split strength study dataset",
-        "warnings": f"{study} message code",
+        "warnings": f"{study} message code aside",
     }
     return {table: names.split() for table, names in tables.items()}
 
@@ -181,9 +191,13 @@ def run_rows(results: Results) -> Iterator[Row]:
             }
 
 
-def summary_rows(results: Results) -> Iterator[Row]:
+def summary_rows(results: Results, finalist: Finalist | None = None) -> Iterator[Row]:
     for where, seeds in _candidates_by_set(results):
-        yield vars(results.candidates[seeds[0].candidate]) | where | _over_seeds(seeds)
+        label, choice = seeds[0].candidate, {"standing": "", "choice_nll": np.nan}
+        if finalist and (entrant := finalist.entrants.get(label)):
+            standing = "chosen" if label == finalist.recommendation.candidate else entrant.standing
+            choice = {"standing": standing, "choice_nll": entrant.nll}
+        yield vars(results.candidates[label]) | where | _over_seeds(seeds) | choice
 
 
 def best_rows(study: Study, results: Results) -> Iterator[Row]:
@@ -270,11 +284,22 @@ def decision_rows(model: Finalist) -> Iterator[Row]:
         yield {"eval_set": name, **scores[name], **vars(assessment), **promised}
 
 
+def domain_rows(model: Finalist) -> Iterator[Row]:
+    chosen = model.recommendation
+    for name, assessment in chosen.domains.items():
+        yield vars(assessment) | {
+            "domain": name,
+            "verdict": verdict(assessment, chosen.target_error),
+        }
+
+
 def image_rows(model: Finalist) -> Iterator[Row]:
     test = model.images["test"]
     answers = as_text(test.decisions.table(model.classes)).to_dict("records")
-    for name, label, answer in zip(test.ids, test.labels, answers, strict=False):
-        yield answer | {"id": name, "label": model.classes[label], "predicted": answer["label"]}
+    domains = test.domains or [""] * len(test.ids)
+    for name, label, answer, domain in zip(test.ids, test.labels, answers, domains, strict=False):
+        known = {"id": name, "label": model.classes[label], "domain": domain}
+        yield answer | known | {"predicted": answer["label"]}
 
 
 def coverage_rows(model: Finalist) -> Iterator[Row]:
@@ -322,18 +347,47 @@ def confusion_rows(model: Finalist) -> Iterator[Row]:
         }
 
 
+# Choosing among a dataset's backbones. No test score has a part in it.
+
+
+def _contest(rivals: Sequence[ScoredStudy]) -> tuple[list[Finalist], list[float], str]:
+    """The finalists that beat chance, their NLLs, and in words the images that those are on."""
+    finalists = [each.finalist for each in rivals if each.finalist and each.finalist.beats_chance]
+    if finalists and (losses := on_shared_examples([each.held_out for each in finalists])[0]).size:
+        rows = f"the same {losses.shape[1]:,} held-out images"
+        return finalists, losses.mean(axis=1).tolist(), rows
+    # Fewer seeds than folds can leave two studies without a common image.
+    own = (each.held_out.losses for each in finalists)
+    nll = [float(losses.mean()) if losses.size else np.nan for losses in own]
+    return finalists, nll, "each one's own held-out images"
+
+
+def backbone_rows(
+    rivals: Sequence[ScoredStudy], winner: Finalist | None
+) -> Iterator[tuple[Study, Row]]:
+    finalists, losses, _ = _contest(rivals)
+    nll = {each.recommendation.study: loss for each, loss in zip(finalists, losses, strict=True)}
+    for each in rivals:
+        row: Row = {"outcome": "no_model", "candidate": ""}
+        if each.finalist:
+            own = each.finalist.recommendation
+            outcome = "competed" if own.study in nll else "at_chance"
+            is_winner = winner and winner.recommendation.study == own.study
+            row = {
+                "outcome": "recommended" if is_winner else outcome,
+                "candidate": own.candidate,
+                "choice_nll": nll.get(own.study),
+                "val_accuracy": own.validation["accuracy"],
+                "val_share_answered": own.validation["coverage"],
+            }
+        yield each.study, row
+
+
 def recommend(rivals: Sequence[ScoredStudy]) -> Finalist | None:
     """The one with the lowest NLL on the images that all held out. None if all are at chance."""
-    finalists = [each.finalist for each in rivals if each.finalist and each.finalist.beats_chance]
+    finalists, nll, rows = _contest(rivals)
     if len(finalists) < 2:
         return finalists[0] if finalists else None
-
-    losses, _ = on_shared_examples([each.held_out for each in finalists])
-    if losses.size:
-        nll, rows = losses.mean(axis=1).tolist(), f"the same {losses.shape[1]:,} held-out images"
-    else:  # fewer seeds than folds can leave two studies without a common image
-        nll = [float(each.held_out.losses.mean()) for each in finalists]
-        rows = "each one's own held-out images"
     first, second = sorted(range(len(nll)), key=nll.__getitem__)[:2]
     best, runner_up = finalists[first].recommendation, finalists[second].recommendation
     reason = (
@@ -356,13 +410,18 @@ def build_tables(studies: Sequence[ScoredStudy], settings: AnalysisSettings) -> 
     rows = _Rows()
     rivals = defaultdict(list)
     for scored in studies:
-        _add_study(rows, scored, settings.bins)
         if scored.study.model_name:
             rivals[scored.study.dataset, scored.study.track].append(scored)
+    winners = {contest: recommend(field) for contest, field in rivals.items()}
+    for scored in studies:
+        model = winners.get((scored.study.dataset, scored.study.track))
+        _add_study(rows, scored, settings.bins, model.recommendation if model else None)
 
     recommended, without_model = [], []
     for (dataset, track), field in rivals.items():
-        if model := recommend(field):
+        for study, row in backbone_rows(field, winners[dataset, track]):
+            rows.add("backbones", study, [row])
+        if model := winners[dataset, track]:
             chosen = next(each for each in field if each.study.id == model.recommendation.study)
             _add_model(rows, chosen, model)
             recommended.append(model.recommendation)
@@ -383,8 +442,9 @@ class _Rows:
         prefix = {"study": study.id, **{name: getattr(study, name) for name in STUDY_COLUMNS}}
         self._rows[table] += (prefix | shared | row for row in rows)
 
-    def warn(self, study: Study, findings: Iterable[Finding]) -> None:
-        rows = ({"message": sentence(each), "code": each.code} for each in dict.fromkeys(findings))
+    def warn(self, study: Study, findings: Iterable[Finding], aside: bool = False) -> None:
+        titled = (with_titles(each, study) for each in dict.fromkeys(findings))
+        rows = ({"message": sentence(each), "code": each.code, "aside": aside} for each in titled)
         self.add("warnings", study, rows)
 
     def frames(self, columns: Mapping[str, list[str]]) -> dict[str, pd.DataFrame]:
@@ -397,10 +457,10 @@ class _Rows:
         return frames
 
 
-def _add_study(rows: _Rows, scored: ScoredStudy, bins: int) -> None:
+def _add_study(rows: _Rows, scored: ScoredStudy, bins: int, chosen: Recommendation | None) -> None:
     study, results = scored.study, scored.results
     rows.add(study.track, study, run_rows(results))
-    rows.add("summary", study, summary_rows(results))
+    rows.add("summary", study, summary_rows(results, scored.finalist))
     rows.add("reliability", study, reliability_rows(results, bins))
     rows.add("recall", study, recall_rows(results))
     rows.add("significance", study, map(vars, scored.comparisons))
@@ -417,13 +477,18 @@ def _add_study(rows: _Rows, scored: ScoredStudy, bins: int) -> None:
         warnings += scored.finalist.study_warnings
     if not results.candidates:
         warnings.append(Finding("no_runs"))
-    rows.warn(study, warnings)
+    objectives = [each.objective for each in results.candidates.values()]
+    objectives += [each.method for each in selection.sweep] if selection else []
+    all_matter = compares_methods(study, objectives)
+    for each in dict.fromkeys(warnings):
+        rows.warn(study, [each], bool(chosen and not all_matter and is_aside(each, study, chosen)))
 
 
 def _add_model(rows: _Rows, scored: ScoredStudy, model: Finalist) -> None:
     study, chosen = scored.study, model.recommendation
     for table, make_rows in {
         "decisions": decision_rows,
+        "domains": domain_rows,
         "images": image_rows,
         "coverage": coverage_rows,
         "confusion": confusion_rows,
@@ -432,8 +497,9 @@ def _add_model(rows: _Rows, scored: ScoredStudy, model: Finalist) -> None:
         rows.add(table, study, make_rows(model), candidate=chosen.candidate)
     if scored.audit:
         rows.add("audit", study, map(vars, scored.audit.findings))
-    always_abstains = [chosen.promise.as_caution()] if chosen.threshold is None else []
-    rows.warn(study, [*always_abstains, *model.model_warnings])
+    if chosen.threshold is None:
+        rows.warn(study, filter(None, [why_it_holds_back(chosen, scored.audit)]))
+    rows.warn(study, model.model_warnings)
 
 
 def _adjust_p_values(frame: pd.DataFrame) -> None:

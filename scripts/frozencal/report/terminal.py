@@ -9,16 +9,17 @@ from frozencal.papers.claims import claims_table, tally, zero_shot_check
 from frozencal.papers.measurements import Measurements
 from frozencal.papers.shown import percent
 from frozencal.report.comparisons import CHOSEN_ON_VALIDATION, controls, headlines, held_out_means
-from frozencal.report.contents import Contents, StudyTables
+from frozencal.report.contents import Contents, RecommendedModel, StudyTables
 from frozencal.report.decision import Decision, decide, without_model
-from frozencal.report.model_details import audit_summary
-from frozencal.report.warning_groups import warning_groups
+from frozencal.report.model_details import audit_summary, domain_table
+from frozencal.report.warning_groups import compares_methods, warning_groups
 from frozencal.report.wording import listed
 from frozencal.sentences import sentence
 
 COLUMNS = 100
 MOST_SCORE_LINES = 45
 MOST_ZERO_SHOT_LINES = 3
+MOST_DOMAIN_LINES = 8
 
 _METHOD_WIDTH = 62
 
@@ -30,7 +31,7 @@ def closing_summary(contents: Contents) -> str:
         _held_out_means(contents.studies),
         _wrapped(_findings(contents)),
         _wrapped(_warnings(contents)),
-        *(_wrapped(_decision(decide(model))) for model in contents.models),
+        *(_decision(decide(model)) for model in contents.models),
         _wrapped(without_model(contents)),
         _wrapped(_claims(contents)),
     ]
@@ -42,24 +43,43 @@ def _decision(decision: Decision) -> list[str]:
     lines = [f"{model.subject}: {model.title}", f"  {decision.verdict}"]
     if decision.wrong and decision.right:
         lines += [
-            f"  Answers {decision.answered.count} test images ({decision.answered.detail}).",
+            f"  Answers {decision.answered.count} test {model.noun}s ({decision.answered.detail}).",
             f"  Wrong answers: {decision.wrong.count} ({decision.wrong.detail}).",
             f"  Right if made to answer all: {decision.right.count} ({decision.right.detail}).",
             f"  {decision.calibration}",
+            f"  {model.choice.promise}",
             f"  {decision.damaged}",
         ]
-    lines += [f"  ! {sentence(caution)}" for caution in decision.cautions]
+    last = [f"  ! {sentence(caution)}" for caution in decision.cautions]
     if model.audit and model.audit.findings:
-        lines.append(f"  {audit_summary(model)}")
+        last.append(f"  {audit_summary(model)}")
+    last += [f"  {sentence(each)}" for each in model.losers]
     if model.folder:
-        lines.append(f"  Model: {model.folder}")
-    return lines
+        last.append(f"  Model: {model.folder}")
+    return [*_wrapped(lines), *_domains(model), *_wrapped(last)]
+
+
+def _domains(model: RecommendedModel) -> list[str]:
+    """The first columns of the page's table, which has the worst domains first."""
+    if (shown := domain_table(model).frame.iloc[:, :6]).empty:
+        return []
+    rows = [list(shown.columns), *shown.to_numpy().tolist()]
+    lines = [
+        f"  {_printable(name):24.24} {outcome:15}" + "".join(f"{each:>14}" for each in counts)
+        for name, outcome, *counts in rows
+    ]
+    return _at_most(1 + MOST_DOMAIN_LINES, [line.rstrip() for line in lines])
 
 
 def _findings(contents: Contents) -> list[str]:
     studies, alpha = contents.studies, contents.experiment.settings.alpha
-    lines = [f"{subject}: {text}" for subject, text in headlines(studies, alpha)]
-    if contents.models:
+    compared = [
+        study
+        for study in studies
+        if not contents.models or compares_methods(study.entry, study["summary"]["objective"])
+    ]
+    lines = [f"{subject}: {text}" for subject, text in headlines(compared, alpha)]
+    if lines and contents.models:
         lines.append(CHOSEN_ON_VALIDATION)
     lines += [f"Controls, {each.setting}: {each.answer}" for each in controls(studies)]
     missing = dict.fromkeys(f"{e.dataset}/{e.backbone}" for e in contents.experiment.not_run)
@@ -86,12 +106,10 @@ def _claims(contents: Contents) -> list[str]:
 
 
 def _scores(contents: Contents) -> list[str]:
-    """The leading rows of the studies that are run for their scores, rather than for a model."""
-    studies = [
-        study
-        for study in contents.studies
-        if not study.entry.held_out and (contents.experiment.paper or not study.entry.model_name)
-    ]
+    """The leading rows of each study, in a run that is for its scores and not for a model."""
+    if contents.models and not contents.experiment.paper:
+        return []
+    studies = [study for study in contents.studies if not study.entry.held_out]
     lines = [line for study in studies for line in _leading_rows(study)]
     if not lines:
         return []

@@ -71,6 +71,13 @@ def table(
 
 # The terms and methods that a report uses, each in a sentence.
 
+# Why a candidate could not compete for the model, by its standing.
+BARS = {
+    "too_many_weights": "the calibrator has too many weights for so few validation images",
+    "uncalibrated": "the calibrated form competes in its place",
+    "other_settings": "other parameters, or more shots, compete in its place",
+}
+
 TERMS = {
     "Abstain": "The model gives no answer, because its confidence is under the threshold or the "
     "image is unfamiliar.",
@@ -83,12 +90,15 @@ TERMS = {
     "images a class (shots).",
     "Calibrator": "A correction of the probabilities, fitted on validation data after training.",
     "Baseline": "The usual method, which the others are tested against.",
+    "Recommended model": "The one model that is exported: a method's first seed, or under folds "
+    "the average of its heads. The baseline model is built from the baseline in the same way.",
     "Seed": "One repeat of a method's training, with other random choices or another fold.",
     "Fold": "One of several parts of the labelled images. Each in turn validates a head that was "
     "trained on the others.",
     "Miniature": "The demo's tiny stand-in for CLIP. Its scores say nothing about a real one.",
     "Study": "One set of comparable runs: a dataset, a backbone and, for prompts, a protocol.",
     "Validation and test": "Validation data makes every choice. Test data only scores it.",
+    "Domain": "Where an image comes from, such as a site, a camera or a style.",
     "Shifted set": "Test images unlike the training images: from another domain or dataset, or "
     "corrupted. blur-3 is blur at strength 3 of 5.",
     "ECE": "Expected calibration error: the average gap between confidence and accuracy. Lower is "

@@ -3,11 +3,12 @@
 import platform
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from frozencal.analysis.studies import (
+    BackboneCost,
     DatasetFacts,
     Experiment,
     JobUsage,
@@ -19,6 +20,7 @@ from frozencal.data.manifest import SPLITS, read_manifest
 from frozencal.errors import printable
 from frozencal.files import PathLike, Record, digest, file_digest, link_into, write_text
 from frozencal.migrations.archives import unpack_member
+from frozencal.progress import Pace
 from frozencal.workflow.jobs import Cost, Job, Jobs, Output, Stage, Unkeyed, as_path
 from frozencal.workflow.lost import not_lost, race_findings, studies_left
 from frozencal.workflow.worker import read_usage
@@ -53,7 +55,8 @@ class DescribeExperiment(Stage):
     manifests: Mapping[str, str]  # by dataset
     weights: Mapping[str, StoredWeights]
     logs: Sequence[JobLog]
-    recorded: str | None = None  # an archive's experiment.json, in place of those three
+    backbones: Mapping[str, str] = field(default_factory=dict)  # the studies' weights files
+    recorded: str | None = None  # an archive's experiment.json, in place of those four
 
     def run(self, output: str) -> None:
         outline, entries = self.outline, self.outline.config["datasets"]
@@ -72,8 +75,11 @@ class DescribeExperiment(Stage):
             studies.append(replace(study, deviations=[*study.deviations, *cut_short]))
 
         usage, versions = [], defaultdict(set, python={platform.python_version()})
+        paces = defaultdict(list)
         for job in self.logs:
             if used := read_usage(job.log):
+                for pace in used.paces:
+                    paces[pace.backbone].append((pace, used.device))
                 for library, version in used.versions.items():
                     versions[library].add(version)
                 usage.append(
@@ -94,8 +100,23 @@ class DescribeExperiment(Stage):
             },
             versions={name: ", ".join(sorted(found)) for name, found in sorted(versions.items())},
             usage=usage,
+            backbone_costs={n: _cost(file, paces[n]) for n, file in self.backbones.items()},
         )
         write_experiment(output, described)
+
+
+def _cost(weights: PathLike, timed: Sequence[tuple[Pace, str]]) -> BackboneCost:
+    """`timed` has each stretch of encoding with its device."""
+    images = sum(pace.images for pace, _ in timed)
+    places = {
+        f"{device}, {pace.threads} thread{'s' * (pace.threads > 1)}" if device == "cpu" else device
+        for pace, device in timed
+    }
+    return BackboneCost(
+        megabytes=Path(weights).stat().st_size / 1e6,
+        seconds_an_image=sum(pace.seconds for pace, _ in timed) / images if images else None,
+        measured_on="; ".join(sorted(places)),
+    )
 
 
 def is_whole(found: Mapping[str, int], expected: Mapping[str, int]) -> bool:
@@ -246,11 +267,13 @@ def plan_publishing(
     """The files that people read, by their rules."""
     name, files = outline.name, [file for study in studies for file in study.files.values()]
     upstream = jobs.upstream_of(files)
+    settings = [each.trained.setting for each in studies if each.trained]
     describing = DescribeExperiment(
         outline=replace(outline, studies=[replace(s.study, files=s.files) for s in studies]),
         manifests={j.label: Output.of(j) for j in upstream if j.rule == "build_manifest"},
         weights=_networks(jobs, [job for job in upstream if job.rule == "store_weights"]),
         logs=[JobLog(job.rule, job.label, job.log) for job in upstream],
+        backbones={each.backbone_name: str(each.weights) for each in settings if each.weights},
         recorded=recorded,
     )
     described = jobs.add(name, describing, Cost(memory_mb=3000))

@@ -57,6 +57,31 @@ def test_probes_clearly_behind_a_converged_head_are_named(tmp_path):
     assert "is clearly ahead of Cross-entropy. Those probes" in warnings_of(tables)
 
 
+def test_a_probe_that_keeps_up_with_one_converged_head_is_not_called_unconverged(tmp_path):
+    logits, labels = sample()
+    weak = calibrated_logits(np.random.default_rng(1), labels, 4, 1.0)
+    methods = WITH_SOLVED | {"exact": Method("exact", "Exact", role="converged")}
+    blocks = blocks_of(labels, ce=weak, exact=weak, solved=logits)
+    tables = tables_of(tmp_path, blocks, settings=TS_ONLY, methods=methods)
+    assert "behind_converged" not in set(tables["warnings"]["code"])
+
+
+def test_the_baseline_is_averaged_over_its_folds_as_the_model_is(tmp_path):
+    (logits, labels), (test, test_labels) = sample(rows=900), sample(1)
+    runs = [probe("ce", fold, fold=fold) for fold in range(3)]
+    heads = test + np.random.default_rng(0).normal(0, 2, (3, *test.shape))
+    blocks = [
+        block("val", labels[rows], [run], [logits[rows]], rows=rows)
+        for run, rows in zip(runs, np.split(np.arange(900), 3), strict=True)
+    ]
+    blocks.append(block("test", test_labels, runs, heads))
+    (found,) = tables_of(tmp_path, blocks, settings=TS_ONLY, folds=True).recommendations
+    average = softmax(calibrator_from_card(found.calibrator).apply(heads.mean(axis=0)), axis=1)
+    nll = -np.log(average[np.arange(len(test)), test_labels]).mean()
+    assert found.baseline.as_model["nll"] == pytest.approx(nll, rel=1e-4)
+    assert found.baseline.test["nll"] > 1.2 * nll
+
+
 def test_a_clearly_better_calibrated_objective_beats_ce_ts(tmp_path):
     logits, labels = sample(rows=3000)
     erratic = logits * np.where(np.arange(3000) % 2, 10, 0.2)[:, None]

@@ -1,11 +1,23 @@
 """The runs that a report must get right. Each is simulated once."""
 
+from dataclasses import replace
+
 import pytest
 
-from frozencal.analysis.studies import DatasetFacts, NotRun
+from frozencal.analysis.studies import BackboneCost, DatasetFacts, NotRun
 from frozencal.findings import as_finding
 from frozencal.model.rules import Policy
-from tests.unit.report.runs import AWKWARD, HarderTest, probes, prompts, publish
+from tests.unit.report.runs import (
+    ANALYSIS,
+    AWKWARD,
+    HarderTest,
+    HardSketches,
+    domains_of,
+    given,
+    probes,
+    prompts,
+    publish,
+)
 
 STRICT = Policy(target_error=0.1)
 LONG_NAMES = [f"Black-throated Blue Warbler (Setophaga caerulescens), {n}" for n in range(200)]
@@ -39,6 +51,40 @@ def missed(tmp_path_factory):
 def shifted(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shifted")
     return publish(folder, [probes(folder, shifted=["blur-1", "noise-4"], policy=STRICT, rows=600)])
+
+
+@pytest.fixture(scope="session")
+def domains(tmp_path_factory):
+    """Two backbones, a calibrator too large to compete, and a domain that misses the target."""
+    folder = tmp_path_factory.mktemp("domains")
+    shared = {
+        "methods": ["ce"],
+        "rows": 900,
+        "simulation": HardSketches,
+        "domains": domains_of(900),
+        "policy": Policy(target_error=0.15),
+        "analysis": replace(ANALYSIS, calibrators=["ts", "dirichlet"]),
+        "classes": list("abcdefghij"),
+    }
+    studies = [probes(folder, "pacs", backbone, **shared) for backbone in ("small", "large")]
+    costs = {
+        "small": BackboneCost(megabytes=47, seconds_an_image=0.0123, measured_on="cpu"),
+        "large": BackboneCost(megabytes=1200),
+    }
+    return publish(folder, studies, backbone_costs=costs)
+
+
+@pytest.fixture(scope="session")
+def caught(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("caught")
+    policy = Policy(target_error=0.2, catch={"dog": 0.95})
+    return publish(folder, [probes(folder, methods=["ce"], policy=policy)])
+
+
+@pytest.fixture(scope="session")
+def own_predictions(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("own_predictions")
+    return publish(folder, [given(folder)])
 
 
 @pytest.fixture(scope="session")

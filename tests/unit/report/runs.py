@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from frozencal.analysis.studies import write_experiment
+from frozencal.analysis.studies import GIVEN, write_experiment
+from frozencal.heads import Run
 from frozencal.model.rules import Policy
 from frozencal.report.page import render_page
 from frozencal.spreadsheets import read_csv
@@ -27,6 +28,33 @@ class HarderTest(simulated.Simulation):
     def _block(self, study, runs, eval_set, subset):
         drawn_as = "noise-4" if eval_set == "test" else eval_set
         return replace(super()._block(study, runs, drawn_as, subset), eval_set=eval_set)
+
+
+class HardSketches(simulated.Simulation):
+    """Every tenth test image is a sketch, and a third of those look like another class."""
+
+    def _block(self, study, runs, eval_set, subset):
+        block = super()._block(study, runs, eval_set, subset)
+        labels = block.examples.labels.copy()
+        if eval_set == "test":
+            labels[::30] = (labels[::30] + 1) % len(self.classes)
+        return replace(block, examples=replace(block.examples, labels=labels))
+
+
+def domains_of(rows):
+    return {str(row): "photo" if row % 10 else AWKWARD for row in range(rows)}
+
+
+def given(folder):
+    """A study of a user's own predictions."""
+    study = simulated.make_study(folder, "mine", "predictions")
+    methods = {"given": GIVEN, "ts": study.methods["ts"]}
+    files = {kind: path for kind, path in study.files.items() if kind != "selection"}
+    study = replace(study, methods=methods, files=files)
+    simulation = simulated.Simulation(list("abc"), 300, 300, [0])
+    simulation._write_predictions(study, [Run(method="given", seed=0)], ())
+    simulated.analyse(study, ANALYSIS)
+    return study
 
 
 @dataclass
@@ -55,7 +83,7 @@ class Published:
 def words(page, section=None):
     """The text of a page, or of one section."""
     start, end = (f'<section id="{section}">', "</section>") if section else ("<main>", "</main>")
-    body = re.sub(r"</?(a|b|strong|code|small)\b[^>]*>", "", page.split(start)[1].split(end)[0])
+    body = re.sub(r"</?(a|b|strong|code|small|wbr)\b[^>]*>", "", page.split(start)[1].split(end)[0])
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
 
 
@@ -81,13 +109,15 @@ def probes(
     policy=LENIENT,
     simulation=simulated.Simulation,
     known=None,
+    domains=None,
+    analysis=ANALYSIS,
     **fields,
 ):
     """`known` replaces the built-in methods' titles and roles."""
     fields |= {"methods": known} if known else {}
     study = simulated.make_study(folder, dataset, backbone, **fields)
     simulation(list(classes), rows, rows, list(seeds)).probes(study, methods, shifted)
-    simulated.analyse(study, ANALYSIS, policy)
+    simulated.analyse(study, analysis, policy, domains)
     return study
 
 

@@ -6,19 +6,21 @@ from dataclasses import replace
 
 import pytest
 
+from frozencal.model.audit import Audit, SetScores, Suspect
 from frozencal.model.promise import Catch
 from frozencal.model.recommendation import Baseline, NoModel, Recommendations
 from frozencal.model.rules import DAMAGED
 from frozencal.report.decision import decide
+from frozencal.report.model_details import audit_summary, model_details
 from frozencal.report.page import render_page
 from frozencal.report.terminal import closing_summary
 from frozencal.sentences import share
-from tests.unit.report.runs import IN_ONE_WORKER, prompts, publish, words
+from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, prompts, publish, words
 from tests.warned import codes, fields_of
 
 pytestmark = IN_ONE_WORKER
 
-RUNS = ["one", "five", "missed", "shifted", "many_classes", "paper"]
+RUNS = ["one", "five", "missed", "shifted", "many_classes", "paper", "domains"]
 
 
 def opening(run):
@@ -134,7 +136,7 @@ def test_worse_calibration_than_the_baseline_is_never_hidden(one, ece, theirs, w
     decision = changed(
         one,
         test={**model.choice.test, "ece": ece, "ece_floor_high": 0.04},
-        baseline=Baseline(other, "", {"ece": theirs}),
+        baseline=Baseline(other, "", {"ece": 0.05}, as_model={"ece": theirs}),
     )
     assert f"off by {100 * ece:.2f} points" in decision.calibration
     assert f"is off by {100 * theirs:.2f} points." in decision.calibration
@@ -203,3 +205,86 @@ def test_damaged_images_get_a_line_and_no_caution_while_the_model_holds_back(one
     decision = changed(one, assessments={"test": test, DAMAGED: damaged})
     assert "120 of 300, and 4 of those wrongly" in decision.damaged
     assert decision.cautions == []
+
+
+def test_the_verdict_names_the_domain_that_misses_the_target(domains):
+    images = domains.csv("images")
+    assert list(images["domain"][:2]) == [AWKWARD, "photo"]
+    images = images.assign(
+        answered=~images["abstain"], right=images["label"] == images["predicted"]
+    )
+    by_domain = images.assign(wrong=images["answered"] & ~images["right"]).groupby("domain")
+    table = domains.csv("domains").set_index("domain")
+    assert table["verdict"].to_dict() == {AWKWARD: "missed", "photo": "met"}
+    for name, own in by_domain:
+        size, answered, wrong = len(own), own["answered"].sum(), own["wrong"].sum()
+        assert list(table.loc[name, ["images", "answered", "wrong"]]) == [size, answered, wrong]
+        assert table["accuracy"][name] == pytest.approx(own["right"].mean())
+        row = f"{size} {own['right'].mean():.1%} {share(answered / size)} {wrong} of {answered}"
+        for text in (words(domains.page(), "models"), domains.terminal):
+            assert f"{name} {table['verdict'][name]} {row}" in text
+    decision = decide(domains.contents.models[0])
+    assert decision.verdict.endswith(f"met on the test set. It was missed in the domain {AWKWARD}.")
+    assert decision.tone == "unsure"
+    assert (
+        fields_of(decision.cautions, "target_missed_in_domain")["wrong"] == table["wrong"][AWKWARD]
+    )
+
+
+def with_error(run, error, low, high):
+    test = run.contents.models[0].choice.assessments["test"]
+    return replace(test, error=error, error_low=low, error_high=high)
+
+
+def test_a_domain_that_is_over_by_chance_is_named_without_a_caution(one):
+    decision = changed(
+        one, domains={"a": with_error(one, 0.1, 0, 0.15), "b": with_error(one, 0.3, 0.1, 0.6)}
+    )
+    assert decision.verdict.endswith("It was probably missed in the domain b.")
+    assert decision.cautions == []
+    assert one.csv("domains").empty
+    assert "domain" not in one.terminal + words(one.page(), "models")
+
+
+def test_the_caution_counts_the_missed_sets_as_their_table_does(one):
+    clear, unclear = with_error(one, 0.5, 0.4, 0.6), with_error(one, 0.3, 0.1, 0.6)
+    test = one.contents.models[0].choice.assessments["test"]
+    sets = {"test": test, "a": clear, "b": unclear, "c": test, DAMAGED: unclear}
+    decision = changed(one, assessments=sets)
+    assert "missed on 1 of 4 shifted sets, and probably on 2 more." in str(decision.cautions[0])
+    shown = model_details(decision.model).shifted.frame["Target"][1:].value_counts()
+    assert shown.to_dict() == {"missed": 1, "probably missed": 2, "met": 1}
+
+
+def audit_with(doubts, images):
+    doubt = Suspect(id="a", finding="label_doubt", label="cat", split="train", strength=1)
+    test = SetScores(images=15, accuracy=0.9, ece=0, nll=0, answered=0, wrong_answers=0)
+    findings = [doubt] * doubts
+    return Audit(images=images, findings=findings, mistakes=[], test=test, test_without_copies=None)
+
+
+@pytest.mark.parametrize(("doubts", "are_to_blame"), [(2, False), (10, True)])
+def test_a_model_held_back_by_wrong_labels_is_not_sent_for_more_images(five, doubts, are_to_blame):
+    silent, talkative = five.contents.models[3], five.contents.models[0]
+    test = replace(talkative.choice.assessments["test"], share_answered=0.2)
+    shy = replace(talkative, choice=replace(talkative.choice, assessments={"test": test}))
+    for model in (silent, shy):
+        said = " ".join(map(str, decide(replace(model, audit=audit_with(doubts, 100))).cautions))
+        assert ("disagrees with 10.0% of all labels" in said) == are_to_blame
+        assert (
+            bool(
+                re.search(r"more (held-out |training )?(labelled )?images[, ]+(if|or|would)", said)
+            )
+            != are_to_blame
+        )
+
+
+def test_counts_that_differ_from_the_datasets_say_why(one):
+    (model,) = one.contents.models
+    assert decide(model).scope == ""
+    test = model.choice.assessments["test"]
+    choice = replace(model.choice, assessments={"test": test, "domain:art": test})
+    sizes = {"train": 422, "test": 476}
+    part = replace(model, choice=choice, sizes=sizes, audit=audit_with(1, 429))
+    assert "476 test images, 300 count here. The others are of domains" in decide(part).scope
+    assert "the 429 of 898 images" in audit_summary(part)

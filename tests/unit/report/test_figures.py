@@ -7,12 +7,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.text import Text
 
 from frozencal.analysis.studies import JobUsage
-from frozencal.report import figures, style
-from frozencal.report import figures as answers
-from frozencal.report import plots as curves
-from frozencal.report import plots as dots
-from frozencal.report import study_plots as calibration
-from frozencal.report import study_plots as maps
+from frozencal.report import figures, plots, study_plots, style
 from frozencal.report.style import read_figures
 from frozencal.workflow.publishing import DrawFigures
 from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, probes, prompts, publish, words
@@ -83,7 +78,7 @@ def test_names_stay_text_and_miniatures_are_labelled(drawn):
 
 def test_figure_1_draws_the_best_table_on_a_log_scale(drawn):
     study = drawn[1][0]
-    (drawing,) = dots.family_comparison([study])
+    (drawing,) = plots.family_comparison([study])
     for axes, chosen_on in zip(drawing.figure.axes, ["test", "validation"], strict=True):
         best = study["best"].set_index(["chosen_on", "role"])["ece"][chosen_on]
         shown = [line.get_xdata()[0] for line in axes.lines]
@@ -93,7 +88,7 @@ def test_figure_1_draws_the_best_table_on_a_log_scale(drawn):
 
 def test_reliability_draws_each_bin_with_its_band(drawn):
     study = drawn[1][0]
-    (drawing,) = calibration.reliability(study)
+    (drawing,) = study_plots.reliability(study)
     axes, name = drawing.figure.axes[0], study.headliners[0]
     bins = study["reliability"][study["reliability"]["candidate"] == name]
     assert axes.get_title().split() == study.title(name).split()
@@ -106,7 +101,7 @@ def test_reliability_draws_each_bin_with_its_band(drawn):
 
 def test_a_map_boxes_its_lowest_score_and_flags_edges(drawn):
     study = drawn[1][0]
-    (drawing,) = maps.hyperparameter_maps(study)
+    (drawing,) = study_plots.hyperparameter_maps(study)
     canvas = drawing.figure.axes[0]
     for mesh, box in zip(canvas.collections, canvas.patches, strict=True):
         lowest = np.unravel_index(mesh.get_array().argmin(), mesh.get_array().shape)
@@ -119,7 +114,7 @@ def test_a_map_boxes_its_lowest_score_and_flags_edges(drawn):
 def test_a_corruption_curve_starts_from_the_clean_test_set(drawn):
     study = drawn[1][0]
     rows = study["summary"].set_index(["candidate", "eval_set"]).loc[study.headliners[0]]
-    line = next(curves.shift(study)).figure.axes[1].lines[0]
+    line = next(plots.shift(study)).figure.axes[1].lines[0]
     assert list(line.get_xdata()) == [0, 1, 3]
     assert line.get_ydata() == pytest.approx(list(100 * rows["ece"][["test", "blur-1", "blur-3"]]))
 
@@ -144,7 +139,7 @@ def test_a_method_keeps_its_mark_among_other_rivals():
 def test_the_curve_marks_the_threshold_where_the_decision_says(drawn):
     run = drawn[0]
     model, test = run.contents.models[0], run.csv("decisions").iloc[0]
-    goal, curve, dot = answers.error_against_share(model).figure.axes[0].lines[:3]
+    goal, curve, dot = figures.error_against_share(model).figure.axes[0].lines[:3]
     assert goal.get_ydata()[0] == pytest.approx(100 * test["target_error"])
     point = 100 * test["share_answered"], 100 * test["error"]
     assert tuple(dot.get_xydata()[0]) == pytest.approx(point)
@@ -154,7 +149,7 @@ def test_the_curve_marks_the_threshold_where_the_decision_says(drawn):
 def test_a_figure_is_the_same_bytes_on_another_day(drawn, monkeypatch):
     def rendered(day):
         monkeypatch.setenv("SOURCE_DATE_EPOCH", day)  # the date that Matplotlib would write
-        return figures.render("", answers.error_against_share(drawn[0].contents.models[0]))
+        return figures.render("", figures.error_against_share(drawn[0].contents.models[0]))
 
     assert rendered("0") == rendered("86400")
 
@@ -162,6 +157,6 @@ def test_a_figure_is_the_same_bytes_on_another_day(drawn, monkeypatch):
 def test_the_page_shows_every_figure_and_fills_every_calshift_table_that_ran(drawn):
     run = drawn[0]
     page = run.page(read_figures(run.folder / "figures"))
-    assert sorted(re.findall(r"figures/([\w-]+)\.pdf", page)) == sorted(drawn[2])
+    assert sorted(re.findall(r"figures/([\w-]+)\.pdf", words(page))) == sorted(drawn[2])
     assert re.findall(r"CalShift Table (\d)", page) == list("124567")
     assert not re.search(r"\b(nan|None|NaN)\b", words(page))

@@ -7,7 +7,6 @@ from frozencal.report.comparisons import headlines, verdict
 from frozencal.report.contents import StudyTables
 
 TS = "Cross-entropy + temperature scaling"
-TOO_FEW = "too few independent test examples to name a winner"
 
 
 def comparison(method, ece, winner="", baseline="ce_ts", **changes):
@@ -15,7 +14,7 @@ def comparison(method, ece, winner="", baseline="ce_ts", **changes):
     return {
         **{"eval_set": "test", "classes": "all", "shots": 16, "comparison": "vs_baseline"},
         **{"a": method, "method_a": method, "b": baseline, "method_b": baseline},
-        **{"metric": "ece", "difference": ece - 0.05, "winner": winner, "note": ""},
+        **{"metric": "ece", "difference": ece - 0.05, "winner": winner, "too_few_examples": False},
         **{"p_bootstrap_holm": 0.001, **changes},
     }
 
@@ -77,7 +76,7 @@ def test_better_calibration_that_costs_accuracy_says_so():
 
 
 def test_a_comparison_that_could_not_be_tested_is_not_within_noise():
-    text = said(study(comparison("v1", 0.01, note=TOO_FEW)))
+    text = said(study(comparison("v1", 0.01, too_few_examples=True)))
     assert "Some differences could not be tested" in text
     assert "1 could not be tested" in text
     assert "noise" not in text

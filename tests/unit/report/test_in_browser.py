@@ -19,6 +19,35 @@ SORT = """(() => {
     return [box.scrollTop, entries.map((entry) => parseFloat(entry.textContent))];
 })()"""
 
+# For each link: where its target lands, and how far from the link Back leaves the page.
+FOLLOW_LINKS = """(async () => {
+    const moved = () => new Promise((done) =>
+        addEventListener("hashchange", () => setTimeout(done, 20), { once: true }));
+    const found = [], bar = document.querySelector("nav").getBoundingClientRect().bottom;
+    for (const link of document.querySelectorAll("a")) {
+        for (let node = link; node; node = node.parentElement) node.open = true;
+        link.closest("nav") ? scrollTo(0, 30) : link.scrollIntoView({ block: "center" });
+        const before = scrollY, there = moved();
+        link.click();
+        await there;
+        const target = document.querySelector(link.hash), back = moved();
+        const top = target.getBoundingClientRect().top - bar;
+        const shown = target.checkVisibility() && target.open !== false;
+        history.back();
+        await back;
+        const text = link.textContent, at = target.textContent;
+        found.push({ text, at, top, shown, off: scrollY - before });
+    }
+    return found;
+})()"""
+# For each verdict in a table: how far it reaches beyond what can be seen without scrolling.
+VERDICTS = """[...document.querySelectorAll("th")]
+    .filter((th) => ["Target", "Verdict", "Winner", "Outcome", "Choice"].includes(th.textContent))
+    .flatMap((th) => [...th.closest("table").tBodies[0].rows].map((row) => {
+        const edge = th.closest(".scroll").getBoundingClientRect().right;
+        return [th.textContent, row.cells[th.cellIndex].getBoundingClientRect().right - edge];
+    }))"""
+
 
 @pytest.fixture(scope="module")
 def tab(tmp_path_factory):
@@ -94,3 +123,48 @@ def test_a_link_lands_on_unfolded_content(tab, five, target, content):
     tab.evaluate(f"""document.querySelector('a[href="#{target}"]').click()""")
     assert tab.evaluate(visible)
     assert box(tab, "nav")["bottom"] < box(tab, f"#{target} {content}")["top"] < HEIGHT
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+@pytest.mark.parametrize("name", ["one", "five"])
+def test_every_link_lands_on_its_target_and_back_returns(tab, name, width, request):
+    show(tab, request.getfixturevalue(name), width)
+    links = tab.evaluate(FOLLOW_LINKS)
+    for link in links:
+        assert link["shown"], link["text"]
+        assert 0 <= link["top"] < 80, link["text"]
+        assert abs(link["off"]) <= 1, link["text"]
+    assert [link["at"] for link in links if link["text"] == "noise floor"] == ["Noise floor"]
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_each_verdict_is_read_without_scrolling_sideways(tab, width, five, shifted, domains, paper):
+    seen = set()
+    for run in (five, shifted, domains, paper):
+        show(tab, run, width)
+        tab.evaluate(UNFOLD)
+        verdicts = tab.evaluate(VERDICTS)
+        assert [each for each in verdicts if each[1] > 0.5] == []
+        seen |= {heading for heading, _ in verdicts}
+        cut = '[...document.querySelectorAll(".shifted .scroll, .domains .scroll")]'
+        assert not tab.evaluate(f"{cut}.some((each) => each.scrollWidth > each.clientWidth)")
+    assert len(seen) == 5
+
+
+def test_a_file_name_breaks_only_after_a_separator(tab, one):
+    images = one.contents.tables["images"].assign(id="art_painting/elephant/pic_0123456.jpg")
+    (one.folder / "names.html").write_text(
+        one.page(tables={**one.contents.tables, "images": images})
+    )
+    show(tab, one, 390)
+    tab.open(one.folder / "names.html")
+    tab.evaluate(UNFOLD + '; document.querySelector(".gallery li").style.width = "8.5rem"')
+    lines_of_parts = """[...document.querySelector(".gallery code").childNodes]
+        .filter((node) => node.nodeType === Node.TEXT_NODE).map((node) => {
+            const range = new Range();
+            range.selectNode(node);
+            return [...range.getClientRects()].map((each) => each.top);
+        })"""
+    parts = tab.evaluate(lines_of_parts)
+    assert [len(lines) for lines in parts] == [1] * 6
+    assert parts[0] < parts[-1]

@@ -7,13 +7,11 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from frozencal.analysis.studies import GIVEN
-from frozencal.heads import Run
 from frozencal.model.audit import Audit, SetScores, Suspect
 from frozencal.report.model_details import model_details
 from frozencal.report.tables import read_tables
-from tests import simulated
-from tests.unit.report.runs import ANALYSIS, AWKWARD, IN_ONE_WORKER, publish, words
+from frozencal.sentences import share
+from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, words
 
 pytestmark = IN_ONE_WORKER
 
@@ -76,7 +74,8 @@ def test_label_sets_and_every_shifted_set_are_reported(shifted):
     text, sets = words(shifted.page(), "models"), shifted.csv("decisions")
     assert f"the true class for {sets['set_coverage'][0]:.1%} of images" in text
     for each in sets.itertuples():
-        assert f"{each.eval_set} {each.accuracy:.1%} {each.error:.1%}" in text
+        counts = f"{each.images} {each.accuracy:.1%} {share(each.share_answered)} {each.wrong} of"
+        assert re.search(f"{each.eval_set} [a-z ]+ {counts} {each.answered} {each.error:.1%}", text)
 
 
 def test_the_gallery_holds_the_most_confident_mistakes_with_pictures_only_if_given(one):
@@ -84,7 +83,7 @@ def test_the_gallery_holds_the_most_confident_mistakes_with_pictures_only_if_giv
     thumbnails = {name: jpeg(shade) for shade, name in enumerate(mistakes["id"])}
     page = one.page(thumbnails={one.contents.studies[0].entry.id: thumbnails})
     gallery = page.split('<ul class="gallery">')[1].split("</ul>")[0]
-    assert re.findall("<code>(.*?)</code>", gallery) == list(mistakes["id"])
+    assert re.findall("<code>(.*?)</code>", gallery.replace("<wbr>", "")) == list(mistakes["id"])
     assert list(map(base64.b64decode, re.findall('base64,(.*?)"', gallery))) == [
         *thumbnails.values()
     ]
@@ -114,10 +113,10 @@ def test_near_copies_that_flatter_the_test_set_are_in_the_opening(one):
     study = one.contents.studies[0].entry.id
     page = one.page(audits={study: audit}, thumbnails={study: {"b.png": jpeg(0), "c.png": jpeg(9)}})
     assert (
-        "200 test images may have a near copy in another split. Without them, accuracy is 70.0%, "
-        "and 30 of 100 answers are wrong, which is over the target."
+        "200 test images may have a near copy in another split. Without them, accuracy goes from "
+        "90.0% to 70.0%, and 30 of 100 answers are wrong, which is over the target."
     ) in words(page, "decision")
-    assert "suspects 1 wrong label, 1 near copy across splits and 0 unfamiliar" in words(page)
+    assert "1 label that the model disagrees with, 1 possible near copy across" in words(page)
     assert f"Label: 007 Looks like: {AWKWARD} In test a.png" in words(page)
     assert page.count("image/jpeg") == 2
     all_copies = {study: replace(audit, test_without_copies=None)}
@@ -132,7 +131,8 @@ def test_near_copies_that_change_nothing_stay_in_the_audit(one, images, accuracy
     clean = replace(test, images=images, accuracy=accuracy)
     audit = Audit(images=900, findings=[], mistakes=[], test=test, test_without_copies=clean)
     page = one.page(audits={one.contents.studies[0].entry.id: audit})
-    assert f"Without them, accuracy is {accuracy:.1%}" in words(page, "models")
+    change = "stays at" if accuracy == 0.9 else "goes from 90.0% to"
+    assert f"Without them, accuracy {change} {accuracy:.1%}" in words(page, "models")
     assert ("near copy" in words(page, "decision")) == opens
 
 
@@ -150,15 +150,8 @@ def test_a_miniature_is_labelled_in_every_heading(five):
     assert "Prompts (miniature):" in five.terminal
 
 
-def test_a_users_own_predictions_have_no_backbone_and_no_training(tmp_path):
-    study = simulated.make_study(tmp_path, "mine", "predictions")
-    methods = {"given": GIVEN, "ts": study.methods["ts"]}
-    files = {kind: path for kind, path in study.files.items() if kind != "selection"}
-    study = replace(study, methods=methods, files=files)
-    simulation = simulated.Simulation(list("abc"), 300, 300, [0])
-    simulation._write_predictions(study, [Run(method="given", seed=0)], ())
-    simulated.analyse(study, ANALYSIS)
-    run = publish(tmp_path, [study])
+def test_a_users_own_predictions_have_no_backbone_and_no_training(own_predictions):
+    run = own_predictions
     for text in (run.terminal, words(run.page(), "decision") + words(run.page(), "methods")):
         assert "Your model" in text
         assert "Your predictions:" in text

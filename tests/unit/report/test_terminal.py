@@ -3,38 +3,78 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from frozencal.findings import Finding, as_finding
+from frozencal.probing.selection import read_selection, write_selection
 from frozencal.registry import Method, built_in_methods
 from frozencal.report.comparisons import controls
 from frozencal.report.terminal import closing_summary
+from frozencal.report.warning_groups import with_titles
 from tests.unit.report.runs import AWKWARD, IN_ONE_WORKER, probes, prompts, publish, words
 
 pytestmark = IN_ONE_WORKER
 
-DRIFT = "{} 2L, seed {}: validation ECE was 2.85% in the sweep and is 2.33% after retraining again."
+DRIFT = "V1 (two layers), seed {}: validation ECE is off."
 BEHIND = "The probe was still improving at its last epoch. Raise probing.epochs."
+WITH_SOLVED = built_in_methods("probing") | {"solved": Method("solved", "Solved", role="converged")}
 
 
 def test_every_warning_is_said_in_words_and_repeats_only_once(one):
-    messages = [*(DRIFT.format(*each) for each in [("v1", 1), ("cmp", 2), ("mdfl", 3)]), BEHIND]
+    messages = [*map(DRIFT.format, [1, 2, 3]), BEHIND]
     warnings = pd.DataFrame({"study": one.contents.studies[0].entry.id, "message": messages})
-    warnings["code"] = [*["retraining_differs"] * 3, "still_improving"]
+    warnings = warnings.assign(code=[*["retraining_differs"] * 3, "still_improving"], aside=False)
     tables = {**one.contents.tables, "warnings": warnings}
     text = " ".join(closing_summary(replace(one.contents, tables=tables)).split())
     assert f"Warning, {AWKWARD}: Copies of {AWKWARD} are in train and test." in text
-    assert "V1 (two layers), seed 1: validation ECE" in text
-    assert "after retraining again. (2 more like this" in text
+    assert f"{messages[0]} (2 more like this" in text
     assert BEHIND in text
-    page = words(one.page(tables=tables), "warnings")
-    assert all(message.split("2L")[-1] in page for message in messages)
+    assert all(message in words(one.page(tables=tables), "warnings") for message in messages)
 
 
-def test_warnings_and_notes_call_methods_by_their_titles(one):
-    (study,) = one.contents.studies
-    said = study.with_titles(f"Slow: ce 1L, ce_ts 2L, {AWKWARD} 1L, dual_focal 2L. Trace 1Ls.")
-    assert said == (
-        "Slow: Cross-entropy (last layer), Cross-entropy + temperature scaling (two layers), "
-        f"{AWKWARD} (last layer), Dual focal loss (two layers). Trace 1Ls."
-    )
+@pytest.mark.parametrize(
+    ("finding", "said"),
+    [
+        (
+            Finding("still_improving", probes=["ce 1L", "mine 2L"]),
+            "Cross-entropy (last layer), mine (two layers).",
+        ),
+        (
+            Finding("retraining_diverged", method="dual_focal", variant="2L", seed=1),
+            "Dual focal loss (two layers), seed 1",
+        ),
+        (
+            Finding(
+                "ece_kept_inaccurate", probes=[{"name": "v1 1L", "accuracy": 0, "peak_accuracy": 1}]
+            ),
+            "V1 (last layer) (0.0% for 100.0%)",
+        ),
+        (Finding("text", text="A user's file ce 1L"), "A user's file ce 1L"),
+    ],
+)
+def test_warnings_call_methods_by_their_titles(one, finding, said):
+    assert said in str(with_titles(finding, one.contents.studies[0].entry))
+
+
+@pytest.mark.parametrize(
+    ("methods", "printed"),
+    [(["ce", "solved"], False), (["ce", "v1", "solved"], True), (["ce"], True)],
+)
+def test_a_baseline_that_is_only_a_yardstick_stays_off_the_terminal(tmp_path, methods, printed):
+    study = probes(tmp_path, methods=methods, known=WITH_SOLVED, seeds=[1])
+    warnings = [Finding("still_improving", probes=["ce 1L"]), as_finding("Not about a method.")]
+    path = study.files["selection"]
+    write_selection(path, replace(read_selection(path), warnings=warnings))
+    run = publish(tmp_path, [study])
+    assert ("Still improving" in run.terminal) == printed
+    assert ("Probes:" in run.terminal) == ("v1" in methods)
+    assert "Not about a method." in run.terminal
+    assert "Still improving" in words(run.page(), "warnings" if printed else "methods")
+    assert list(run.csv("warnings").query("code == 'still_improving'")["aside"]) == [not printed]
+
+
+def test_a_run_without_trouble_ends_in_one_screen_with_the_promise(one):
+    clean = replace(one.contents, experiment=replace(one.contents.experiment, datasets={}))
+    assert len(closing_summary(clean).splitlines()) < 20
+    assert str(one.contents.models[0].choice.promise) in one.terminal
 
 
 def test_lines_fit_and_a_name_cannot_move_the_cursor(five):
@@ -72,9 +112,8 @@ def test_base_and_new_classes_are_scored_apart(tmp_path):
 
 
 def test_the_controls_follow_one_objective_through_each_conditioning(tmp_path):
-    known = built_in_methods("probing") | {"solved": Method("solved", "Solved", role="converged")}
     studies = [
-        probes(tmp_path, methods=["ce", "bcalerr", "solved"], conditioning=each, known=known)
+        probes(tmp_path, methods=["ce", "bcalerr", "solved"], conditioning=each, known=WITH_SOLVED)
         for each in ("raw", "whiten")
     ]
     run = publish(tmp_path, studies)

@@ -23,10 +23,10 @@ function sortBy(heading) {
   heading.closest(".scroll").scrollTop = 0;
 }
 
-// A link unfolds its target and all that holds it, and only then scrolls there.
-function reveal(hash) {
+// A link unfolds its target and all that holds it. The browser scrolls, so that Back can return.
+function unfold(hash) {
   const target = document.getElementById(hash.slice(1));
-  if (!target) return;
+  if (!target) return null;
   for (let node = target; node; node = node.parentElement) {
     if (node instanceof HTMLDetailsElement) node.open = true;
   }
@@ -34,7 +34,7 @@ function reveal(hash) {
   if (target.matches("section") && folds.length && !folds.some((fold) => fold.open)) {
     folds[0].open = true;
   }
-  target.scrollIntoView();
+  return target;
 }
 
 // On a narrow screen, a pressed figure takes its full width and scrolls sideways.
@@ -48,7 +48,7 @@ document.addEventListener("click", (event) => {
   const picture = event.target.closest(".picture button");
   if (picture) toggleSize(picture);
   const link = event.target.closest("a");
-  if (link) reveal(link.hash);
+  if (link) unfold(link.hash);
 });
-addEventListener("hashchange", () => reveal(location.hash));
-reveal(location.hash);
+addEventListener("hashchange", () => unfold(location.hash));
+unfold(location.hash)?.scrollIntoView();
