@@ -3,7 +3,8 @@ name: demo
 note: >-
   This is the demo. Probes see scikit-learn's 8 x 8 digits at 112 px, through two layers, whitened
   features, three seeds and smaller grids than the paper's. Prompts adapt a miniature CLIP, trained
-  here on other digits, to digits turned sideways. None of it reproduces either paper.
+  here on other digits, to the digits 0 to 4 turned sideways, and are tested on 5 to 9 too. None of it
+  reproduces either paper.
 
 datasets:
   digits: {val_fraction: 0.2, test_fraction: 0.3}
@@ -28,7 +29,8 @@ probing:
      logistic, lda, blend]
   conditioning: whiten
   seeds: [42, 123, 456]
-  learning_rates: [5e-4, 1e-3, 5e-3]
+  # The highest lies beyond what any objective needs, so that none is held back by its rate.
+  learning_rates: [1e-3, 5e-3, 2e-2]
   grids:
     v1: {gamma: [1.5, 3], tau: [1.5, 3]}
     v2: {gamma: [1.5, 3], tau: [1.5, 3]}
@@ -46,6 +48,8 @@ probing:
 
 prompting:
   settings: [sideways_digits/miniature_clip]
+  # CalShift's main protocol, which compares prompts and exports none: a miniature is no use as a model.
+  protocols: [base_to_new]
   methods: [zero_shot, coop, coop_fim, coop_cmp, calshift, focal]
   views: 4
   epochs: 40
