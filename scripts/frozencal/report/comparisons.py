@@ -315,6 +315,8 @@ def study_tables(study: StudyTables) -> list[ShownTable]:
     about_seed_tests = "The t-test and Wilcoxon's compare seeds, which share one test set. "
     if study.given:
         about_seeds = about_seed_tests = ""
+    if scores["standing"].isin(BARS).any():
+        about_seeds += "A row that could not compete for the model says why, on the far right. "
     if study.model and study.as_models.empty:
         about_seeds += "These are of single images, where the recommended model's are of cases. "
     return [

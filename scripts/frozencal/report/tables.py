@@ -391,7 +391,7 @@ def recommend(rivals: Sequence[ScoredStudy]) -> Finalist | None:
     first, second = sorted(range(len(nll)), key=nll.__getitem__)[:2]
     best, runner_up = finalists[first].recommendation, finalists[second].recommendation
     reason = (
-        f"On {rows}, the best model of {best.study} has the lowest NLL ({nll[first]:.3f}; "
+        f"On {rows}, the model chosen in {best.study} has the lowest NLL ({nll[first]:.3f}; "
         f"{runner_up.study} is next with {nll[second]:.3f}). {best.reason}"
     )
     return replace(finalists[first], recommendation=replace(best, reason=reason))
