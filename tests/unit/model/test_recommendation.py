@@ -1,6 +1,8 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import softmax
@@ -9,6 +11,8 @@ from frozencal.analysis.bootstrap import could_be_highest, resample
 from frozencal.analysis.results import Outcomes
 from frozencal.calibrators import calibrator_from_card
 from frozencal.model.choosing import is_clearly_lower
+from frozencal.model.promise import Promise
+from frozencal.model.recommendation import domains_of_answers
 from frozencal.model.rules import Policy
 from frozencal.registry import Method
 from tests.simulated import calibrated_logits, make_study
@@ -80,6 +84,21 @@ def test_the_baseline_is_averaged_over_its_folds_as_the_model_is(tmp_path):
     nll = -np.log(average[np.arange(len(test)), test_labels]).mean()
     assert found.baseline.as_model["nll"] == pytest.approx(nll, rel=1e-4)
     assert found.baseline.test["nll"] > 1.2 * nll
+
+
+MANIFEST = pd.DataFrame(
+    {
+        "id": list("abcde"),
+        "split": ["test"] * 4 + ["train"],
+        "group": ["x", "x", "", "", "x"],
+        "domain": ["web", "shop", "web", "", "other"],
+    }
+)
+
+
+def test_each_test_image_has_its_own_domain():
+    model = SimpleNamespace(promise=Promise(threshold=0, target_error=0.1))
+    assert domains_of_answers(MANIFEST, model) == {"a": "web", "b": "shop", "c": "web"}
 
 
 def test_a_clearly_better_calibrated_objective_beats_ce_ts(tmp_path):
