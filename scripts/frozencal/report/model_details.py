@@ -75,7 +75,8 @@ def _reason(model: RecommendedModel) -> str:
     """With the candidates that score lower, yet could not compete."""
     choice, rows = model.choice, model.study.on_test("summary")
     text = choice.reason
-    lower = rows[rows["choice_nll"] < rows[~rows["standing"].isin(BARS)]["choice_nll"].min()]
+    shown = rows["choice_nll"].round(3)
+    lower = rows[shown < shown[~rows["standing"].isin(BARS)].min()]
     for standing, barred in lower.sort_values("choice_nll").groupby("standing", sort=False):
         names = listed(
             f"{model.study.title(str(row.candidate))} ({row.choice_nll:.3f})"

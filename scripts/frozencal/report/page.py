@@ -164,7 +164,7 @@ def _template() -> jinja2.Template:
         keep_trailing_newline=True,
     )
     environment.filters["column_kinds"] = _column_kinds
-    environment.filters["after_separators"] = re.compile(r"(?<=[/_.-])").split
+    environment.filters["after_separators"] = re.compile(r"(?<=[/_-])").split
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     return environment.get_template("report.html.j2")
 

@@ -57,7 +57,8 @@ def test_one_seed_of_one_method_without_ce(tmp_path, ts_on_all, methods):
 def test_no_surviving_run_gives_empty_tables_and_says_so(tmp_path):
     tables = tables_of(tmp_path, [block("test", LABELS, [], np.empty((0, 600, 4)))])
     assert all(list(tables[name]) == columns for name, columns in columns_of_tables().items())
-    assert [name for name in columns_of_tables() if len(tables[name])] == ["warnings"]
+    assert [name for name in columns_of_tables() if len(tables[name])] == ["backbones", "warnings"]
+    assert list(tables["backbones"]["outcome"]) == ["no_model"]
     assert tables.recommendations == []
 
 

@@ -95,7 +95,7 @@ def test_the_reason_is_borne_out_by_the_marked_rows(name, request):
         assert f"({nll[chosen]})" in reason
         assert table["Choice"].str.contains("baseline").any()
         assert table["Could not compete, as"].astype(bool).equals(is_barred)
-        assert ("barred from the choice" in reason) == is_barred.iloc[0]
+        assert ("barred from the choice" in reason) == (nll.iloc[0] != nll[~is_barred].iloc[0])
 
 
 def test_a_calibrator_too_large_to_compete_says_so(domains):

@@ -166,5 +166,5 @@ def test_a_file_name_breaks_only_after_a_separator(tab, one):
             return [...range.getClientRects()].map((each) => each.top);
         })"""
     parts = tab.evaluate(lines_of_parts)
-    assert [len(lines) for lines in parts] == [1] * 6
+    assert [len(lines) for lines in parts] == [1] * 5
     assert parts[0] < parts[-1]
