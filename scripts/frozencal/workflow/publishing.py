@@ -16,11 +16,11 @@ from frozencal.analysis.studies import (
     read_experiment,
     write_experiment,
 )
+from frozencal.backbones.shards import Pace
 from frozencal.data.manifest import SPLITS, read_manifest
 from frozencal.errors import printable
 from frozencal.files import PathLike, Record, digest, file_digest, link_into, write_text
 from frozencal.migrations.archives import unpack_member
-from frozencal.progress import Pace
 from frozencal.workflow.jobs import Cost, Job, Jobs, Output, Stage, Unkeyed, as_path
 from frozencal.workflow.lost import not_lost, race_findings, studies_left
 from frozencal.workflow.worker import read_usage
