@@ -29,6 +29,7 @@ rule test_model:
         predictions=planned("predictions"),
         results=planned("results"),
         sets=planned("sets"),
+        manifest=planned("manifest"),
     output:
         "results/cache/finalists/{job}.safetensors",
     log:

@@ -191,18 +191,20 @@ class Simulation:
         return Block(eval_set, subset, make_examples(labels, classes), runs, streamed)
 
 
-def analyse(study, settings=SETTINGS, policy=None):
+def analyse(study, settings=SETTINGS, policy=None, domains=None):
     """Score and compare one study whose predictions are written, and make its finalist."""
     blocks, _ = read_predictions(predictions_of(study))
     results = score_study(study, blocks, settings)
     write_results(study.files["results"], results)
     write_comparisons(study.files["significance"], compare_study(study, results, settings))
     if study.model_name:
-        finalist = results.candidates and _finalist(study, results, blocks, settings, policy)
+        finalist = results.candidates and _finalist(
+            study, results, blocks, settings, policy, domains
+        )
         write_finalist(study.files["finalist"], finalist or None)
 
 
-def _finalist(study, results, blocks, settings, policy):
+def _finalist(study, results, blocks, settings, policy, domains):
     """There are no features or heads here, so the first run's logits stand in for features."""
     groups = calibration_groups(study, blocks)
     members = [member for group in groups for member in group.members]
@@ -213,6 +215,7 @@ def _finalist(study, results, blocks, settings, policy):
     def features_of(run):
         examples = next(each.examples for each in groups if each.members[0].run == run)
         rows = np.sort(np.unique(examples.ids, return_index=True)[1])
+        examples = replace(examples, cases=[f"case{group}" for group in examples.groups])
         return None, FeatureSet(np.zeros((len(rows), len(classes))), 0, examples.take(rows))
 
     policy = policy or Policy()
@@ -225,7 +228,7 @@ def _finalist(study, results, blocks, settings, policy):
         for i, z in first.logits.items()
         if blocks[i].eval_set != "val"
     }
-    return make_finalist(study, results, blocks, model, sets.items(), settings.bins)
+    return make_finalist(study, results, blocks, model, sets.items(), settings.bins, domains)
 
 
 def tables_of_studies(studies, settings=SETTINGS):

@@ -321,7 +321,7 @@ _ANALYSIS: dict[str, Wording] = {
     "set_lacks_classes": _set_lacks_classes,
     "classes_in_one_fold": _classes_in_one_fold,
     "behind_converged": (
-        "In validation NLL, {converged} ({nll:.3f}) is clearly ahead of {behind:all}. Those probes "
+        "In validation NLL, every converged head is clearly ahead of {behind:all}. Those probes "
         "have probably not converged, so comparing them partly compares how fast each trains. "
         "More epochs would help them, and so would whitening if the features are raw."
     ),
@@ -424,22 +424,35 @@ def _error_not_ruled_out(error_high: float, has_command: bool, **_: Any) -> str:
     return f"It cannot rule out an error of {share(error_high)}. {_check_on_more(has_command)}"
 
 
-def _answers_under_shift(answered: int, images: int, other_sets: int, **_: Any) -> str:
+def _answers_under_shift(answered: int, images: int, noun: str, other_sets: int, **_: Any) -> str:
     others = f" It also falls on {counted(other_sets, 'other set')}." if other_sets else ""
-    return f"There it answers {out_of(answered, images)} images.{others}"
+    return f"There it answers {out_of(answered, images)} {noun}s.{others}"
 
 
-def _missed_under_shift(target_error: float, missed: int, sets: int, **_: Any) -> str:
-    where = f"{missed} of {counted(sets, 'shifted set')}"
-    return f"The {target(target_error)} target is missed on {where}."
+def _missed_under_shift(
+    target_error: float, missed: int, probably: int, sets: int, **_: Any
+) -> str:
+    where = f"{missed or probably} of {counted(sets, 'shifted set')}"
+    where += f", and probably on {probably} more" if missed and probably else ""
+    return f"The {target(target_error)} target is {'' if missed else 'probably '}missed on {where}."
 
 
 def _near_copies(copies: int, **_: Any) -> str:
     return f"{counted(copies, 'test image')} may have a near copy in another split."
 
 
-def _without_copies(accuracy: float, wrong: int, answered: int, is_over: bool, **_: Any) -> str:
-    text = f"Without them, accuracy is {share(accuracy)}"
+def _without_copies(
+    accuracy: float,
+    with_copies: float,
+    noun: str,
+    wrong: int,
+    answered: int,
+    is_over: bool,
+    **_: Any,
+) -> str:
+    before, after = share(with_copies), share(accuracy)
+    text = "Without them, accuracy " + ("" if noun == "image" else "on single images ")
+    text += f"stays at {after}" if before == after else f"goes from {before} to {after}"
     if answered:
         text += f", and {out_of(wrong, answered)} answers are wrong"
     return f"{text}, which is over the target." if is_over else f"{text}."
@@ -469,8 +482,19 @@ CAUTIONS: dict[str, tuple[Wording, Wording]] = {
         "of that class, and it had {images:,}.",
     ),
     "few_answers": (
-        "It answers only {answered:,} of {images:,} test images.",
+        "It answers only {answered:,} of {images:,} test {noun}s.",
         "A higher analysis.target_error, or more labelled images, would let it answer more.",
+    ),
+    "labels_in_doubt": (
+        "It answers {answered:,} of {images:,} test {noun}s, and disagrees with {doubted:share} "
+        "of all labels.",
+        "If those are wrong, more images will not help it to meet the target. Check the ones in "
+        "tables/audit.csv first.",
+    ),
+    "target_missed_in_domain": (
+        "In the domain {domain}, {wrong:,} of {answered:,} answers are wrong ({error:share}).",
+        "The promise is for all domains together. Label more images of this one, or recalibrate "
+        "on it, before you serve it.",
     ),
     "accuracy_falls_under_shift": (
         "Accuracy falls from {test_accuracy:share} to {accuracy:share} on the shifted set "

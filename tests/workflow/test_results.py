@@ -14,6 +14,7 @@ from scipy.special import softmax
 import frozencal
 from frozencal.analysis.archive import read_index, unpack_member
 from frozencal.analysis.predictions import read_predictions
+from frozencal.analysis.studies import read_experiment
 from frozencal.calibrators import calibrator_from_card
 from frozencal.features import read_features
 from frozencal.heads import Run
@@ -36,6 +37,14 @@ def test_a_run_ends_with_a_summary_and_the_promised_columns(finished):
     assert scores | {"protocol", "classes", "held_out", "lambda1", "lambda2"} <= set(prompting)
     assert set(probing["method"]) == {"ce", "ce_ts", "v1", "v1_ts"}
     assert probing["accuracy"].min() > 0.6
+
+
+def test_each_backbone_is_weighed_and_timed(finished):
+    costs = read_experiment(finished.results() / "experiment.json").backbone_costs
+    for job in jobs_of(finished, "store_weights"):
+        assert costs[job.label].megabytes == (finished.folder / job.output).stat().st_size / 1e6
+        assert costs[job.label].seconds_an_image > 0
+    assert set(costs) == {"cnn", "clip"}
 
 
 def test_no_job_that_trains_or_selects_has_test_features_upstream(finished):

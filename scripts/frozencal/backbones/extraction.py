@@ -1,6 +1,7 @@
 """From a manifest's rows to their features, encoding only what no earlier job has."""
 
 import hashlib
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -67,6 +68,7 @@ class Folders:
     own: Path
     renderer: str  # names the code and library that turn an image into pixels
     earlier: Sequence[Path] = ()  # of other versions, the newest first
+    backbone: str = ""  # its name in the config
 
 
 @dataclass(frozen=True)
@@ -120,10 +122,15 @@ class Extraction:
 
     def _encode_all(self, positions: Array) -> Iterator[Encoded]:
         batches = in_batches(positions, self.encoder().batch_size)
+        started = time.monotonic()
         with Progress(len(positions), f"encoding, {self.images.view.name}") as progress:
             for rendered in prefetched(self._render, batches, self.threads):
                 yield self._encode(*rendered, pad=True)
                 progress.update(len(rendered[0]))
+        seconds = time.monotonic() - started
+        shards.PACES.append(
+            shards.Pace(self.folders.backbone, len(positions), seconds, self.threads)
+        )
 
     def _passes_spot_check(self, other: CachedRows, positions: Array) -> bool:
         spread = np.linspace(0, len(positions) - 1, SPOT_CHECK_IMAGES).astype(int)
@@ -221,7 +228,7 @@ def _folders(weights: Weights, options: Record, shards: Shards) -> Folders:
     own = encoding / digest([shards.code, versions, weights.built_size])[:_NAME_LENGTH]
     earlier = sorted(set(encoding.glob("*/")) - {own}, key=lambda each: -each.stat().st_mtime)
     renderer = digest([shards.rendering_code, versions["pillow"]])[:_NAME_LENGTH]
-    return Folders(own, renderer, earlier)
+    return Folders(own, renderer, earlier, Path(shards.folder).name)
 
 
 def content_of(weights: Weights) -> str:

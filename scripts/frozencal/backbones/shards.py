@@ -7,6 +7,7 @@ without locks, and one that is killed loses only the shard that it was filling.
 import hashlib
 import time
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,19 @@ class Encoded(NamedTuple):
     values: Array
     pixel_checksums: Array  # of what the network was shown
     final_width: int
+
+
+@dataclass(frozen=True)
+class Pace:
+    """The time that a loaded network took for some images, reading them included."""
+
+    backbone: str
+    images: int
+    seconds: float
+    threads: int
+
+
+PACES: list[Pace] = []  # of this process; a job notes them in its usage
 
 
 def append_shards(folder: Path, batches: Iterable[Encoded], renderer: str) -> None:

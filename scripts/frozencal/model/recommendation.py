@@ -22,8 +22,8 @@ from frozencal.metrics import Answers, mean_recall, score
 from frozencal.model.building import UNINFORMATIVE
 from frozencal.model.choosing import Entrant, HeldOutLosses, entrants, held_out_losses
 from frozencal.model.model import Model
-from frozencal.model.promise import Promise
-from frozencal.model.rules import Assessment, Decisions
+from frozencal.model.promise import NOUNS, Promise
+from frozencal.model.rules import Assessment, Decisions, assess
 from frozencal.probing.selection import clearly_above_chance
 
 NO_DOMAIN = "(none)"
@@ -67,11 +67,7 @@ class Recommendation:
     @property
     def noun(self) -> str:
         """What it answers for, and so what its test scores and counts are of."""
-        return _noun(self.promise)
-
-
-def _noun(promise: Promise) -> str:
-    return "image"
+        return NOUNS[self.promise.answer_for]
 
 
 @dataclass(frozen=True)
@@ -185,7 +181,7 @@ def read_finalist(path: PathLike) -> Finalist | None:
 def domains_of_answers(rows: pd.DataFrame, model: Model) -> dict[str, str]:
     """From a manifest's rows: by the id of an image, or the name of a case, which may span some."""
     rows = rows[(rows["split"] == "test") & (rows["domain"] != "")].sort_values("domain")
-    is_case = (rows["group"] != "") & (_noun(model.promise) == "case")
+    is_case = (rows["group"] != "") & (model.promise.answer_for == "group")
     found: dict[str, dict[str, None]] = {}
     for name, domain in zip(rows["group"].where(is_case, rows["id"]), rows["domain"], strict=True):
         found.setdefault(name, {})[domain] = None

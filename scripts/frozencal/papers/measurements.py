@@ -8,7 +8,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from frozencal.analysis.significance import TOO_FEW_EXAMPLES
 from frozencal.analysis.studies import Experiment
 from frozencal.papers.shown import ShownTable
 
@@ -165,7 +164,7 @@ def where(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
 
 def too_few_examples(comparisons: pd.DataFrame) -> pd.Series:
     """The comparisons that name no winner because the test set is too small to resample."""
-    return comparisons["note"].astype(str).str.contains(TOO_FEW_EXAMPLES)
+    return comparisons["too_few_examples"].eq(True)
 
 
 def setting_label(dataset: str, backbone: str, miniature: bool = False) -> str:

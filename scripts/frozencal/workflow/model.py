@@ -101,10 +101,11 @@ class TestModel(WithPlugins):
     sets: Sequence[StoredSet]
     study: Study
     settings: AnalysisSettings
+    manifest: str | None = None  # if the dataset has domains
 
     def run(self, output: str) -> None:
         from frozencal.model.model import load_model
-        from frozencal.model.recommendation import make_finalist, write_finalist
+        from frozencal.model.recommendation import domains_of_answers, make_finalist, write_finalist
 
         self.load_plugins()
         if Path(self.model, NO_MODEL).exists():
@@ -113,7 +114,11 @@ class TestModel(WithPlugins):
         scored, (blocks, _) = read_results(self.results), read_predictions(self.predictions)
         features = ((each.eval_set, read_features(each.features)) for each in self.sets)
         model, bins = load_model(self.model), self.settings.bins
-        write_finalist(output, make_finalist(self.study, scored, blocks, model, features, bins))
+        domains = None
+        if self.manifest:
+            domains = domains_of_answers(read_manifest(self.manifest).rows, model)
+        finalist = make_finalist(self.study, scored, blocks, model, features, bins, domains)
+        write_finalist(output, finalist)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -336,6 +341,7 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
         predictions=planned.predictions,
         results=files["results"],
         sets=tests,
+        manifest=setting.dataset.manifest if setting.dataset.domains else None,
         study=bare(study),
         settings=study.settings,
         plugins=plugins,

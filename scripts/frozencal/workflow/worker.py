@@ -16,6 +16,7 @@ from contextlib import redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from frozencal.backbones.shards import PACES, Pace
 from frozencal.errors import InputError, printable
 from frozencal.files import (
     CACHE,
@@ -127,6 +128,7 @@ class Usage:
     device: str
     versions: dict[str, str]  # of the libraries in its process
     notices: list[Finding] = field(default_factory=list)  # for the terminal
+    paces: list[Pace] = field(default_factory=list)
 
 
 def usage_file(log: str | Path) -> Path:
@@ -142,7 +144,7 @@ def _measure_usage(seconds: float, notices: list[Finding]) -> Usage:
         device = "mps"
     loaded = [name for name in _LIBRARIES if name in sys.modules]
     versions = {name: str(sys.modules[name].__version__) for name in loaded}
-    return Usage(round(seconds, 2), round(peak_megabytes()), device, versions, notices)
+    return Usage(round(seconds, 2), round(peak_megabytes()), device, versions, notices, PACES)
 
 
 def peak_megabytes() -> float:
@@ -154,7 +156,8 @@ def peak_megabytes() -> float:
 
 
 def _write_usage(log: PathLike, usage: Usage) -> None:
-    write_json(usage_file(log), "usage", vars(usage) | {"notices": pack_findings(usage.notices)})
+    packed = {"notices": pack_findings(usage.notices), "paces": [*map(vars, usage.paces)]}
+    write_json(usage_file(log), "usage", vars(usage) | packed)
 
 
 def read_usage(log: PathLike) -> Usage | None:

@@ -101,6 +101,11 @@ def test_each_test_image_has_its_own_domain():
     assert domains_of_answers(MANIFEST, model) == {"a": "web", "b": "shop", "c": "web"}
 
 
+def test_a_case_has_the_domains_of_all_its_images():
+    model = SimpleNamespace(promise=Promise(threshold=0, target_error=0.1, answer_for="group"))
+    assert domains_of_answers(MANIFEST, model) == {"x": "shop + web", "c": "web"}
+
+
 def test_a_clearly_better_calibrated_objective_beats_ce_ts(tmp_path):
     logits, labels = sample(rows=3000)
     erratic = logits * np.where(np.arange(3000) % 2, 10, 0.2)[:, None]

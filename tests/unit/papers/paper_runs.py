@@ -18,7 +18,7 @@ COLUMNS = {
     "best": f"study role chosen_on candidate method ece_sd note {SCORES}",
     "significance": "study eval_set classes shots comparison chosen_on metric a b method_a "
     "method_b mean_a mean_b difference ci_low ci_high p_t p_wilcoxon wins ties losses "
-    "seed_verdict p_bootstrap_holm winner note",
+    "seed_verdict p_bootstrap_holm winner note too_few_examples",
 }
 FLOOR = {"ece_floor": 0.003, "ece_floor_high": 0.005}
 

@@ -178,7 +178,7 @@ def test_a_test_that_could_not_be_run_is_no_tie():
         if row["study"].startswith("same_seeds"):
             row |= {"p_t": None, "note": "no seed variance"}
         if row["study"].startswith("few_images"):
-            row |= {"note": "too few independent test examples to name a winner"}
+            row |= {"too_few_examples": True}
     counts = where(written(run, "probing_table2"), comparison="best_v_vs_ts", chosen_on="test")
     assert list(counts.ties) == [2, 2]
     assert list(counts.untested_in) == ["same_seeds/clip_b16", "few_images/clip_b16"]

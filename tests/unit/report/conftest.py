@@ -12,6 +12,7 @@ from tests.unit.report.runs import (
     AWKWARD,
     HarderTest,
     HardSketches,
+    Listings,
     domains_of,
     given,
     probes,
@@ -79,6 +80,15 @@ def caught(tmp_path_factory):
     folder = tmp_path_factory.mktemp("caught")
     policy = Policy(target_error=0.2, catch={"dog": 0.95})
     return publish(folder, [probes(folder, methods=["ce"], policy=policy)])
+
+
+@pytest.fixture(scope="session")
+def cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cases")
+    sites = {f"case{index}": "ab"[index % 2] for index in range(150)}
+    policy = Policy(target_error=0.2, answer_for="group")
+    study = probes(folder, methods=["ce"], simulation=Listings, policy=policy, domains=sites)
+    return publish(folder, [study])
 
 
 @pytest.fixture(scope="session")

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from frozencal.analysis.studies import GIVEN, write_experiment
@@ -39,6 +40,16 @@ class HardSketches(simulated.Simulation):
         if eval_set == "test":
             labels[::30] = (labels[::30] + 1) % len(self.classes)
         return replace(block, examples=replace(block.examples, labels=labels))
+
+
+class Listings(simulated.Simulation):
+    """Each case has two images."""
+
+    def _block(self, study, runs, eval_set, subset):
+        block = super()._block(study, runs, eval_set, subset)
+        groups = np.arange(len(block.examples.ids)) % (len(block.examples.ids) // 2)
+        cases = [f"case{group}" for group in groups]
+        return replace(block, examples=replace(block.examples, groups=groups, cases=cases))
 
 
 def domains_of(rows):

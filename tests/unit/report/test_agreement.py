@@ -12,10 +12,12 @@ from frozencal.report.contents import BASELINE, RECOMMENDED
 from frozencal.report.decision import decide
 from frozencal.report.figures import error_against_share
 from frozencal.report.model_details import backbone_table, model_details
+from frozencal.report.page import render_page
 from frozencal.report.study_plots import accuracy_and_ece
+from frozencal.report.terminal import closing_summary
 from frozencal.report.warning_groups import warning_groups
 from frozencal.sentences import share
-from tests.unit.report.runs import IN_ONE_WORKER
+from tests.unit.report.runs import IN_ONE_WORKER, words
 
 pytestmark = IN_ONE_WORKER
 
@@ -81,7 +83,25 @@ def assert_counts_agree(model, card):
         ]
 
 
-@pytest.mark.parametrize("name", RUNS)
+def test_counts_of_cases_are_called_so_and_never_stand_among_scores_of_images(cases):
+    (model,) = cases.contents.models
+    card, (test,) = decide(model), cases.csv("decisions").itertuples()
+    assert (test.images, len(cases.csv("images"))) == (150, 150)
+    assert list(cases.csv("domains")["images"]) == [75, 75]
+    assert_counts_agree(model, card)
+    assert f"Answers {test.answered} of 150 test cases" in cases.terminal
+    opening = words(cases.page(), "decision")
+    assert f"Test cases answered {test.answered} of 150" in opening
+    assert "300 test images make 150 cases" in opening
+    assert "baseline" not in opening
+    assert RECOMMENDED not in [
+        *scores_table(model).index,
+        *(m[0] for m in drawn_scores(model.study)),
+    ]
+    assert "These are of single images" in study_tables(model.study)[0].caption
+
+
+@pytest.mark.parametrize("name", [*RUNS, "cases"])
 def test_the_reason_is_borne_out_by_the_marked_rows(name, request):
     for model in request.getfixturevalue(name).contents.models:
         reason, table = model_details(model).reason, scores_table(model)
@@ -139,3 +159,5 @@ def test_a_backbone_that_lost_a_race_has_a_row_and_is_no_warning(one, code, row)
     assert list(table.index) == ["resnet50", "slow"]
     assert list(table.loc["slow", ["Outcome", "Answered", "NLL"]]) == row
     assert name not in [group.first.subject for group in warning_groups(contents)]
+    for text in (words(render_page(contents, []), "models"), closing_summary(contents)):
+        assert str(lost) in " ".join(text.split())
