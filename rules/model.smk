@@ -30,6 +30,7 @@ rule test_model:
         results=planned("results"),
         sets=planned("sets"),
         manifest=planned("manifest"),
+        audit=planned("audit"),
     output:
         "results/cache/finalists/{job}.safetensors",
     log:

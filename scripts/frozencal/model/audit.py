@@ -18,10 +18,10 @@ from frozencal.model.familiarity import final_features, reference_rows, unfamili
 from frozencal.model.model import Model
 from frozencal.model.rules import Decisions, probabilities_of
 from frozencal.neighbours import Neighbours, pieces, sample, sums_by, unit_length, whiten
-from frozencal.relatives import related_pairs
+from frozencal.relatives import find_families, related_pairs
 from frozencal.spans import span_coordinates
 
-# What the data audit found. It changes no data and no choice.
+# What the data audit found. It changes no data and no choice, and only `leaked` changes a score.
 
 Kind = Literal["label_doubt", "near_copy", "unfamiliar"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
@@ -82,6 +82,7 @@ class Audit:
     mistakes: Sequence[Mistake]  # the GALLERY_SIZE most confident, in that order
     test: SetScores
     test_without_copies: SetScores | None  # None if no test image is a near copy, or all are
+    leaked: Sequence[str] = ()  # the test images that are relatives by the data check's own limit
 
     def of_kind(self, kind: Kind) -> list[Suspect]:
         return [each for each in self.findings if each.finding == kind]
@@ -275,7 +276,15 @@ def audit_data(
         mistakes=_most_confident_mistakes(test.examples, decisions),
         test=scores_on(np.arange(len(test_logits))),
         test_without_copies=scores_on(is_original) if copied and is_original.any() else None,
+        leaked=_leaked(images, features) if copied else [],
     )
+
+
+def _leaked(images: _Images, features: Array) -> list[str]:
+    """The data check compared pixels. A backbone also sees through crops and turns."""
+    families, is_test = find_families(features, images.labels), images.splits == "test"
+    rows = np.flatnonzero(is_test & np.isin(families, families[~is_test]))
+    return [images.ids[row] for row in rows]
 
 
 def _label_doubts(

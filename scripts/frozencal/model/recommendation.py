@@ -14,7 +14,8 @@ from frozencal.analysis.scoring import calibration_groups
 from frozencal.analysis.significance import baseline_of
 from frozencal.analysis.studies import Study, Track
 from frozencal.arrays import Array, pack_texts, read_arrays, unpack_texts, write_arrays
-from frozencal.features import FeatureSet
+from frozencal.errors import InputError
+from frozencal.features import Examples, FeatureSet
 from frozencal.files import PathLike, from_plain, read_json, to_plain, write_json
 from frozencal.findings import Finding, pack_findings, unpack_findings
 from frozencal.heads import Run
@@ -23,10 +24,12 @@ from frozencal.model.building import UNINFORMATIVE
 from frozencal.model.choosing import Entrant, HeldOutLosses, entrants, held_out_losses
 from frozencal.model.model import Model
 from frozencal.model.promise import NOUNS, Promise
-from frozencal.model.rules import Assessment, Decisions, assess
+from frozencal.model.rules import DAMAGED, Assessment, Decisions, assess
 from frozencal.probing.selection import clearly_above_chance
 
 NO_DOMAIN = "(none)"
+
+_LEAST_FRESH_SHARE = 0.2  # of the test images
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,7 @@ class Recommendation:
     shifted: Mapping[str, Scores] = field(default_factory=dict)
     assessments: Mapping[str, Assessment]  # of "test" and of each shifted set
     domains: Mapping[str, Assessment] = field(default_factory=dict)  # of the test set, if several
+    leaked: int = 0  # test images that count in none of these, as near copies of others
     baseline: Baseline | None = None
 
     @property
@@ -196,14 +200,25 @@ def make_finalist(
     sets: Iterable[tuple[str, FeatureSet]],
     bins: int,
     domains: Mapping[str, str] | None = None,
+    leaked: Sequence[str] = (),
 ) -> Finalist:
     """Try a finished model on "test" and on each shifted set. All its classes compete.
 
-    `domains` are those of the test set, as `domains_of_answers` gives them.
+    `domains` are those of the test set, as `domains_of_answers` gives them. The `leaked` test
+    images count in no score.
     """
     tested, images = {}, {}
     for name, features in sets:
         rows, examples = relabel(features.examples, model.classes, SetUse(eval_set=name))
+        fresh = _not_among(examples, leaked if name in ("test", DAMAGED) else ())
+        if name == "test" and len(fresh) < _LEAST_FRESH_SHARE * len(rows):
+            raise InputError(
+                f"{study.dataset}: to {study.backbone}, {len(leaked):,} of the {len(rows):,} test "
+                f"images, such as {leaked[0]}, are near copies of images in other splits, so no "
+                "score would hold for new ones. Say which belong together, with `group_pattern` or "
+                "a `group` column. If they are unrelated, set `find_relatives: false`."
+            )
+        rows, examples = rows[fresh], examples.take(fresh)
         cases, examples = model.to_answer(examples)
         values, truth = features.values[rows], (examples.labels, examples.groups)
         decisions = model.decisions(values, cases)
@@ -225,9 +240,11 @@ def make_finalist(
         heads_averaged=len(results.on("val")[label]) if study.folds else 1,
         calibrator=model.calibrator.to_card() if model.calibrator else None,
         domains=images["test"].by_domain(),
+        leaked=len(leaked),
     )
     if baseline := recommendation.baseline:
-        as_model = _scores_as_model(study, blocks, results.candidates[baseline.candidate], bins)
+        candidate = results.candidates[baseline.candidate]
+        as_model = _scores_as_model(study, blocks, candidate, bins, leaked)
         recommendation = replace(recommendation, baseline=replace(baseline, as_model=as_model))
     held_out = held_out_losses(study, results, blocks)
     assert model.held_out
@@ -284,7 +301,11 @@ def recommendation_for(
 
 
 def _scores_as_model(
-    study: Study, blocks: Sequence[Block[Array]], candidate: Candidate, bins: int
+    study: Study,
+    blocks: Sequence[Block[Array]],
+    candidate: Candidate,
+    bins: int,
+    leaked: Sequence[str],
 ) -> Scores:
     """The test scores of the model that a candidate would be built into.
 
@@ -300,7 +321,13 @@ def _scores_as_model(
     logits = np.mean([member.logits[test] for member in group.members], axis=0)
     if calibrator := group.calibrate([kind] if kind else [])[kind].calibrator:
         logits = calibrator.apply(logits)
-    return score(Answers(logits, blocks[test].examples.labels, blocks[test].examples.groups, bins))
+    examples = blocks[test].examples
+    fresh = _not_among(examples, leaked)
+    return score(Answers(logits[fresh], examples.labels[fresh], examples.groups[fresh], bins))
+
+
+def _not_among(examples: Examples, ids: Sequence[str]) -> Array:
+    return np.flatnonzero(~pd.Index(examples.ids).isin(ids))
 
 
 def _baseline(study: Study, results: Results) -> Baseline | None:

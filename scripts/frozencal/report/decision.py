@@ -197,7 +197,7 @@ def _calibration(model: RecommendedModel) -> Iterator[Finding]:
 
 def _near_copies(model: RecommendedModel) -> Iterator[Finding]:
     """A few that change nothing are left to the audit's section: most datasets have some."""
-    if not (model.audit and (caution := without_copies(model))):
+    if model.choice.leaked or not (model.audit and (caution := without_copies(model))):
         return
     test, clean = model.audit.test, model.audit.test_without_copies
     if (
@@ -332,8 +332,9 @@ def _damaged_line(model: RecommendedModel) -> str:
     if choice.threshold is None or not (found := choice.assessments.get(DAMAGED)):
         return ""
     text = (
-        f"On test {model.noun}s damaged by noise, blur, JPEG or low contrast, its accuracy is "
-        f"{share(found.accuracy)}. It answers {out_of(found.answered, found.images)}"
+        f"On test {model.noun}s that are noisy, blurred, compressed, faded or redrawn, "
+        f"its accuracy is {share(found.accuracy)}. "
+        f"It answers {out_of(found.answered, found.images)}"
     )
     return f"{text}, and {found.wrong:,} of those wrongly." if found.answered else f"{text}."
 
@@ -345,9 +346,14 @@ def _scope(model: RecommendedModel) -> str:
         said.append(f"Of the dataset's {listed_as_test:,} test images, {scored:,} count here.")
         if any(name.startswith("domain:") for name in sets):
             said.append("The others are of domains that it was not trained on: its shifted sets.")
+    if leaked := model.choice.leaked:
+        said.append(
+            f"The model's scores leave out {counted(leaked, 'test image')} with a near copy in "
+            "another split, which the tables of methods include."
+        )
     if model.noun == "case":
-        cases = counted(sets["test"].images, "case")
-        said.append(f"It gives one answer for each case: {scored:,} test images make {cases}.")
+        cases, kept = counted(sets["test"].images, "case"), scored - leaked
+        said.append(f"It gives one answer for each case: {kept:,} test images make {cases}.")
     return " ".join(said)
 
 

@@ -102,8 +102,10 @@ class TestModel(WithPlugins):
     study: Study
     settings: AnalysisSettings
     manifest: str | None = None  # if the dataset has domains
+    audit: str | None = None  # if relatives are sought in the dataset
 
     def run(self, output: str) -> None:
+        from frozencal.model.audit import read_audit
         from frozencal.model.model import load_model
         from frozencal.model.recommendation import domains_of_answers, make_finalist, write_finalist
 
@@ -117,7 +119,9 @@ class TestModel(WithPlugins):
         domains = None
         if self.manifest:
             domains = domains_of_answers(read_manifest(self.manifest).rows, model)
-        finalist = make_finalist(self.study, scored, blocks, model, features, bins, domains)
+        audit = read_audit(self.audit) if self.audit else None
+        leaked = audit.leaked if audit else ()
+        finalist = make_finalist(self.study, scored, blocks, model, features, bins, domains, leaked)
         write_finalist(output, finalist)
 
 
@@ -336,17 +340,6 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
         plugins=plugins,
     )
     model = jobs.add(study.id, building, cost)
-    testing = TestModel(
-        model=model,
-        predictions=planned.predictions,
-        results=files["results"],
-        sets=tests,
-        manifest=setting.dataset.manifest if setting.dataset.domains else None,
-        study=bare(study),
-        settings=study.settings,
-        plugins=plugins,
-    )
-    files["finalist"] = jobs.add(study.id, testing, cost)
     if not setting.dataset.holds_predictions:  # logits cannot tell which images are alike
         auditing = AuditData(
             model=model,
@@ -357,6 +350,18 @@ def plan_model(planner: "FeaturePlanner", planned: PlannedStudy) -> PlannedStudy
             plugins=plugins,
         )
         files["audit"] = jobs.add(study.id, auditing, _audit_cost(setting))
+    testing = TestModel(
+        model=model,
+        predictions=planned.predictions,
+        results=files["results"],
+        sets=tests,
+        manifest=setting.dataset.manifest if setting.dataset.domains else None,
+        audit=files.get("audit") if setting.dataset.searches_relatives else None,
+        study=bare(study),
+        settings=study.settings,
+        plugins=plugins,
+    )
+    files["finalist"] = jobs.add(study.id, testing, cost)
     if config.thumbnails and setting.backbone:
         pictures = MakeThumbnails(audit=files["audit"], manifest=setting.dataset.manifest)
         cost = Cost(seconds=3, memory_mb=1500 + setting.dataset.rows / 1000)

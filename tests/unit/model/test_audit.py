@@ -85,6 +85,7 @@ def test_copies_are_found_across_splits(split, of):
     assert pairs_of(audit) == planted
     assert {(each.split, each.other_split) for each in audit.of_kind("near_copy")} == {(split, of)}
     assert (audit.test_without_copies is None) == (split == "val")
+    assert set(audit.leaked) == {image for image, _ in planted if split == "test"}
 
 
 @pytest.mark.parametrize("split", ["train", "test"])

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,11 +11,13 @@ from scipy.special import softmax
 from frozencal.analysis.bootstrap import could_be_highest, resample
 from frozencal.analysis.results import Outcomes
 from frozencal.calibrators import calibrator_from_card
+from frozencal.errors import InputError
 from frozencal.model.choosing import is_clearly_lower
 from frozencal.model.promise import Promise
-from frozencal.model.recommendation import domains_of_answers
+from frozencal.model.recommendation import domains_of_answers, make_finalist
 from frozencal.model.rules import Policy
 from frozencal.registry import Method
+from tests import simulated
 from tests.simulated import calibrated_logits, make_study
 from tests.unit.analysis.studies import QUICK, Tables, block, probe, sample, scored, tables_of
 
@@ -84,6 +87,23 @@ def test_the_baseline_is_averaged_over_its_folds_as_the_model_is(tmp_path):
     nll = -np.log(average[np.arange(len(test)), test_labels]).mean()
     assert found.baseline.as_model["nll"] == pytest.approx(nll, rel=1e-4)
     assert found.baseline.test["nll"] > 1.2 * nll
+
+
+def test_leaked_test_images_count_in_no_score_of_the_model_or_its_baseline(tmp_path, monkeypatch):
+    logits, labels = sample()
+    blocks, is_right = blocks_of(labels, ce=logits), logits.argmax(axis=1) == labels
+    ids = np.array(blocks[1].examples.ids)
+
+    def recommended(leaked):
+        monkeypatch.setattr(simulated, "make_finalist", partial(make_finalist, leaked=leaked))
+        return tables_of(tmp_path, blocks, settings=TS_ONLY).recommendations[0]
+
+    found = recommended(ids[is_right][:100].tolist())
+    accuracy = (is_right.sum() - 100) / (len(ids) - 100)
+    assert (found.leaked, found.assessments["test"].images) == (100, len(ids) - 100)
+    assert found.test["accuracy"] == found.baseline.as_model["accuracy"] == pytest.approx(accuracy)
+    with pytest.raises(InputError, match=r"near copies of images in other splits.*group_pattern"):
+        recommended(ids[10:].tolist())
 
 
 MANIFEST = pd.DataFrame(
