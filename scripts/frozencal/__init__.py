@@ -19,6 +19,7 @@ _EXPORTS = {
     "Policy": "model.rules",
     "TrainingRows": "probing.rows",
     "calibrator": "calibrators",
+    "compare": "model.comparing",
     "ece": "model.evaluation",
     "evaluate": "model.evaluation",
     "few_shot_head": "few_shot.registry",

@@ -13,8 +13,6 @@ from frozencal.config.loading import parse_yaml
 from frozencal.errors import InputError
 from frozencal.files import read_text
 
-# The `frozencal` command: run the packaged workflow, or use an exported model.
-
 HELP = """\
 frozencal: classifiers on frozen backbones, with confidences that you can trust.
 
@@ -29,6 +27,8 @@ Train, compare and report (results go to results/NAME/)
 Use a model (MODEL is a folder under results/NAME/models/)
   frozencal predict MODEL IMAGES --output labels.csv
   frozencal evaluate MODEL LABELLED_IMAGES
+  frozencal suggest MODEL IMAGES --output next.csv
+  frozencal compare OLD_MODEL NEW_MODEL LABELLED_IMAGES
   frozencal recalibrate MODEL LABELLED_IMAGES --output NEW_MODEL
   frozencal export MODEL --onnx model.onnx
   `frozencal COMMAND --help` lists a command's options.
@@ -76,6 +76,8 @@ def _run_workflow(arguments: list[str]) -> None:
 COMMANDS = {
     "predict": "Label images. An unreadable one gets a row that says why.",
     "evaluate": "Score a model on labelled images, and check its promise.",
+    "suggest": "Choose the images that are most worth labelling, as a table to fill in.",
+    "compare": "Say whether a new model is better, on labelled images that neither learnt from.",
     "recalibrate": "Refit a model's calibrator, threshold, label sets and unfamiliar flag.",
     "export": "Write a model as one ONNX file, and check the file against the model.",
 }
@@ -104,18 +106,26 @@ def parse_arguments(arguments: list[str]) -> Namespace:
     """Options that were not given are absent, so that the model's own values stand."""
     top = ArgumentParser("frozencal")
     commands = top.add_subparsers(dest="command")
-    predict, evaluate, recalibrate, export = parsers = [
+    predict, evaluate, suggest, compare, recalibrate, export = parsers = [
         commands.add_parser(name, description=summary) for name, summary in COMMANDS.items()
     ]
     for parser in parsers:
-        parser.add_argument("model", help="a model's folder")
+        name = "old_model" if parser is compare else "model"
+        parser.add_argument("model", metavar=name, help="a model's folder")
+    compare.add_argument("new_model", help="another's")
 
-    predict.add_argument("images", nargs="+", type=Path, help="files, or folders at any depth")
-    predict.add_argument("--output", "-o", type=Path, help="a CSV file (default: print the rows)")
+    for parser in (predict, suggest):
+        parser.add_argument("images", nargs="+", type=Path, help="files, or folders at any depth")
+        parser.add_argument(
+            "--output", "-o", type=Path, help="a CSV file (default: print the rows)"
+        )
+    suggest.add_argument("--count", type=int, default=100, help="how many (default: 100)")
     predict.add_argument("--group-pattern", help=DATASET_KEYS["group_pattern"])
 
-    evaluate.add_argument("images", type=Path, help=_LABELLED)
-    evaluate.add_argument("--json", action="store_true", help="print every figure as JSON")
+    for parser in (evaluate, compare):
+        parser.add_argument("images", type=Path, help=_LABELLED)
+        parser.add_argument("--json", action="store_true", help="print every figure as JSON")
+    evaluate.add_argument("--check", action="store_true", help="exit with 1 if a target is missed")
 
     recalibrate.add_argument("images", nargs="?", type=Path, help=_LABELLED)
     recalibrate.add_argument("--output", "-o", type=Path, required=True, help="the new folder")
@@ -132,13 +142,13 @@ def parse_arguments(arguments: list[str]) -> Namespace:
 
     export.add_argument("--onnx", type=Path, required=True, metavar="FILE")
 
-    for parser in (evaluate, recalibrate):
+    for parser in (evaluate, compare, recalibrate):
         group = parser.add_argument_group("reading labelled images, as for a dataset")
         for key, meaning in DATASET_KEYS.items():
             group.add_argument(_option(key), default=SUPPRESS, help=meaning, **_KINDS.get(key, {}))
-    for parser in (predict, recalibrate, export):
+    for parser in (predict, suggest, recalibrate, export):
         parser.add_argument("--overwrite", action="store_true", help="replace an existing output")
-    for parser in (predict, evaluate, recalibrate):
+    for parser in (predict, evaluate, suggest, compare, recalibrate):
         parser.add_argument("--device", default="auto", help="auto, cpu, cuda or mps")
     for parser in parsers:
         parser.add_argument(

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shlex
 import sys
 import warnings
 from argparse import Namespace
@@ -12,14 +14,20 @@ from typing import Any
 
 from frozencal.errors import InputError, printable
 from frozencal.files import to_plain
+from frozencal.findings import Finding, warn
+from frozencal.model import comparing
 from frozencal.model.folder import require_room
 from frozencal.model.labelling import holds_labels, stream_labels, write_labels
 from frozencal.model.model import Model, load_model
 from frozencal.model.promise import NOUNS
 from frozencal.model.reader import READING_KEYS, listed
 from frozencal.model.rules import Policy
+from frozencal.model.suggesting import as_label_table, require_count
 from frozencal.registry import load_plugins
+from frozencal.spreadsheets import csv_text, write_csv
 
+_LABELLED_KEYS = (*READING_KEYS, "find_relatives")
+_UNDECODED = re.compile(r"[\ud800-\udfff]")  # bytes of a file's name, which no table can hold
 _REASONS = {
     "": "answered",
     "low confidence": "of low confidence",
@@ -32,7 +40,9 @@ _REASONS = {
 
 
 def run(options: Namespace) -> None:
-    commands = {each.__name__: each for each in (predict, evaluate, recalibrate, export)}
+    commands = {
+        each.__name__: each for each in (predict, suggest, evaluate, compare, recalibrate, export)
+    }
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: _remark(f"Warning: {message}")
         try:
@@ -47,10 +57,8 @@ def run(options: Namespace) -> None:
 
 def predict(model: Model, options: Namespace) -> None:
     output, [first, *others] = options.output, options.images
-    if output and output.exists() and not output.is_file():
-        raise InputError(f"{output} is no plain file. Name one, or leave out --output to print.")
-    if output and output.exists() and not (options.overwrite or holds_labels(output)):
-        raise InputError(f"{output} exists. Give another name, or replace it with --overwrite.")
+    if output:
+        _require_free(output, options.overwrite or (output.is_file() and holds_labels(output)))
     files = [Path(str(each)) for each in listed(options.images)]
     root = first if first.is_dir() and not others else None
     if output:
@@ -66,19 +74,60 @@ def predict(model: Model, options: Namespace) -> None:
 
 
 def evaluate(model: Model, options: Namespace) -> None:
-    found = model.evaluate(options.images, **_given(options, *READING_KEYS))
+    found = model.evaluate(options.images, **_given(options, *_LABELLED_KEYS))
     if options.json:
-        parts = {"assessment": to_plain(found.assessment), "promise": to_plain(found.promise)}
-        print(json.dumps({"scores": found.scores, **parts}, indent=1))
+        parts = {
+            name: to_plain(getattr(found, name))
+            for name in ("assessment", "promise", "other_classes")
+        }
+        domains = {name: to_plain(each) for name, each in found.domains.items()}
+        whole = {"scores": found.scores, **parts, "domains": domains, "misses": found.misses}
+        print(json.dumps(whole, indent=1))
     else:
         _say(found)
+    if options.check and found.misses:
+        sys.exit(printable(f"The check failed: {'; '.join(found.misses)}."))
+
+
+def compare(model: Model, options: Namespace) -> None:
+    new = load_model(options.new_model, options.device)
+    found = comparing.compare(model, new, options.images, **_given(options, *_LABELLED_KEYS))
+    if options.json:
+        print(json.dumps(to_plain(found), indent=1))
+    else:
+        _say(found)
+
+
+def suggest(model: Model, options: Namespace) -> None:
+    output = options.output
+    if output:
+        _require_free(output, options.overwrite)  # not even its own table, which may be filled in
+    require_count(options.count)
+    files = listed(options.images)
+    for file in (odd := {file for file in files if _UNDECODED.search(str(file))}):
+        warn(Finding("image_left_out", path=str(file), cause="its name is not UTF-8"))
+    files = model.images().readable([file for file in files if file not in odd])
+    table = as_label_table(model.suggest(files, options.count), output.parent if output else Path())
+    if output:
+        write_csv(output, table)
+    else:
+        print(printable(csv_text(table)), end="")
+    words = f"Chose {len(table):,} of {len(files):,} images."
+    if len(table) < min(options.count, len(files)):
+        words += " The others are labelled already, or are near copies."
+    if output and len(table):
+        words += (
+            f" Fill in the `label` column of {output}, where you can. Then train as before, with "
+            f"{shlex.quote(f'more_labels={output}')} after images=."
+        )
+    _remark(words)
 
 
 def recalibrate(model: Model, options: Namespace) -> None:
     if options.images is None and options.class_shares in (None, ["estimate"]):
         raise InputError("Give the images after the model, or --class-shares CLASS=SHARE ...")
     require_room(options.output, options.overwrite)
-    keys = _given(options, *READING_KEYS, *(each.name for each in fields(Policy)))
+    keys = _given(options, *_LABELLED_KEYS, *(each.name for each in fields(Policy)))
     if "catch" in keys:
         catch = _by_class("--catch", keys["catch"], "none")
         keys["catch"] = None if catch == "none" else catch
@@ -97,6 +146,13 @@ def recalibrate(model: Model, options: Namespace) -> None:
 def export(model: Model, options: Namespace) -> None:
     gap = model.export_onnx(options.onnx, overwrite=options.overwrite)
     print(f"Wrote {options.onnx}. On test inputs it differs from the model by at most {gap:.1e}.")
+
+
+def _require_free(output: Path, may_replace: bool) -> None:
+    if output.exists() and not output.is_file():
+        raise InputError(f"{output} is no plain file. Name one, or leave out --output to print.")
+    if output.exists() and not may_replace:
+        raise InputError(f"{output} exists. Give another name, or replace it with --overwrite.")
 
 
 def _given(options: Namespace, *keys: str) -> dict[str, Any]:

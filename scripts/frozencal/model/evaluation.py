@@ -17,7 +17,7 @@ from frozencal.calibrators import (
     best_temperature,
     fit_calibrators,
 )
-from frozencal.errors import InputError
+from frozencal.errors import InputError, some
 from frozencal.findings import Finding, warn
 from frozencal.inputs import (
     MASK,
@@ -31,16 +31,39 @@ from frozencal.inputs import (
 )
 from frozencal.metrics import Answers, score, top_label_ece
 from frozencal.model.choosing import default_unless_beaten, most_calibrator_weights
-from frozencal.model.promise import Promise
+from frozencal.model.promise import NOUNS, Promise, in_percent
 from frozencal.model.rules import (
     Assessment,
     HeldOut,
     Policy,
     describe_assessment,
     fit_rules,
+    is_kept,
     probabilities_of,
+    verdict,
 )
 from frozencal.relatives import families_of_predictions, joined
+
+
+@dataclass(frozen=True, kw_only=True)
+class OtherClasses:
+    """Images of classes that a model lacks (an open set). Every answer on one is wrong."""
+
+    classes: Sequence[str]
+    alone: Assessment
+    with_the_rest: Assessment
+    hint: str = ""  # if the first of them may be a slip
+
+    def __str__(self) -> str:
+        names, noun = [f'"{name}"' for name in self.classes], NOUNS[self.alone.answer_for]
+        words = (
+            f"{self.alone.images:,} {noun}s are of classes that the model lacks: "
+            f"{some([names[0] + self.hint, *names[1:]])}. It answered {self.alone.answered:,} of "
+            f"them ({self.alone.share_answered:.1%})."
+        )
+        if self.alone.answered and self.with_the_rest.images > self.alone.images:
+            words += f" With those, {self.with_the_rest.error:.1%} of its answers are wrong."
+        return words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +72,10 @@ class Scorecard:
 
     scores: Scores  # every metric, of the probabilities as they were given
     promise: Promise
-    # Of a model: how its decisions turned out.
+    # Of a model: how its decisions turned out. All but the last are on images of its own classes.
     assessment: Assessment | None = None
+    domains: Mapping[str, Assessment] = field(default_factory=dict)
+    other_classes: OtherClasses | None = None
     # Of bare predictions: each calibrator's cross-fitted scores, and the one to use.
     calibrated: Mapping[str, Scores] = field(default_factory=dict)
     calibrator: Calibrator | None = None
@@ -75,14 +100,63 @@ class Scorecard:
     def __getitem__(self, metric: str) -> float | None:
         return self.scores[metric]
 
+    @property
+    def misses(self) -> list[str]:
+        """Each target that a model missed, in words. One domain of several must miss clearly."""
+        target, own, others = self.promise.target_error, self.assessment, self.other_classes
+        over, found = f"over {in_percent(target)} of its answers are wrong", []
+        if own and own.error is None:
+            found.append("it answered nothing")
+        if own and (own.error or 0) > target:
+            found.append(over)
+        elif others and (others.with_the_rest.error or 0) > target:
+            found.append(f"{over}, counting the classes that it lacks")
+        found += [f'{over} in the domain "{name}"' for name in self._domains_that("missed")]
+        return found + [
+            f'it caught under {in_percent(each.share)} of "{each.name}"'
+            for each in (own.catches if own else ())
+            if each.asked and not is_kept(each)
+        ]
+
+    def _domains_that(self, outcome: str) -> list[str]:
+        target = self.promise.target_error
+        return [name for name, each in self.domains.items() if verdict(each, target) == outcome]
+
+    def _by_domain(self) -> list[str]:
+        lines = []
+        for outcome, words in _DOMAIN_VERDICTS.items():
+            if names := self._domains_that(outcome):
+                lines.append(words.format(", ".join(f'"{name}"' for name in names)))
+        width = max(map(len, ["Domain", *self.domains]))
+        counted = f"{'Domain':{width}}{NOUNS[self.promise.answer_for].title():>7}s"
+        lines.append(f"{counted}  Accuracy  Answered  Wrong answers (95% interval)")
+        for name, each in self.domains.items():
+            line = f"{name:{width}}{each.images:8,}{each.accuracy:10.1%}{each.share_answered:10.1%}"
+            if each.answered:
+                line += f"  {each.error:.1%} ({each.error_low:.1%} to {each.error_high:.1%})"
+            lines.append(line)
+        return lines
+
     def __str__(self) -> str:
-        lines = [_summary(self.scores)]
+        lines = []
         if self.assessment:
-            lines.insert(0, describe_assessment(self.assessment, self.promise.target_error))
+            lines.append(describe_assessment(self.assessment, self.promise.target_error))
+        if self.domains:
+            lines += self._by_domain()
+        if self.other_classes:
+            lines.append(str(self.other_classes))
+        if self.scores:
+            lines.append(_summary(self.scores))
         if self.calibrator:
             kind = self.calibrator.kind
             lines.append(f'With the calibrator "{kind}": {_summary(self.calibrated[kind])}')
         return "\n".join([*lines, str(self.promise)])
+
+
+_DOMAIN_VERDICTS = {
+    "missed": "It misses the target in {}.",
+    "probably_missed": "It is over the target in {}, though chance could explain that.",
+}
 
 
 def _summary(scores: Scores) -> str:

@@ -1,7 +1,9 @@
 """From the images that a model is given to the features that its head takes."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,9 +14,10 @@ from PIL import Image
 from frozencal.arrays import Array
 from frozencal.data.folders import UnreadableImageError, list_images
 from frozencal.data.images import Rendering, open_image, upright_rgb
-from frozencal.data.reading import list_labelled
+from frozencal.data.names import folded
+from frozencal.data.reading import Labelled, list_labelled
 from frozencal.errors import InputError, did_you_mean
-from frozencal.files import PathLike
+from frozencal.files import PathLike, file_digest
 from frozencal.findings import Finding, warn
 from frozencal.model.folder import BACKBONE_FILE, Card, require
 from frozencal.progress import Progress
@@ -105,19 +108,50 @@ class ImageReader:
                 bar.update(len(pixels))
         return np.concatenate(batches)
 
-    def with_own_labels(
+    def hashes(self, picture: Picture) -> list[str]:
+        """Those that a manifest may have for it: of its pixels, or in the catalogue of its file."""
+        from frozencal.data.checks import picture_hash  # slow to import
+
+        rendering = self._card.rendering
+        if isinstance(picture, Image.Image):
+            return [picture_hash(upright_rgb(picture, rendering))]
+        return [picture_hash(open_image(str(picture), rendering=rendering)), file_digest(picture)]
+
+    def readable(self, pictures: Sequence[Picture]) -> list[Picture]:
+        """The files that do not open are named in warnings."""
+        rendering = self._card.rendering
+        kept = [p for p in pictures if isinstance(p, Image.Image) or _opens(str(p), rendering)]
+        if not kept:
+            raise InputError("None of the images can be read. Check the files.")
+        return kept
+
+    def labelled(
         self, source: PathLike, classes: list[str], dataset_keys: Mapping[str, Any]
-    ) -> tuple[list[str], list[str], list[str]]:
-        """The paths, labels and groups of a folder of class folders, or of a label table."""
+    ) -> Labelled:
+        """The images of a folder of class folders, or of a label table."""
         for key in dataset_keys.keys() - READING_KEYS:
             raise InputError(f"There is no argument {key}={did_you_mean(key, READING_KEYS)}.")
-        labelled = list_labelled(source, known_classes=classes, **dataset_keys)
-        for warning in labelled.warnings:
+        found = list_labelled(source, known_classes=classes, **dataset_keys)
+        known = set(map(folded, classes))
+        if "domain_folders" not in dataset_keys and known.isdisjoint(map(folded, found.labels)):
+            with suppress(InputError):  # the class folders may lie one level further in
+                inner = list_labelled(
+                    source, known_classes=classes, domain_folders=True, **dataset_keys
+                )
+                found = found if known.isdisjoint(map(folded, inner.labels)) else inner
+        for warning in found.warnings:
             warn(warning, stacklevel=4)
-        rows = list(zip(labelled.paths, labelled.labels, labelled.groups, strict=True))
+        rows = list(zip(found.paths, found.labels, found.groups, found.domains, strict=True))
         if dataset_keys.get("unreadable") == "skip":
             rows = [row for row in rows if _opens(row[0], self._card.rendering)]
         if not rows:
             raise InputError(f"{source} has no readable images. Check the files.")
-        paths, labels, groups = map(list, zip(*rows, strict=True))
-        return paths, labels, groups
+        paths, labels, groups, domains = map(list, zip(*rows, strict=True))
+        return replace(found, paths=paths, labels=labels, groups=groups, domains=domains)
+
+    def with_own_labels(
+        self, source: PathLike, classes: list[str], dataset_keys: Mapping[str, Any]
+    ) -> tuple[list[str], list[str], list[str]]:
+        """The paths, labels and groups of `labelled`."""
+        found = self.labelled(source, classes, dataset_keys)
+        return found.paths, found.labels, found.groups

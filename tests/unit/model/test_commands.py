@@ -99,7 +99,9 @@ def test_recalibrate_writes_a_whole_new_model(cnn_model, photos, tmp_path, capsy
     assert "60 labelled images in 20 groups" in capsys.readouterr().out
     model = frozencal.load_model(output)
     assert model.card["target_error"] == 0.2
-    assert model.evaluate(photos).assessment.share_flagged is None
+    assert model.evaluate(photos, find_relatives=False).assessment.share_flagged is None
+    with pytest.raises(frozencal.InputError, match="fitted on 60 of these 60"):
+        model.evaluate(photos)
     with pytest.raises(SystemExit, match="already holds a model"):
         run("recalibrate", cnn_model, photos, "--output", output)
 
