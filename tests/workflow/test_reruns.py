@@ -197,8 +197,9 @@ def test_only_new_images_are_encoded_and_test_labels_choose_nothing(project):
         (test / old).rename(test / new)
     write_image(test / "eel/new.png", 2, 777)
 
-    project.run()
+    told = project.run().text
 
+    assert "The test set changed (1 added, 20 relabelled)" in told
     assert "encoded 1 of 31" in project.log_of("encoded_parts/pets/cnn/plain-1of1")
     assert choices() == chosen
     assert reason in (project.results() / "models/pets/model.json").read_text()

@@ -276,7 +276,10 @@ class Backbone(Section):
 # The keys of an entry under `datasets`.
 
 SOURCE_KINDS = ("folder", "table", "features", "predictions", "embedded", "layout")
-_OWN_DATA_KEYS = ("exclude", "resplit", "find_relatives", "encoding", "intensity_range", "bands")
+_OWN_DATA_KEYS = (
+    *("exclude", "resplit", "find_relatives", "encoding", "intensity_range", "bands"),
+    "more_labels",
+)
 
 Split = Literal["train", "val", "test"]
 
@@ -345,6 +348,7 @@ class Dataset(Section):
     root: ExistingPath | None = None
     columns: dict[Literal["path", "label", "split", "group", "domain"], str] | None = None
     labels: ExistingPath | None = None
+    more_labels: SomeValues[ExistingPath] | None = None
     outputs: Literal["logits", "probabilities"] | None = None
     encoding: Encoding | None = None
     exclude: Pattern | None = None

@@ -24,7 +24,7 @@ from frozencal.errors import some
 from frozencal.files import Fingerprints, changed_since_planning
 from frozencal.findings import Finding
 
-_WORKING = ["place", "extremes", "point", "spare"]  # columns that a manifest does not keep
+_WORKING = ["place", "extremes", "point", "spare", "is_added"]  # a manifest does not keep them
 
 
 def build_manifest(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from tqdm import tqdm
 
 from frozencal.arrays import Array
@@ -298,6 +299,11 @@ def _each_image(
             hashed += apply(hash_one, images[batch], store_rows[batch])
             progress.update(len(hashed) - start)
     return hashed
+
+
+def picture_hash(picture: Image.Image) -> str:
+    """A manifest's `hash`, of an image as it is rendered."""
+    return _digest(np.asarray(picture))
 
 
 def _digest(values: Array, kind: str = "") -> str:

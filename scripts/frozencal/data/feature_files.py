@@ -371,7 +371,7 @@ def _entries(
     columns = names, [path] * rows, classes, splits, groups, domains, itertools.count(start)
     others = [_texts(a) for a in spare if a.shape == (rows,) and a.dtype.kind in "iufUS"]
     by_row = zip(*others, strict=True) if others else itertools.repeat(())
-    return map(Entry._make, zip(*columns, itertools.repeat(0), by_row, strict=False))
+    return itertools.starmap(Entry, zip(*columns, itertools.repeat(0), by_row, strict=False))
 
 
 def _texts(array: StoredArray) -> list[str]:

@@ -17,6 +17,7 @@ from frozencal.data.image_folders import read_image_folder
 from frozencal.data.label_tables import read_label_tables
 from frozencal.data.labels import settle_labels
 from frozencal.data.masks import drop_named_masks
+from frozencal.data.more_labels import add_more_labels
 from frozencal.data.names import folded, natural_order, readable_name, split_named, split_words
 from frozencal.data.source import Entry, Listing, Problems, Source
 from frozencal.errors import InputError, did_you_mean, some
@@ -45,6 +46,8 @@ def read_source(source: Source, store_dir: Path | None = None) -> Listing:
     if listing.feature_file is None or listing.feature_file.has_ids:
         drop_named_masks(listing, source)
         _splits_from_paths(listing, source)
+    if source.more_labels:
+        add_more_labels(listing, source)
     if not listing.classes:
         settle_labels(listing, source)
     if source.predictions:
@@ -208,6 +211,7 @@ class Labelled:
     paths: list[str]
     labels: list[str]
     groups: list[str]  # "" where there is none
+    domains: list[str]
     warnings: list[Finding]
 
 
@@ -225,5 +229,6 @@ def list_labelled(path: PathLike, **keys: Any) -> Labelled:
         paths=[entry.image for entry in listing.entries],
         labels=[entry.label for entry in listing.entries],
         groups=[entry.group for entry in listing.entries],
+        domains=[entry.domain for entry in listing.entries],
         warnings=listing.problems.warnings,
     )

@@ -45,6 +45,7 @@ class Source:
 
     root: str | None = None
     labels: str | None = None
+    more_labels: Sequence[str] = ()
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
     outputs: Outputs | None = None
@@ -193,6 +194,7 @@ class Entry(NamedTuple):
     row: int = -1
     line: int = 0  # in a label table
     spare: tuple[str, ...] = ()  # the row's values in columns that have no role
+    is_added: bool = False  # by `more_labels`
 
     @property
     def place(self) -> str:

@@ -28,6 +28,10 @@ def complete_splits(
     home = rows[rows["domain"].isin(source.train_domains)] if source.train_domains else rows
     given = set(home["split"])
     pool = home[home["split"].isin(["train", ""])]
+    if source.more_labels:  # those rows stay in train, unless they must follow a relative
+        units = _units(pool)
+        pool = pool[np.isin(units, units[~pool["is_added"].to_numpy()])]
+        rows = rows.assign(split=rows["split"].replace("", "train"))
     if pool.empty:
         if source.needs_training_rows and not source.catalogued and not problems.errors:
             case = f"found {', '.join(sorted(given)) or 'nothing readable'}"

@@ -20,6 +20,7 @@ from frozencal.model.choosing import choose_candidate, held_out_losses
 from frozencal.model.drift import PARTS, change_by_fold, fit_look, judged_columns, looks_by_fold
 from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
 from frozencal.model.folder import BackboneCard, Card, FeatureLayout
+from frozencal.model.memory import learnt_rows
 from frozencal.model.model import Model
 from frozencal.model.promise import Evidence
 from frozencal.model.rules import HeldOut, Policy, fit_rules, probabilities_of, usual_change
@@ -171,4 +172,5 @@ def fit_model(
         held_out=held_out.sample(),
         rehearsed=rehearsed,
         pooling=pooling,
+        learnt_from=learnt_rows(None if is_pool else train, val),
     )

@@ -171,7 +171,8 @@ _FILES = (HEAD_FILE, EXAMPLES_FILE, BACKBONE_FILE, CARD_FILE)  # the card is put
 # Holds a whole new model while its files replace the old one's. Readers look here first.
 _INCOMING = ".incoming"
 _HELD_OUT = "held_out/"
-_EXAMPLES = ("reference", "look", "rehearsed")  # with the held-out rows, in EXAMPLES_FILE
+# With the held-out rows, these are in EXAMPLES_FILE.
+_EXAMPLES = ("reference", "look", "rehearsed", "learnt_from", "tested")
 
 
 class DamagedModelError(InputError):

@@ -17,8 +17,7 @@ from frozencal.files import PathLike
 from frozencal.findings import Finding, warn
 from frozencal.heads import Head
 from frozencal.inputs import checked_features, class_indices, group_indices, in_column_order
-from frozencal.metrics import Answers, score
-from frozencal.model import recalibration
+from frozencal.model import checking, recalibration
 from frozencal.model.cases import (
     Cases,
     Pooling,
@@ -81,6 +80,8 @@ class Model:
     pooling: Pooling | None = None  # if it answers for groups
     held_out: HeldOut | None = None  # a row for each image, or for each case
     rehearsed: Array | None = None  # [rows, 3] damaged images; see `fit_rules`
+    learnt_from: Array | None = None  # sorted ids of content; see memory.py
+    tested: Array | None = None  # its decisions on the test set; see replacement.py
     shift: ShareShift | None = None
     checksums: Mapping[str, str] | None = None  # of the files that it was read from
     reader: "ImageReader | None" = None  # None without a backbone
@@ -144,6 +145,16 @@ class Model:
         """Whether these are like the images that the model was tested on. It needs no labels."""
         return self.drift_from(self.drift_scores(*self._read_cases(images, features, groups)))
 
+    def suggest(
+        self, images: "Pictures | None" = None, count: int = 100, *, features: Any = None
+    ) -> pd.DataFrame:
+        """The rows that are most worth labelling, best first, indexed by their positions."""
+        from frozencal.model import suggesting  # predicting needs none of it
+
+        suggesting.require_count(count)
+        pictures = None if images is None else self.images().listed(images)
+        return suggesting.suggest(self, self._read(pictures, features), pictures, count)
+
     def encode(self, images: "Pictures") -> Array:
         """The backbone's features [rows, final + middle]."""
         return self.images().encode(images)
@@ -155,6 +166,7 @@ class Model:
         *,
         features: Any = None,
         groups: Any = None,
+        domains: Any = None,
         **dataset_keys: Any,
     ) -> Scorecard:
         """Score the model on labelled rows, and check its promise.
@@ -163,14 +175,8 @@ class Model:
         a dataset with `dataset_keys` is. Related rows count as one, and those that the model has
         seen count for nothing, unless `find_relatives=False`.
         """
-        rows = self._read_labelled(images, features, labels, groups, dataset_keys)
-        recalibration.warn_of_reuse(self, rows.values)
-        cases, truth = self.to_answer(rows.examples)
-        return Scorecard(
-            scores=score(Answers(self.logits(rows.values, cases), truth.labels, truth.groups)),
-            promise=self.promise,
-            assessment=self.assess(self.decisions(rows.values, cases), truth),
-        )
+        given = checking.Given(images, features, labels, groups, domains, dataset_keys)
+        return checking.evaluate_model(self, given)
 
     def recalibrate(
         self,
@@ -199,7 +205,7 @@ class Model:
                 'class_shares or calibrator="keep".'
             )
         if class_shares is None:
-            rows = self._read_labelled(images, features, labels, groups, options, policy.answer_for)
+            rows = self.read_labelled(images, features, labels, groups, options, policy.answer_for)
             return recalibration.on_labelled(self, rows, policy, calibrator)
         is_estimated = isinstance(class_shares, str) and class_shares == "estimate"
         if is_estimated and groups is None and "group_pattern" in options and images is not None:
@@ -352,7 +358,7 @@ class Model:
         ordered = in_column_order(features, layout.columns)
         return layout.prepare(checked_features("features", ordered, widths))
 
-    def _read_labelled(
+    def read_labelled(
         self,
         images: "Pictures | None",
         features: Any,
@@ -360,9 +366,11 @@ class Model:
         groups: Any,
         keys: Any,
         answer_for: str | None = None,
+        classes: list[str] | None = None,
     ) -> FeatureSet:
         """Labels are checked before any image is encoded."""
         finds_relatives = keys.pop("find_relatives", True)
+        classes = classes or self.classes
         if labels is None and isinstance(images, str | Path):
             images, labels, own_groups = self.images().with_own_labels(images, self.classes, keys)
             groups = own_groups if groups is None else groups
@@ -379,10 +387,10 @@ class Model:
             raise InputError("features has no rows.")
         examples = Examples(
             ids=[str(row) for row in range(rows)],
-            labels=class_indices(labels, self.classes, rows),
+            labels=class_indices(labels, classes, rows),
             groups=group_indices(groups, rows),
             folds=np.full(rows, -1),
-            classes=self.classes,
+            classes=classes,
         )
         if (answer_for or self.promise.answer_for) == "group":
             examples = as_cases(examples, groups)

@@ -21,6 +21,7 @@ from frozencal.inputs import as_numbers, class_indices
 from frozencal.model.cases import Cases, fit_cases, labelled_cases
 from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_by_fold
 from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
+from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
 from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, fit_rules, probabilities_of
 from frozencal.neighbours import unit_length
@@ -34,6 +35,7 @@ _MOST_OLD_REFERENCE_ROWS = 8192  # so that repeated recalibration does not grow 
 def on_labelled(model: "Model", new: FeatureSet, policy: Policy, calibrator: str | None) -> "Model":
     """`calibrator` is a kind, "keep", or None for the model's own kind."""
     warn_of_reuse(model, new.values)
+    model = after_learning(model, learnt_rows(new))
     images = f"{len(new.values):,} labelled images"
     if calibrator == "keep":
         return _noted(retest(model, new, policy), f"Threshold retested on {images}.")
@@ -50,7 +52,7 @@ def on_labelled(model: "Model", new: FeatureSet, policy: Policy, calibrator: str
 def _noted(model: "Model", change: str) -> "Model":
     """The stored scores go, since they were measured with the earlier calibrator and rules."""
     about = replace(model.about, scores={}, history=[*model.about.history, change])
-    return replace(model, about=about, checksums=None)
+    return replace(model, about=about, checksums=None, tested=None)
 
 
 def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind: str) -> "Model":

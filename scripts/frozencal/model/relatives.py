@@ -16,6 +16,7 @@ from frozencal.features import FeatureSet
 from frozencal.files import PathLike
 from frozencal.findings import Finding, warn
 from frozencal.model.familiarity import REFERENCE_ROWS, copies, final_features
+from frozencal.model.memory import recognised
 from frozencal.neighbours import unit_length
 from frozencal.relatives import LEAST_UNRELATED, WIDE_ENOUGH, find_families, joined, merged
 
@@ -36,10 +37,10 @@ def independent_rows(
     else:
         looks = [appearance(Image.fromarray(model.images().pixels(each))) for each in pictures]
         paths = ["" if isinstance(each, Image.Image) else str(each) for each in pictures]
-        clues = path_clues(paths, [[model.classes[label]] for label in labels])
+        clues = path_clues(paths, [[rows.examples.classes[label]] for label in labels])
         families = find_families(np.stack(looks), labels, clues, are_looks=True)
     groups, findings = joined(rows.examples.groups, families)
-    is_new = ~_already_seen(model, rows, groups)
+    is_new = ~_already_seen(model, rows, groups, pictures)
     if not is_new.all():
         findings.append(Finding("seen_rows_not_counted", seen=(~is_new).sum(), rows=len(labels)))
     for finding in findings:
@@ -49,21 +50,26 @@ def independent_rows(
     return replace(rows, values=rows.values[kept], examples=examples)
 
 
-def _already_seen(model: "Model", rows: FeatureSet, groups: Array) -> Array:
-    """Which rows, or their relatives, are in the flag's reference and so were fitted on."""
+def _already_seen(
+    model: "Model",
+    rows: FeatureSet,
+    groups: Array,
+    pictures: Sequence[PathLike | Image.Image] | None,
+) -> Array:
+    """Which rows the model remembers, or finds relatives of in the flag's reference."""
     reference, count = model.reference, len(groups)
-    if reference is None or reference.shape[1] < WIDE_ENOUGH:
-        return np.zeros(count, bool)
-    is_copy = copies(rows.values, reference)
-    # A large training set is remembered by a sample, so the copies that are found stand for more.
-    if len(reference) >= REFERENCE_ROWS and is_copy.mean() > _STRAY_COPIES:
-        raise InputError(
-            f"The model was fitted on at least {is_copy.sum():,} of these {count:,} images. It "
-            f"remembers only some of its own, so others may be too. Use new images. {_GO_ON}"
-        )
-    both = np.concatenate([unit_length(final_features(rows)), reference])
-    families = find_families(both, _likely_labels(model, both, rows))
-    is_related = is_copy | np.isin(families[:count], families[count:])
+    is_known = is_copy = is_related = recognised(model, model.learnt_from, rows.values, pictures)
+    if reference is not None and reference.shape[1] >= WIDE_ENOUGH:
+        is_copy = is_known | copies(rows.values, reference)
+        # A large reference is a sample, so the copies that only it finds stand for more.
+        if len(reference) >= REFERENCE_ROWS and (is_copy & ~is_known).mean() > _STRAY_COPIES:
+            raise InputError(
+                f"The model was fitted on at least {is_copy.sum():,} of these {count:,} images. It "
+                f"remembers only some of its own, so others may be too. Use new images. {_GO_ON}"
+            )
+        both = np.concatenate([unit_length(final_features(rows)), reference])
+        families = find_families(both, _likely_labels(model, both, rows))
+        is_related = is_copy | np.isin(families[:count], families[count:])
     is_seen: Array = pd.Series(is_related).groupby(merged(groups)).transform("any").to_numpy()
     if is_seen.all() or (~is_seen).sum() < LEAST_UNRELATED * (~is_copy).sum():
         raise InputError(

@@ -187,6 +187,7 @@ class StudyFiles:
     """What it takes to serve a study's model."""
 
     model: str
+    finalist: str
     manifest: str | None = None
     weights: str | None = None  # None for precomputed features
     options: Record = field(default_factory=dict)
@@ -208,15 +209,17 @@ class ExportModels(WithPlugins):
         from frozencal.model.folder import CARD_FILE, require_room, write_model
         from frozencal.model.model import load_model
         from frozencal.model.recommendation import read_recommendations
+        from frozencal.model.replacement import describe_replacement, with_memory
 
         self.load_plugins()
-        models, written = Path(output).parent, set()
+        models, written, told = Path(output).parent, set(), []
         for recommendation in read_recommendations(self.tables).recommendations:
             if (study := self.studies.get(recommendation.study)) is None:
                 continue  # a user's own predictions have no head to serve
-            model = load_model(study.model)
+            model = with_memory(load_model(study.model), study.manifest, study.finalist)
             model.about = _for_serving(model.about, recommendation, study)
             written.add(folder := models / recommendation.model)
+            told.append(describe_replacement(folder, model))
             try:
                 require_room(folder, overwrite=True)
             except InputError:  # what is there is damaged, or no model
@@ -225,7 +228,7 @@ class ExportModels(WithPlugins):
                 write_model(folder, model, study.weights, overwrite=True)
         for folder in {card.parent for card in models.glob(f"*/{CARD_FILE}")} - written:
             set_model_aside(folder)
-        write_text(output, "")
+        write_text(output, "".join(told))  # the run prints it
 
 
 def _for_serving(card: "Card", recommendation: "Recommendation", study: StudyFiles) -> "Card":
@@ -404,6 +407,7 @@ def plan_exports(
     served = {
         each.study.id: StudyFiles(
             model=each.model,
+            finalist=each.files["finalist"],
             manifest=each.trained.setting.dataset.manifest,
             weights=each.trained.setting.weights,
             options=each.trained.setting.options,

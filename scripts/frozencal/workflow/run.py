@@ -147,6 +147,9 @@ class Invocation:
                 _tell_moved(set_aside_unplanned(plan))
                 self._folders[name].finish()
                 _show_results(plan)
+                mark = published_path(plan, "export_models") / ".exported"
+                if self._folders[name].models_set_aside() and mark.exists():
+                    print(printable(mark.read_text("utf-8")), end="")  # the new against the old
 
     def fail(self) -> None:
         self._console.show_errors()

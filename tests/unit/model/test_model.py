@@ -138,7 +138,8 @@ def test_retesting_on_unfamiliar_rows_does_not_blind_the_flag(model):
     assert kept.evaluate(**in_another_style(200, seed=4)).assessment.share_flagged == 1
     assert 200 < kept.promise.answered <= 300
     asked = model.recalibrate(**mixed, calibrator="keep", unfamiliar_rate=0.1)
-    assert asked.evaluate(**mixed).assessment.share_flagged == pytest.approx(0.1, abs=0.01)
+    flagged = asked.predict(features=mixed["features"])["unfamiliar"]
+    assert flagged.mean() == pytest.approx(0.1, abs=0.01)
 
 
 @pytest.mark.parametrize("calibrator", [None, "keep"])

@@ -1,5 +1,7 @@
 """Related rows behind the doors of the library: the estimator, evaluate and recalibrate."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
@@ -93,7 +95,7 @@ def test_a_model_that_remembers_only_some_training_rows_stops_at_those():
     values, labels = drawn(5000, seed=4)
     large = CalibratedProbe(methods="lda").fit(values, labels).model_
     with pytest.raises(InputError, match="remembers only some"):
-        large.recalibrate(features=values[:500], labels=labels[:500])
+        replace(large, learnt_from=None).recalibrate(features=values[:500], labels=labels[:500])
     assert large.evaluate(features=X, labels=Y).assessment.images == 300
 
 

@@ -77,6 +77,7 @@ OTHER = {
     "datasets.pets.find_relatives": False,
     "datasets.pets.folder": "others",
     "datasets.pets.root": "others",
+    "datasets.pets.more_labels": ["more.csv"],
     "datasets.pets.columns": {"label": "y"},
     "datasets.pets.encoding": "cp1250",
     "datasets.pets.group_pattern": r"(\d+)",
@@ -114,6 +115,7 @@ def keys_of(tmp_path_factory):
         classes = [f"{domain}/{name}" for domain in ("indoor", "outdoor") for name in "ab"]
         write_folders(dict.fromkeys(classes, 3))
         write_folders(dict.fromkeys(classes, 3), "others")
+        (folder / "more.csv").write_text("path,label,domain\nothers/indoor/a/000.png,a,indoor")
         for name in ("net.bin", "other.bin"):
             (folder / name).write_text(name)
         (folder / "metric.py").write_text("@metric\ndef mine(answers): ...")
