@@ -123,8 +123,8 @@ def test_any_interleaving_gives_the_configs_own_tables_and_loses_no_model(fresh,
 
 
 def test_the_docs_example_of_a_users_own_rule(project):
-    docs = (ROOT / "docs/running.md").read_text()
-    snakefile, script = re.findall(r"```python\n(.*?)```", docs, re.S)
+    docs = (ROOT / "docs/extending.md").read_text()
+    snakefile, script = re.findall(r"```(?:snakemake|py)\n(.*?)```", docs, re.S)
     (project.folder / "my.smk").write_text(snakefile.replace("CHECKOUT", str(ROOT)))
     (project.folder / "margins.py").write_text(script.replace("pets/cnn", "blobs/precomputed"))
 

@@ -138,7 +138,7 @@ def test_new_classes_keep_their_zero_shot_rows(method):
 
 
 def test_the_example_in_the_docs_runs_as_a_cell(tmp_path, request):
-    page = (request.config.rootpath / "docs/prompting.md").read_text()
+    page = (request.config.rootpath / "docs/extending.md").read_text()
     (example,) = (block for block in page.split("```")[1::2] if "@few_shot_head" in block)
     (tmp_path / "mine.py").write_text(example.removeprefix("python"))
     for name, each in {"train": draw(8, 1), "val": draw(4, 2)}.items():

@@ -16,7 +16,7 @@ from tests.unit.backbones.tiny import write_tiny_clip
 from tests.unit.model import made_up
 from tests.unit.model.image_models import image_model
 
-PAGE = Path(__file__).parents[3] / "docs/onnx.md"
+PAGE = Path(__file__).parents[3] / "docs/models.md"
 WITHOUT_TORCH = "import sys; sys.modules.update(torch=None, frozencal=None, scipy=None)\n"
 
 

@@ -31,8 +31,9 @@ def solve(tmp_path, monkeypatch):
 
 
 def test_the_example_in_the_docs_learns(solve):
-    page = (Path(__file__).parents[3] / "docs/heads.md").read_text()
-    cell = solve(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], "nearest_mean")
+    page = (Path(__file__).parents[3] / "docs/extending.md").read_text()
+    [example] = (code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "@head" in code)
+    cell = solve(example, "nearest_mean")
     assert [trial.params for trial in cell.trials] == [{"power": 0}, {"power": 0.5}, {"power": 1}]
     assert min(trial.scores["nll"] for trial in cell.trials) < 0.7 * np.log(4)
     assert cell.heads[0].weight.shape == (4, 6)
