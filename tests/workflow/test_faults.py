@@ -51,7 +51,7 @@ def test_remaking_a_deleted_input_retrains_no_finished_cell(undisturbed, tmp_pat
     project = undisturbed.copy_to(tmp_path / "project")
     for stage in ("weights", "features"):
         shutil.rmtree(project.folder / "results/cache" / stage)
-    project.change(probing={"seeds": [*project.config["probing"]["seeds"], 77]})
+    project.change(probing={"seeds": [1, 77], "validation": "split"})
     missing = [job for job in project.plan().jobs if not (project.folder / job.output).exists()]
 
     planned = project.dry_run().rules

@@ -69,7 +69,7 @@ def project(with_features, tmp_path):
 
 
 def test_a_group_of_cells_asks_for_one_gpu_and_the_time_of_all(project, slurm):
-    project.change(device="cuda", probing={"seeds": [1, 2, 3, 4, 5, 6]})
+    project.change(device="cuda", probing={"seeds": [1, 2, 3, 4, 5, 6], "validation": "split"})
     cells = [job for job in project.plan().jobs if job.rule == "probe_cell"]
 
     project.run(*ON_SLURM, variables=slurm | {"QUEUE_IS_CLOSED": "1"}, check=False)

@@ -74,7 +74,6 @@ class Source:
     val_fraction: float = 0.1
     test_fraction: float | None = None
     folds: int = 5
-    val_joins_folds: bool = False  # the given split is too small for the target
 
     @property
     def skips_unreadable(self) -> bool:

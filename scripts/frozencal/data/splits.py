@@ -80,8 +80,6 @@ def with_folds(rows: pd.DataFrame, source: Source, problems: Problems) -> pd.Dat
     if dealt.nunique() < source.folds and source.needs_training_rows:
         case = f"{dealt.nunique()} groups outside test for {source.folds} folds"
         problems.warn(Finding("too_few_groups"), case)
-    if source.val_joins_folds:
-        problems.warn(Finding("val_joins_folds"))
     return rows.assign(fold=dealt.reindex(rows.index, fill_value=-1))
 
 

@@ -258,9 +258,6 @@ def _users_own(
     may_fold = config.probing.validation == "auto" and not (source.embedded or source.predictions)
     is_short = may_fold and _folds_would_help(found, config)
     is_small = may_fold and not found.has_val and sum(found.sizes.values()) < _FOLDS_BELOW_ROWS
-    source = replace(
-        source, val_joins_folds=is_short and found.has_val and _is_probed(name, config)
-    )
     manifest = jobs.add(
         name,
         BuildManifest(name=name, source=source, planned=found.fingerprint),
@@ -294,15 +291,6 @@ def _folds_would_help(found: "Survey", config: Config) -> bool:
     val, pool, folds = found.units["val"], found.units["pool"], config.probing.folds
     held_out = pool * min(1, len(config.probing.seeds) / folds)
     return bool(0 < target < 1 and val * target < errors and pool >= folds and held_out > val)
-
-
-def _is_probed(name: str, config: Config) -> bool:
-    """On a backbone that has not seen its training rows, so that folds can be used."""
-    pairs = (setting.split("/") for setting in config.probing.settings)
-    backbones = [config.backbones.get(backbone) for dataset, backbone in pairs if dataset == name]
-    return any(
-        not (each and (each.train or each.family == "same_domain_cnn")) for each in backbones
-    )
 
 
 def _catalogued(

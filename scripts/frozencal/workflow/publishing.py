@@ -20,6 +20,7 @@ from frozencal.backbones.shards import Pace
 from frozencal.data.manifest import SPLITS, read_manifest
 from frozencal.errors import printable
 from frozencal.files import PathLike, Record, digest, file_digest, link_into, write_text
+from frozencal.findings import Finding
 from frozencal.migrations.archives import unpack_member
 from frozencal.workflow.jobs import Cost, Job, Jobs, Output, Stage, Unkeyed, as_path
 from frozencal.workflow.lost import not_lost, race_findings, studies_left
@@ -67,6 +68,8 @@ class DescribeExperiment(Stage):
         datasets = {name: _dataset(file, entries[name]) for name, file in self.manifests.items()}
         for name, facts in datasets.items():
             told = [*facts.warnings, *race_findings(outline.studies, name)]
+            if _val_joined_the_folds(outline, name, facts):
+                told.append(Finding("val_joins_folds"))
             datasets[name] = replace(facts, warnings=told)
         partial = {n for n, each in datasets.items() if "sizes" in entries[n] and not each.complete}
         studies = []
@@ -123,6 +126,13 @@ def is_whole(found: Mapping[str, int], expected: Mapping[str, int]) -> bool:
     """Test rows are counted apart, since half of them could go missing within a large total."""
     pairs = [(sum(found.values()), sum(expected.values())), (found["test"], expected.get("test"))]
     return all(abs(ours - full) <= _SIZE_TOLERANCE * full for ours, full in pairs if full)
+
+
+def _val_joined_the_folds(outline: Experiment, dataset: str, facts: DatasetFacts) -> bool:
+    """A given val split that the user did not ask to be folded."""
+    is_given = facts.sizes.get("val", 0) > 0 and "val" not in facts.made_splits
+    is_folded = any(study.folds and study.dataset == dataset for study in outline.studies)
+    return is_given and is_folded and outline.config["probing"]["validation"] == "auto"
 
 
 def _dataset(path: PathLike, entry: Record) -> DatasetFacts:

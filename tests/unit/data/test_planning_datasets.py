@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from frozencal.analysis.studies import Experiment, read_experiment
 from frozencal.backbones.views import Preprocessing
 from frozencal.config.loading import load_config
 from frozencal.data import survey as surveying
@@ -19,6 +20,7 @@ from frozencal.workflow.data import plan_dataset, retry_downloads
 from frozencal.workflow.experiment import plan_experiment
 from frozencal.workflow.features import FeaturePlanner
 from frozencal.workflow.jobs import Jobs
+from frozencal.workflow.publishing import DescribeExperiment
 from frozencal.workflow.worker import run_stage
 from tests.unit.data.examples import refusal, write_folders, write_image
 from tests.unit.data.miniatures_served import running_host, sends, serve_entry
@@ -91,7 +93,10 @@ def test_a_val_split_too_small_for_the_target_joins_the_folds(sizes, probing, an
     config = load_config({"datasets": datasets, "probing": probing, "analysis": analysis})
     (study,) = plan_experiment(config, Fingerprints()).studies
     assert study.study.folds == uses_folds
-    warnings = read_manifest(run(study.trained.setting.dataset.manifest.job)).warnings
+    manifest = run(study.trained.setting.dataset.manifest.job)
+    outline = Experiment(name="mine", config=config.model_dump(exclude_none=True), studies=[study.study])
+    DescribeExperiment(outline=outline, manifests={"mine": manifest}, weights={}, logs=[]).run("e")
+    warnings = read_experiment("e").datasets["mine"].warnings
     assert ("val_joins_folds" in codes(warnings)) == (uses_folds and sizes[1] > 0)
 
 

@@ -123,7 +123,9 @@ def test_cases_smaller_than_those_tested_keep_every_target():
     assert found.catches[0].lost < 0.1 * found.catches[0].images
     assert "few images" in set(model.predict(**given(new))["reason"])
     unguarded = replace(model, pooling=replace(model.pooling, fewest_images=1))
-    assert evaluated(unguarded, new).assessment.error > 0.05
+    without = evaluated(unguarded, new).assessment
+    assert without.error > found.error
+    assert without.set_coverage < 0.8
 
 
 def test_drift_is_judged_by_case(model):
@@ -140,7 +142,7 @@ def test_rehearsal_is_by_case():
     rehearsal = damaged, plain.logits(damaged.values)
     model = fit_model(*parts, plain.logits(val.values), Policy(answer_for="group"), rehearsal)
     expected = model.predict_proba(**given(damaged)).max(axis=1)
-    np.testing.assert_allclose(model.rehearsed[:, 0], expected, atol=1e-5)
+    np.testing.assert_allclose(model.rehearsed[:, 1], expected, atol=1e-5)
 
 
 def test_groups_must_come_just_where_the_model_answers_for_them(model):
