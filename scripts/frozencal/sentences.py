@@ -118,7 +118,7 @@ _LABELS: dict[str, Wording] = {
     "classes_not_in_train": _cases(
         "Classes with no train example; they keep their label, but cannot be learned"
     ),
-    "classes_not_in_val": _cases("Classes with no val example; they play no part in selection"),
+    "classes_not_in_val": _cases("Classes with no example in the val split"),
     "classes_not_in_test": _cases("Classes with no test example; they are not scored"),
     "tiny_classes": _cases(
         "Classes with fewer than {least} examples, whose scores are mostly noise"
@@ -189,6 +189,7 @@ _SPLITS: dict[str, Wording] = {
         "The val split is too small to show the target error, so probes are cross-validated on "
         "train and val together. `probing.validation: split` keeps it apart."
     ),
+    "added_rows_left_out": _cases("Added rows that are left out, since a relative is tested on"),
     "learnt_rows_not_scored": _cases(
         "Examples of {scored} that count in no score, since the model learns from a relative"
     ),

@@ -8,7 +8,7 @@ from frozencal.data.source import Listing, Problems, Source
 from frozencal.errors import did_you_mean
 from frozencal.findings import Finding
 
-LABEL_OR_LEAVE = "Fill them in or delete them, or set `classes: all` to leave them out."
+LABEL_OR_LEAVE = "Fill them in or delete them, or list the real `classes` to leave them out."
 
 _MISSING = {"?", "nan", "<na>", "n/a", "unlabeled", "unlabelled"}
 _PERHAPS_MISSING = {"na", "null", "-", "tbd", "todo", "-1", "-9", "-99", "-100", "-999"}
@@ -20,8 +20,13 @@ _AS_WRITTEN = "If they are classes, set `classes: all`."
 
 
 def is_missing(label: str, source: Source) -> bool:
-    is_wanted = source.classes == "all" or label in (*source.listed_classes, *source.known_classes)
-    return folded(label) in _MISSING and not is_wanted
+    is_wanted = label in (*source.listed_classes, *source.known_classes)
+    return _as_mark(label) in _MISSING and not is_wanted
+
+
+def _as_mark(label: str) -> str:
+    """`???` is `?`, and `N.A.` is `na`."""
+    return re.sub(r"(?<=[?-])[?-]+$|(?<=[a-z])\.", "", folded(label))
 
 
 def settle_labels(listing: Listing, source: Source) -> None:
@@ -68,7 +73,7 @@ def _doubts(labels: list[str], is_from_file: bool) -> Iterator[tuple[str, str, s
     )
     if set(labels) == {"-1", "1"} or {"+", "-2"} & set(labels):  # signs, or a scale
         marks -= {"-", "-1"}
-    unsure = [label for label in labels if folded(label) in marks]
+    unsure = [label for label in labels if _as_mark(label) in marks]
     others = [label for label in labels if label not in unsure]
     shown = ", ".join([*map(repr, others[:12]), *["..."] * (len(others) > 12)])
     for label in unsure:

@@ -23,7 +23,10 @@ _MASK = re.compile(
     re.I,
 )
 _IMAGE_WORD = re.compile(r"[_. -](?:image|img|raw|rgb|sat)$|^(?:image|img)[_-]", re.I)
-_LAST_WORD, _FIRST_WORD = re.compile(r"[_. -][^_. -]+$"), re.compile(r"^[^_. -]+[_. -]")
+# A first or last word, which may also follow a number directly.
+_OUTER_WORDS = [
+    re.compile(each) for each in (r"^[^_. -]+[_. -]", r"[_. -][^_. -]+$", r"(?<=\d)\D+$")
+]
 
 
 def has_few_colours(picture: "Image") -> bool:
@@ -80,7 +83,7 @@ def plain_twins(rows: Sequence[Any], is_plain: Sequence[bool], problems: Problem
     }
     found = []
     for row, place, name, plain in zip(rows, places, names, is_plain, strict=True):
-        forms = (name, _LAST_WORD.sub("", name), _FIRST_WORD.sub("", name))
+        forms = (name, *(word.sub("", name) for word in _OUTER_WORDS))
         found.append(plain and any((place, form) in photos for form in forms))
         if found[-1]:
             problems.warn(Finding("masks_left_out"), row.id)

@@ -21,7 +21,7 @@ from frozencal.relatives import (
     sizes_of,
 )
 
-_WORD = re.compile(r"[^\W_]+")
+_WORD, _LETTERS_OR_DIGITS = re.compile(r"[^\W_]+"), re.compile(r"[^\W\d_]+|\d+")
 _EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")  # the ids in a feature file may have none
 _MOST_WORDS = 4
 
@@ -113,14 +113,22 @@ def path_clues(paths: Sequence[str], meanings: Iterable[Iterable[str]]) -> Itera
     None is believed for its spelling: the search tests each against the data. `meanings` are the
     names of each row's folders that are known to be something else, such as its class.
     """
-    folders, words = [], []
+    folders, stems = [], []
     for path, known in zip(paths, meanings, strict=True):
         *parts, name = path.split("/")
         taken = set(map(folded, known))
         folders.append([p for p in parts if folded(p) not in taken and not split_named(p)])
-        words.append(tuple(_WORD.findall(_EXTENSION.sub("", name))))
+        stems.append(_EXTENSION.sub("", name))
     for depth in range(1, max(map(len, folders)) + 1):
         yield _joined([each[:depth] for each in folders])
+    words = [tuple(_WORD.findall(stem)) for stem in stems]
+    yield from _word_clues(words)
+    # In `dog7aug2` nothing parts the words.
+    if (runs := [tuple(_LETTERS_OR_DIGITS.findall(stem)) for stem in stems]) != words:
+        yield from _word_clues(runs)
+
+
+def _word_clues(words: Sequence[tuple[str, ...]]) -> Iterator[Array]:
     for count in range(1, min(_MOST_WORDS, max(map(len, words))) + 1):
         yield _joined([each[:count] for each in words])
         yield _joined([each[-count:] for each in words])

@@ -14,25 +14,41 @@ from frozencal.data.manifest import Manifest
 from frozencal.data.relatives import path_clues, search_for
 from frozencal.data.source import Problems
 from frozencal.findings import Finding
-from frozencal.neighbours import pieces
+from frozencal.neighbours import Neighbours, pieces, unit_length
 from frozencal.relatives import LEAST_UNRELATED, find_originals, sketch
 
+_FAR_NEARER = 0.5  # than the upright image is to any other
 
-def points_of(manifest: Manifest, columns: Sequence[str] = (), threads: int = 1) -> Array:
-    """What the search for relatives compares of each row. `columns` orders a table's features."""
+
+def points_of(
+    manifest: Manifest, columns: Sequence[str] = (), threads: int = 1, like: Array | None = None
+) -> Array:
+    """What the search for relatives compares of each row. `columns` orders a table's features.
+
+    An image is turned by quarters if that brings it far nearer to one of the points `like`.
+    """
     if manifest.feature_source:
         found = read_precomputed(manifest, columns=columns)
         return np.concatenate(
             [sketch(each[:, : found.final_width]) for each in found.values.pieces]
         )
 
-    def look(image: str, row: int) -> Array:
-        return appearance(open_image(image, row, manifest.rendering))
+    def look(image: str, row: int) -> list[Array]:
+        picture = open_image(image, row, manifest.rendering)
+        angles = [0] if like is None else [0, 90, 180, 270]
+        return [appearance(picture.rotate(angle, expand=True)) for angle in angles]
 
     images, rows = manifest.rows["image"].tolist(), manifest.rows["row"].tolist()
     with ThreadPoolExecutor(threads) as pool:
         looks = (pool.map(look, images[some], rows[some]) for some in pieces(len(rows)))
-        return np.concatenate([np.stack(list(each)) for each in looks])
+        turns = np.concatenate([np.array(list(each)) for each in looks])
+    if like is None or like.shape[1] != turns.shape[2]:
+        return turns[:, 0]
+    each_turn = unit_length(turns.reshape(-1, like.shape[1]))
+    distances = Neighbours(unit_length(like)).of(each_turn, 1)[1].reshape(len(turns), -1)
+    distances[:, 0] *= _FAR_NEARER
+    chosen: Array = turns[np.arange(len(turns)), distances.argmin(axis=1)]
+    return chosen
 
 
 def without_learnt(

@@ -25,13 +25,11 @@ def complete_splits(
     """Carve what is missing out of the training rows. Also returns the splits that were made."""
     if source.test_only:
         return rows.assign(split="test"), []
+    if source.more_labels and rows["is_added"].any():
+        return _with_added_rows(rows, source, problems)
     home = rows[rows["domain"].isin(source.train_domains)] if source.train_domains else rows
     given = set(home["split"])
     pool = home[home["split"].isin(["train", ""])]
-    if source.more_labels:  # those rows stay in train, unless they must follow a relative
-        units = _units(pool)
-        pool = pool[np.isin(units, units[~pool["is_added"].to_numpy()])]
-        rows = rows.assign(split=rows["split"].replace("", "train"))
     if pool.empty:
         if source.needs_training_rows and not source.catalogued and not problems.errors:
             case = f"found {', '.join(sorted(given)) or 'nothing readable'}"
@@ -70,6 +68,22 @@ def complete_splits(
     if source.limit and source.limit < len(SPLITS):
         problems.error("Too small a `limit`", str(source.limit), "Each split needs an example.")
     return rows, [*fractions] if rest in given else [rest, *fractions]
+
+
+def _with_added_rows(
+    rows: pd.DataFrame, source: Source, problems: Problems
+) -> tuple[pd.DataFrame, list[str]]:
+    """The others are split as if these were not there, so that the test set stays the same."""
+    units, own = pd.Series(_units(rows), rows.index), rows[~rows["is_added"]]
+    is_alone = ~own["family"].duplicated(keep=False)  # all its relatives were added
+    own, made = complete_splits(
+        own.assign(family=own["family"].mask(is_alone, "")), source, problems
+    )
+    splits = units.map(own["split"].groupby(units).first()).fillna("train")
+    splits[own.index] = own["split"]
+    if (is_tested := rows["is_added"] & (splits == "test")).any():
+        problems.warn(Finding("added_rows_left_out"), *rows["place"][is_tested])
+    return rows.assign(split=splits)[~is_tested], made
 
 
 def with_folds(rows: pd.DataFrame, source: Source, problems: Problems) -> pd.DataFrame:

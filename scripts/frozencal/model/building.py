@@ -15,7 +15,7 @@ from frozencal.calibrators import Calibrator
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run
-from frozencal.model.cases import fit_cases, labelled_cases
+from frozencal.model.cases import fit_cases
 from frozencal.model.choosing import choose_candidate, held_out_losses
 from frozencal.model.drift import PARTS, change_by_fold, fit_look, judged_columns, looks_by_fold
 from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
@@ -23,7 +23,8 @@ from frozencal.model.folder import BackboneCard, Card, FeatureLayout
 from frozencal.model.memory import learnt_rows
 from frozencal.model.model import Model
 from frozencal.model.promise import Evidence
-from frozencal.model.rules import HeldOut, Policy, fit_rules, probabilities_of, usual_change
+from frozencal.model.rehearsal import changed_copies, outcomes_of
+from frozencal.model.rules import HeldOut, Policy, fit_rules
 from frozencal.neighbours import unit_length
 from frozencal.probing.selection import clearly_below_class_shares
 
@@ -57,7 +58,7 @@ def build_model(
     fit = group.calibrate([chosen.calibrator] if chosen.calibrator else [])[chosen.calibrator]
     train, val = features_of(runs[0])
     rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
-    rehearsal = _held_out_copies(damaged, heads, fit.calibrator) if damaged else None
+    rehearsal = _held_out_copies(damaged, heads) if damaged else None
     model = fit_model(
         average_heads(heads), fit.calibrator, train, val, rows, fit.held_out, policy, rehearsal
     )
@@ -78,10 +79,8 @@ def build_model(
     return model
 
 
-def _held_out_copies(
-    damaged: FeatureSet, heads: Sequence[Head], calibrator: Calibrator | None
-) -> tuple[FeatureSet, Array]:
-    """The copies whose originals some head never saw, and that head's calibrated logits."""
+def _held_out_copies(damaged: FeatureSet, heads: Sequence[Head]) -> tuple[FeatureSet, Array]:
+    """The copies whose originals some head never saw, and that head's logits."""
     folds = damaged.examples.folds
     parts = [np.flatnonzero((folds == head.run.fold) | (head.run.fold is None)) for head in heads]
     logits = np.concatenate(
@@ -89,7 +88,7 @@ def _held_out_copies(
     )
     rows = np.concatenate(parts)
     copies = replace(damaged, values=damaged.values[rows], examples=damaged.examples.take(rows))
-    return copies, calibrator.apply(logits) if calibrator else logits
+    return copies, logits
 
 
 def average_heads(heads: Sequence[Head]) -> Head:
@@ -119,7 +118,7 @@ def fit_model(
     `held_out_logits` belong to the rows `held_out_rows` of `val`, and are already calibrated by
     cross-fitting. Under folds `train` and `val` are the same pool, and they are out-of-fold.
     Without `train`, as for zero-shot, there is no unfamiliar flag. `rehearsal` holds damaged
-    copies of held-out images, and their logits.
+    copies of held-out images, and their logits before calibration.
     """
     is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
     classes = list(val.examples.classes)
@@ -144,16 +143,11 @@ def fit_model(
     if policy.answer_for == "group":  # from here on, a row is a case
         held_out, pooling = fit_cases(held_out, val.examples.take(held_out_rows))
     if rehearsal:
-        copies = rehearsal[0].examples
-        change = change_by_fold(rehearsal[0], copies.folds, looks)
-        damaged = HeldOut(rehearsal[1], copies.labels, copies.groups, change=change)
-        damaged = pooling.rows(damaged, labelled_cases(copies)[0]) if pooling else damaged
-        assert damaged.change is not None
         assert held_out.change is not None
-        probabilities = probabilities_of(damaged.logits)
-        changed = damaged.change > usual_change(held_out.change)
-        predicted, confidence = probabilities.argmax(axis=1), probabilities.max(axis=1)
-        rehearsed = np.column_stack([predicted, confidence, predicted == damaged.labels])[changed]
+        copies, logits = rehearsal
+        change = change_by_fold(copies, copies.examples.folds, looks)
+        rehearsed = changed_copies(copies.examples, logits, change, held_out.change, bool(pooling))
+    on_copies = outcomes_of(rehearsed, calibrator, pooling)
     evidence: Evidence = "out_of_fold" if is_pool else "validation"
     layout = FeatureLayout(
         width=head.weight.shape[1],
@@ -165,7 +159,7 @@ def fit_model(
         classes=classes,
         head=head,
         calibrator=calibrator,
-        rules=fit_rules(held_out, classes, policy, evidence, rehearsed=rehearsed),
+        rules=fit_rules(held_out, classes, policy, evidence, rehearsed=on_copies),
         about=Card(features=layout, class_names=list(val.class_names or classes)),
         reference=reference,
         look=looks[min(looks)],

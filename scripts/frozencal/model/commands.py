@@ -24,6 +24,7 @@ from frozencal.model.reader import READING_KEYS, listed
 from frozencal.model.rules import Policy
 from frozencal.model.suggesting import as_label_table, require_count
 from frozencal.registry import load_plugins
+from frozencal.sentences import counted
 from frozencal.spreadsheets import csv_text, write_csv
 
 _LABELLED_KEYS = (*READING_KEYS, "find_relatives")
@@ -175,7 +176,7 @@ def _tally(reasons: Counter[str], noun: str) -> str:
         f"{reasons[reason]:,} {words}" for reason, words in _REASONS.items() if reasons[reason]
     ]
     counts += [f"{n:,} that {reason}" for reason, n in reasons.items() if reason not in _REASONS]
-    return f"Of {reasons.total():,} {noun}s: {', '.join(counts)}."
+    return f"Of {counted(reasons.total(), noun)}: {'; '.join(counts)}."
 
 
 def _say(words: object) -> None:

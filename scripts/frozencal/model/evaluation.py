@@ -105,6 +105,8 @@ class Scorecard:
         """Each target that a model missed, in words. One domain of several must miss clearly."""
         target, own, others = self.promise.target_error, self.assessment, self.other_classes
         over, found = f"over {in_percent(target)} of its answers are wrong", []
+        if others and not own:
+            found.append("no image is of its own classes")
         if own and own.error is None:
             found.append("it answered nothing")
         if own and (own.error or 0) > target:
@@ -114,8 +116,10 @@ class Scorecard:
         found += [f'{over} in the domain "{name}"' for name in self._domains_that("missed")]
         return found + [
             f'it caught under {in_percent(each.share)} of "{each.name}"'
+            if each.images
+            else f'no image is of "{each.name}", so its catch cannot be checked'
             for each in (own.catches if own else ())
-            if each.asked and not is_kept(each)
+            if each.asked and not (each.images and is_kept(each))
         ]
 
     def _domains_that(self, outcome: str) -> list[str]:

@@ -33,6 +33,17 @@ def row_ids(final: Array) -> Array:
     )
 
 
+def group_ids(groups: Iterable[object], labels: Iterable[str]) -> Array:
+    """For each row, 0 unless its group has a name. Any two datasets may both have a group 17."""
+    named = [
+        hashlib.sha256(f"{group}\0{label}".encode(errors="replace")).hexdigest()
+        if any(map(str.isalpha, str(group)))
+        else "0" * _DIGITS
+        for group, label in zip(groups, labels, strict=True)
+    ]
+    return content_ids(named)
+
+
 def learnt_rows(*sets: FeatureSet | None) -> Array:
     """The memory of a model that was fitted on these features."""
     found = [np.empty(0, np.int64)]

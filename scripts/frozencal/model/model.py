@@ -79,7 +79,7 @@ class Model:
     look: Array | None = None  # how the labelled images look; see drift.py
     pooling: Pooling | None = None  # if it answers for groups
     held_out: HeldOut | None = None  # a row for each image, or for each case
-    rehearsed: Array | None = None  # [rows, 3] damaged images; see `fit_rules`
+    rehearsed: Array | None = None  # damaged copies; see rehearsal.py
     learnt_from: Array | None = None  # sorted ids of content; see memory.py
     tested: Array | None = None  # its decisions on the test set; see replacement.py
     shift: ShareShift | None = None
@@ -399,7 +399,7 @@ class Model:
             return given
         from frozencal.model.relatives import independent_rows  # predicting needs none of it
 
-        return independent_rows(self, given, images)
+        return independent_rows(self, given, images, groups)
 
 
 def _drift_scores(

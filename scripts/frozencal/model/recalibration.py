@@ -23,6 +23,7 @@ from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_b
 from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
 from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
+from frozencal.model.rehearsal import outcomes_of
 from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, fit_rules, probabilities_of
 from frozencal.neighbours import unit_length
 
@@ -122,7 +123,7 @@ def with_new_rules(
         model.classes,
         policy,
         evidence,
-        rehearsed=model.rehearsed,
+        rehearsed=outcomes_of(model.rehearsed, model.calibrator, model.pooling, model.shift),
         kept=kept,
         drawn=drawn,
     )

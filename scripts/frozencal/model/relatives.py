@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,9 @@ from frozencal.errors import InputError
 from frozencal.features import FeatureSet
 from frozencal.files import PathLike
 from frozencal.findings import Finding, warn
+from frozencal.inputs import on_host
 from frozencal.model.familiarity import REFERENCE_ROWS, copies, final_features
-from frozencal.model.memory import recognised
+from frozencal.model.memory import group_ids, recognised
 from frozencal.neighbours import unit_length
 from frozencal.relatives import LEAST_UNRELATED, WIDE_ENOUGH, find_families, joined, merged
 
@@ -28,7 +29,10 @@ _GO_ON = "To count them all the same, pass find_relatives=False (--no-find-relat
 
 
 def independent_rows(
-    model: "Model", rows: FeatureSet, pictures: Sequence[PathLike | Image.Image] | None
+    model: "Model",
+    rows: FeatureSet,
+    pictures: Sequence[PathLike | Image.Image] | None,
+    group_names: Any = None,
 ) -> FeatureSet:
     """The rows that are new to the model, with relatives in one group."""
     labels = rows.examples.labels
@@ -40,7 +44,12 @@ def independent_rows(
         clues = path_clues(paths, [[rows.examples.classes[label]] for label in labels])
         families = find_families(np.stack(looks), labels, clues, are_looks=True)
     groups, findings = joined(rows.examples.groups, families)
-    is_new = ~_already_seen(model, rows, groups, pictures)
+    is_known = recognised(model, model.learnt_from, rows.values, pictures)
+    if group_names is not None and model.learnt_from is not None:
+        names = np.asarray(on_host(group_names), object).ravel()
+        ids = group_ids(names, (rows.examples.classes[label] for label in labels))
+        is_known |= np.isin(ids, model.learnt_from)
+    is_new = ~_already_seen(model, rows, groups, is_known)
     if not is_new.all():
         findings.append(Finding("seen_rows_not_counted", seen=(~is_new).sum(), rows=len(labels)))
     for finding in findings:
@@ -50,15 +59,10 @@ def independent_rows(
     return replace(rows, values=rows.values[kept], examples=examples)
 
 
-def _already_seen(
-    model: "Model",
-    rows: FeatureSet,
-    groups: Array,
-    pictures: Sequence[PathLike | Image.Image] | None,
-) -> Array:
+def _already_seen(model: "Model", rows: FeatureSet, groups: Array, is_known: Array) -> Array:
     """Which rows the model remembers, or finds relatives of in the flag's reference."""
     reference, count = model.reference, len(groups)
-    is_known = is_copy = is_related = recognised(model, model.learnt_from, rows.values, pictures)
+    is_copy = is_related = is_known
     if reference is not None and reference.shape[1] >= WIDE_ENOUGH:
         is_copy = is_known | copies(rows.values, reference)
         # A large reference is a sample, so the copies that only it finds stand for more.

@@ -14,7 +14,7 @@ from frozencal.data.manifest import read_manifest
 from frozencal.errors import InputError
 from frozencal.model.checking import Decided
 from frozencal.model.comparing import in_common, judge
-from frozencal.model.memory import after_learning, content_ids
+from frozencal.model.memory import after_learning, content_ids, group_ids
 from frozencal.model.model import Model, load_model
 from frozencal.model.recommendation import read_finalist
 from frozencal.model.rules import Decisions
@@ -26,8 +26,11 @@ def with_memory(model: Model, manifest: str | None, finalist: str) -> Model:
     """Add the images outside test to what it learnt from, and its decisions on the test set."""
     if manifest is None or (found := read_finalist(finalist)) is None:
         return model
-    rows, test = read_manifest(manifest).rows.set_index("id"), found.images["test"]
-    model = after_learning(model, content_ids(rows["hash"][rows["split"] != "test"]))
+    dataset, test = read_manifest(manifest), found.images["test"]
+    rows = dataset.rows.set_index("id")
+    learnt = rows[rows["split"] != "test"]
+    groups = group_ids(learnt["group"], (dataset.classes[label] for label in learnt["label"]))
+    model = after_learning(model, np.union1d(content_ids(learnt["hash"]), groups[groups != 0]))
     rows = rows[rows["split"] == "test"]
     ids = pd.Series(content_ids(rows["hash"]), rows.index)
     if model.pooling:  # a case is the same if all its images are

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
 
@@ -276,15 +277,43 @@ _WEAK_CLASS_LEVEL = 0.05
 _NEVER = 1.0  # a floor that no class but the likeliest can reach
 _JUST_UNDER = 1 - 1e-5  # so that the row which set a floor reaches it after any rounding
 _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold of its own
-_USUAL_SHARE = 0.9  # of ordinary images do not look clearly changed
 # Shares of ordinary images whose answers are given up, to be safer on changed ones.
-_RAISING_COST = 0.02  # for raising the threshold
-_ERRORS, _REHEARSAL_COSTS = (0.03, 0.045), (0.025, 0.08)  # in all, by the model's error
+_RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
+# With rehearsal it grows with the model's error, since a weak model has more to hold back.
+_COST_BY_ERROR = {0.03: 0.025, 0.045: 0.08}
+_RAISING_PART = 1 / 3  # of that cost. The rest widens what counts as changed
 
 
 def probabilities_of(logits: Array) -> Array:
     probabilities: Array = softmax(np.asarray(logits, np.float64), axis=1)
     return probabilities
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """Held-out rows, on which a threshold is tested beside any other rules."""
+
+    rows: HeldOut
+    classes: Sequence[str]
+    evidence: Evidence
+
+    @cached_property
+    def probabilities(self) -> Array:
+        return probabilities_of(self.rows.logits)
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        rows, probabilities = self.rows, self.probabilities
+        return Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
+
+    def answered(self, rules: Rules) -> Array:
+        return ~decide(rules, self.probabilities, self.rows.unfamiliarity, self.rows.change).abstain
+
+    def promise(self, others: Rules, spare: int = 0, least: float = 0) -> Promise:
+        """It is tested on the rows that the `others` let through, so it holds for all together."""
+        given = self.outcomes, self.classes, others.policy, self.evidence, self.answered(others)
+        strictest = max(others.changed_thresholds, default=None)
+        return replace(fit_promise(*given, spare, least), changed_threshold=strictest)
 
 
 def fit_rules(
@@ -293,103 +322,96 @@ def fit_rules(
     policy: Policy,
     evidence: Evidence = "validation",
     *,
-    rehearsed: Array | None = None,
+    rehearsed: Outcomes | None = None,
     kept: Rules | None = None,
     drawn: Array | None = None,
 ) -> Rules:
-    """The threshold is tested on the rows that all other rules let through, so the promise holds
-    for all of them together.
+    """Fit the label sets and the flag, the rules for changed images, the threshold, and the floors.
 
-    `rehearsed` has a row for each damaged image that looked changed: the class that it was taken
-    for, the confidence, and whether that was right. The limits of `kept` stand: refitted on unusual
-    rows, they would let anything through.
-    `drawn` are rows in new class shares. A class's own floor does not depend on those.
+    `rehearsed` are damaged images that looked changed. The limits of `kept` stand: refitted on
+    unusual rows, they would let anything through. `drawn` are rows in new class shares. A class's
+    own floor does not depend on those.
     """
-    rows = held_out if drawn is None else held_out.take(drawn)
-    probabilities, target = probabilities_of(rows.logits), policy.target_error
-    outcomes = Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
-    spare, least = int(len(rows.labels) * _RAISING_COST), 0.0
-    rules = Rules(policy, Promise(threshold=0, target_error=target), sets_hold_likeliest=True)
+    whole = _Trial(held_out, classes, evidence)
+    trial = whole if drawn is None else replace(whole, rows=held_out.take(drawn))
+    others = _sets_and_flag(trial, policy, kept)
+    if rehearsed is None or held_out.change is None:
+        promise = trial.promise(others, spare=int(len(trial.rows.labels) * _RAISING_COST))
+    else:
+        others, raised = _with_rehearsal(others, trial, rehearsed, kept)
+        promise = trial.promise(others, least=raised)
+    rules = replace(others, promise=promise)
 
-    def passing(of: HeldOut = rows) -> Array:
-        return ~decide(rules, probabilities_of(of.logits), of.unfamiliarity, of.change).abstain
+    catches, floors = _fit_catches(held_out, whole.answered(rules), classes, policy)
+    if not catches:
+        return rules
+    others = replace(others, class_floors=floors)
+    # The floors count on what the first threshold holds back, so it must not fall.
+    if promise.threshold is not None:
+        promise = trial.promise(others, least=promise.threshold)
+        promise = replace(promise, all_referred=promise.threshold is None, shortfall=None)
+    is_lost = whole.answered(replace(others, promise=promise)) & ~whole.outcomes.correct
+    caveats = (*promise.caveats, *[_REFERRING] * promise.guaranteed)
+    counted = tuple(_counted(each, held_out.labels, is_lost) for each in catches)
+    return replace(
+        others, promise=replace(promise, catches=counted, guaranteed=False, caveats=caveats)
+    )
 
-    def promised(spare: int, least: float = 0) -> Promise:
-        promise = fit_promise(outcomes, classes, policy, evidence, passing(), spare, least)
-        return replace(promise, changed_threshold=rules.promise.changed_threshold)
 
+def _sets_and_flag(trial: _Trial, policy: Policy, kept: Rules | None) -> Rules:
+    """Rules that answer at any confidence."""
+    rows, floors, limit = trial.rows, None, None
     if policy.set_coverage is not None:
         asked = policy.set_coverage, policy.sets_per_class
-        rules = replace(
-            rules, set_floors=fit_set_floors(probabilities, rows.labels, rows.groups, *asked)
-        )
+        floors = fit_set_floors(trial.probabilities, rows.labels, rows.groups, *asked)
     if rows.unfamiliarity is not None and policy.unfamiliar_rate is not None:
         is_kept = kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate
         limit = kept.unfamiliar_above if kept and is_kept else None
         limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
-        rules = replace(rules, unfamiliar_above=limit)
-    if rehearsed is not None and rows.change is not None:
-        strict = _thresholds_for_changed(rehearsed, len(classes), target)
-        cost = np.interp((~outcomes.correct).mean(), _ERRORS, _REHEARSAL_COSTS)
-        budget = int(len(rows.labels) * cost)
-        raised = promised(budget // 3)
-        budget -= promised(0).answered - raised.answered
-        spare, least = 0, raised.threshold or 0
-        at_stake = passing() & (outcomes.confidence >= least)
-        at_stake &= outcomes.confidence < strict[outcomes.predicted]
-        limit = (kept and kept.changed_above) or _limit_of_change(rows.change, at_stake, budget)
-        rules = replace(
-            rules,
-            promise=replace(rules.promise, changed_threshold=float(strict.max())),
-            changed_above=limit,
-            changed_thresholds=tuple(strict.tolist()),
-        )
-
-    promise, open_rules = promised(spare, least), rules
-    rules = replace(rules, promise=promise)
-    catches, floors = _fit_catches(held_out, passing(held_out), classes, policy)
-    if not catches:
-        return rules
-    rules = replace(open_rules, class_floors=floors)
-    # The floors count on what the first threshold holds back, so it must not fall.
-    if promise.threshold is not None:
-        promise = promised(0, promise.threshold)
-        promise = replace(promise, all_referred=promise.threshold is None, shortfall=None)
-    rules = replace(rules, promise=promise)
-    is_lost = passing(held_out) & (held_out.logits.argmax(axis=1) != held_out.labels)
-    caveats = (*promise.caveats, *[_REFERRING] * promise.guaranteed)
-    counted = tuple(_counted(each, held_out.labels, is_lost) for each in catches)
-    return replace(
-        rules, promise=replace(promise, catches=counted, guaranteed=False, caveats=caveats)
-    )
+    promise = Promise(threshold=0, target_error=policy.target_error)
+    return Rules(policy, promise, floors, limit, sets_hold_likeliest=True)
 
 
-def _thresholds_for_changed(rehearsed: Array, classes: int, target: float) -> Array:
+def _with_rehearsal(
+    rules: Rules, trial: _Trial, rehearsed: Outcomes, kept: Rules | None
+) -> tuple[Rules, float]:
+    """Add stricter thresholds for changed images. Also returns a raised threshold for all."""
+    outcomes, change = trial.outcomes, trial.rows.change
+    assert change is not None
+    cost = np.interp((~outcomes.correct).mean(), [*_COST_BY_ERROR], [*_COST_BY_ERROR.values()])
+    spare = int(len(change) * cost)
+    raised = trial.promise(rules, spare=int(spare * _RAISING_PART))
+    spare -= trial.promise(rules).answered - raised.answered
+
+    strict = _thresholds_for_changed(rehearsed, len(trial.classes), rules.policy.target_error)
+    at_stake = trial.answered(rules) & (outcomes.confidence >= (raised.threshold or 0))
+    at_stake &= outcomes.confidence < strict[outcomes.predicted]
+    limit = (kept and kept.changed_above) or _limit_of_change(change, at_stake, spare)
+    stricter = replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist()))
+    return stricter, raised.threshold or 0
+
+
+def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) -> Array:
     """What damaged images needed to meet the target. Other changes may be harder than those.
 
     It goes by the answer, since a model takes most of what it cannot read for one or two classes.
     """
 
-    def needed(copies: Array) -> float:
-        _, confidence, correct = copies[np.argsort(-copies[:, 1], kind="stable")].T
-        meets = np.cumsum(1 - correct) <= target * np.arange(1, len(copies) + 1)
-        refused = confidence[np.flatnonzero(meets).max(initial=-1) + 1 :].max(initial=0)
-        return float(max(1 - 2 * target, np.nextafter(refused, 2)))
+    def needed(rows: Array) -> float:
+        meets = np.cumsum(~rehearsed.correct[rows]) <= target * np.arange(1, len(rows) + 1)
+        refused = rehearsed.confidence[rows[np.flatnonzero(meets).max(initial=-1) + 1 :]]
+        return float(max(1 - 2 * target, np.nextafter(refused.max(initial=0), 2)))
 
-    of_class = [rehearsed[rehearsed[:, 0] == label] for label in range(classes)]
-    overall = needed(rehearsed)
-    return np.array([needed(each) if len(each) >= _FEWEST_COPIES else overall for each in of_class])
+    surest_first = np.argsort(-rehearsed.confidence, kind="stable")
+    of_class = [surest_first[rehearsed.predicted[surest_first] == k] for k in range(classes)]
+    overall = needed(surest_first)
+    return np.array([needed(rows) if len(rows) >= _FEWEST_COPIES else overall for rows in of_class])
 
 
 def _limit_of_change(change: Array, at_stake: Array, spare: int) -> float:
     """As low as it can be for `spare` of the answers at stake, down to the median."""
     costly = np.sort(change[at_stake])[::-1][spare : spare + 1]
     return float(max([np.median(change), *costly]))
-
-
-def usual_change(change: Array) -> float:
-    """Above this, an image clearly looks changed."""
-    return float(np.quantile(change, _USUAL_SHARE))
 
 
 def _fit_catches(

@@ -18,7 +18,7 @@ LARGE_GAP = 0.05  # in accuracy
 FEW_ANSWERS = 0.5  # as a share of the test images
 MANY_COPIES = 0.05  # likewise
 FLATTERING_COPIES = 0.01  # the accuracy that they add
-MANY_DOUBTS = 0.5  # labels in doubt, as a share of the wrong answers that the target allows
+MANY_DOUBTS = 0.4  # labels in doubt, as a share of the model's errors, or of those it is allowed
 
 
 def cautions(model: RecommendedModel) -> list[Finding]:
@@ -72,7 +72,9 @@ def why_it_holds_back(choice: Recommendation, audit: Audit | None) -> Finding | 
     counts = {"answered": test.answered, "images": test.images, "noun": choice.noun}
     # Wrong labels count as wrong answers at any threshold, however many images there are.
     doubted = len(audit.of_kind("label_doubt")) / audit.images if audit else 0
-    if doubted > MANY_DOUBTS * choice.target_error and not choice.promise.all_referred:
+    # A weak backbone disagrees with right labels too, but is unsure of most that it gets wrong.
+    is_cause = doubted > MANY_DOUBTS * max(choice.target_error, 1 - test.accuracy)
+    if is_cause and not choice.promise.all_referred:
         return Finding("labels_in_doubt", tone=tone, doubted=doubted, **counts)
     if choice.threshold is None:
         return choice.promise.as_caution()
@@ -226,7 +228,7 @@ VERDICTS: dict[Verdict, tuple[Tone, str, str]] = {
     "probably_met": (
         "unsure",
         "probably met",
-        "The target of {target} was met on the test set, but not by a safe margin.",
+        "The target of {target} was probably met on the test set.",
     ),
     "probably_missed": (
         "bad",

@@ -120,8 +120,11 @@ class DropLearntRows(Stage):
         from frozencal.data.shifted import points_of, without_learnt
 
         scored = select_rows(read_manifest(self.manifest), splits=["test"])
-        points, problems = points_of(scored, self.columns, self.threads), Problems(self.name)
-        theirs = read_arrays(self.summaries, "summaries")[0]["points"]
+        theirs, problems = (
+            read_arrays(self.summaries, "summaries")[0]["points"],
+            Problems(self.name),
+        )
+        points = points_of(scored, self.columns, self.threads, like=theirs)
         kept = without_learnt(scored, points, read_manifest(self.trained_on), theirs, problems)
         write_manifest(output, kept)
         for warning in problems.warnings:

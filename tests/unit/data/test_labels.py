@@ -75,12 +75,18 @@ def test_ordinary_classes_are_not_troubled(read, labels):
     assert (labels_of(listing), listing.problems.warnings) == (labels, [])
 
 
-@pytest.mark.parametrize("mark", ["?", "N/A", "nan", "Unlabeled"])
+@pytest.mark.parametrize("mark", ["?", "???", "N/A", "nan", "Unlabeled"])
 def test_rows_marked_as_unlabelled_are_left_out(read, mark):
     listing = read(["cat", mark, "dog"])
     assert listing.classes == labels_of(listing) == ["cat", "dog"]
     assert fields_of(listing.problems.warnings, "rows_without_class")["count"] == 1
-    assert mark in read(["cat", mark, "dog"], classes="all").classes
+    assert read(["cat", mark, "dog"], classes="all").classes == ["cat", "dog"]
+    assert mark in read(["cat", mark, "dog"], classes=["cat", mark, "dog"]).classes
+
+
+@pytest.mark.parametrize("mark", ["--", "n.a.", "T.B.D."])
+def test_other_spellings_of_a_doubtful_mark_stop_too(read, mark):
+    assert 'may mean "no label"' in refusal(read, ["cat", mark, "dog"])
 
 
 def test_a_list_of_classes_gives_their_order_and_leaves_other_rows_out(read):

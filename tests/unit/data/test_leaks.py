@@ -120,7 +120,7 @@ def test_files_named_as_masks_are_left_out_unless_they_are_wanted(mask):
     assert len(built(folder="photos", masks="keep").rows) == 24
 
 
-@pytest.mark.parametrize("mask", ["{}_lesion.png", "m-{}.png", "outlines/{}.png"])
+@pytest.mark.parametrize("mask", ["{}_lesion.png", "m-{}.png", "{}m.png", "outlines/{}.png"])
 def test_masks_under_any_name_are_told_by_their_few_colours(mask):
     random = np.random.default_rng(0)
     for label, number in np.ndindex(2, 6):

@@ -33,12 +33,15 @@ def test_added_rows_only_train_and_the_others_keep_their_splits(keys):
     assert after.classes == ["cat", "dog"]
 
 
-def test_a_copy_of_a_test_image_never_trains():
-    tested = next(name for name, split in splits(built(folder="photos")).items() if split == "test")
-    write_table([tested[:3]])
-    shutil.copy(f"photos/{tested}", "new/0_x.png")
-    after = splits(built(**KEYS))
-    assert after["new/0_x.png"] == after[tested]
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_copies_move_no_image_and_those_of_test_images_never_train(split):
+    before = splits(built(folder="photos"))
+    copied = [name for name in before if before[name] == split][:4]
+    write_table([name[:3] for name in copied])
+    for number, name in enumerate(copied):
+        shutil.copy(f"photos/{name}", f"new/{number}_x.png")
+    added = {f"new/{number}_x.png": "train" for number in range(4) if split == "train"}
+    assert splits(built(**KEYS)) == before | added
 
 
 def test_a_label_that_is_filled_in_later_changes_the_fingerprint():

@@ -94,7 +94,9 @@ def test_a_val_split_too_small_for_the_target_joins_the_folds(sizes, probing, an
     (study,) = plan_experiment(config, Fingerprints()).studies
     assert study.study.folds == uses_folds
     manifest = run(study.trained.setting.dataset.manifest.job)
-    outline = Experiment(name="mine", config=config.model_dump(exclude_none=True), studies=[study.study])
+    outline = Experiment(
+        name="mine", config=config.model_dump(exclude_none=True), studies=[study.study]
+    )
     DescribeExperiment(outline=outline, manifests={"mine": manifest}, weights={}, logs=[]).run("e")
     warnings = read_experiment("e").datasets["mine"].warnings
     assert ("val_joins_folds" in codes(warnings)) == (uses_folds and sizes[1] > 0)

@@ -51,6 +51,12 @@ def test_images_whose_names_say_nothing_are_kept_together(views_of):
     assert len(set(built(folder="photos", find_relatives=False).examples().groups)) == len(case_of)
 
 
+def test_names_whose_words_run_together_are_a_clue_too():
+    case_of = write_views(halves, 60, "{0}/{0}{1:03}aug{2}.png".format)
+    manifest = built(folder="photos")
+    assert_kept_together(manifest, manifest.rows["id"].map(case_of))
+
+
 def test_eight_clips_of_fifteen_frames():
     case_of = write_views(lambda *given: clip(*given, 15), 8, "{}/clip{}/frame{:04}.jpg".format)
     manifest = built(folder="photos")

@@ -65,6 +65,7 @@ CHANGES = {
     "cropped": lambda picture, random: Image.fromarray(
         [*near_copies(np.array(picture), random)][1]
     ),
+    "turned": lambda picture, random: picture.rotate(90 * random.integers(1, 4), expand=True),
     "noisy": lambda picture, random: corrupt(picture, "noise", 4, random),
 }
 

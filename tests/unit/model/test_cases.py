@@ -11,6 +11,7 @@ import pytest
 import frozencal
 from frozencal.model.building import fit_model
 from frozencal.model.cases import Cases, as_cases, fit_pooling
+from frozencal.model.rehearsal import outcomes_of
 from frozencal.model.rules import Policy, probabilities_of
 from tests.unit.model import made_up
 from tests.unit.model.test_folder import edit_card
@@ -139,10 +140,11 @@ def test_rehearsal_is_by_case():
     val, damaged, plain = cases(300), cases(100, seed=1), made_up.model(signal=1.5)
     damaged.values[:, 10] += 30
     parts = plain.head, plain.calibrator, None, val, np.arange(len(val.values))
-    rehearsal = damaged, plain.logits(damaged.values)
+    rehearsal = damaged, plain.head_logits(damaged.values)
     model = fit_model(*parts, plain.logits(val.values), Policy(answer_for="group"), rehearsal)
     expected = model.predict_proba(**given(damaged)).max(axis=1)
-    np.testing.assert_allclose(model.rehearsed[:, 1], expected, atol=1e-5)
+    found = outcomes_of(model.rehearsed, model.calibrator, model.pooling)
+    np.testing.assert_allclose(found.confidence, expected, atol=1e-5)
 
 
 def test_groups_must_come_just_where_the_model_answers_for_them(model):

@@ -33,8 +33,8 @@ def rehearsed_model(rehearse=True, signal=4.0):
         images(800, 2, signal=signal),
         images(600, 3, True, signal),
     )
-    logits, of_copies = (calibrator.apply(head.logits(each.values)) for each in (val, copies))
-    rehearsal = (copies, of_copies) if rehearse else None
+    logits = calibrator.apply(head.logits(val.values))
+    rehearsal = (copies, head.logits(copies.values)) if rehearse else None
     return fit_model(head, calibrator, train, val, np.arange(800), logits, Policy(), rehearsal)
 
 
@@ -253,8 +253,9 @@ def test_holding_back_costs_no_more_held_out_answers_than_the_error_allows(signa
 
 
 def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():
-    right = [(0, 0.95, 1)] * 60 + [(1, 0.9999, 1)] * 5
-    rehearsed = np.array(right + [(1, confidence, 0) for confidence in (0.6, 0.99, 0.999)])
+    copies = [(0, 0, 0.95)] * 60 + [(1, 1, 0.9999)] * 5 + [(2, 1, 0.6), (2, 1, 0.99), (2, 1, 0.999)]
+    labels, predicted, confidence = map(np.array, zip(*copies, strict=True))
+    rehearsed = Outcomes(labels, np.arange(68), predicted, confidence)
     rules = fit_rules(rehearsed_model().held_out, CLASSES, Policy(), rehearsed=rehearsed)
     # The third class was never answered, so it takes what all the copies needed together.
     np.testing.assert_allclose(rules.changed_thresholds, [0.9, 0.999, 0.9])
@@ -262,3 +263,10 @@ def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():
     changed, ordinary = (decide(rules, probabilities, change=np.full(4, each)) for each in (9, 0))
     assert changed.abstain.tolist() == [False, True, True, False]
     assert not ordinary.abstain.any()
+
+
+def test_a_new_calibrator_moves_the_stricter_thresholds_with_the_confidences():
+    model, rows = rehearsed_model(signal=3.0), images(600, 7, signal=1.5)
+    new = model.recalibrate(features=rows.values, labels=rows.examples.labels)
+    assert new.calibrator.temperature > 1.5 * model.calibrator.temperature
+    assert 0.9 <= new.promise.changed_threshold < model.promise.changed_threshold - 0.02

@@ -14,6 +14,7 @@ from PIL import Image
 import frozencal
 from frozencal.data.reading import list_labelled
 from frozencal.model.comparing import paired_change
+from frozencal.model.memory import after_learning, group_ids
 from frozencal.model.replacement import describe_replacement
 from tests.unit.model import made_up
 from tests.unit.model.test_commands import run
@@ -50,9 +51,10 @@ def test_classes_that_the_model_lacks_are_counted_apart_and_can_fail_the_check(m
     assert len(found.misses) == 1
 
 
-def test_a_model_that_answers_no_image_of_another_class_passes(model):
+def test_a_check_without_an_image_of_the_models_own_classes_fails(model):
     found = model.evaluate(features=-X[:50], labels=[7] * 50)
-    assert (found.assessment, found.other_classes.alone.answered, found.misses) == (None, 0, [])
+    assert (found.assessment, found.other_classes.alone.answered) == (None, 0)
+    assert found.misses == ["no image is of its own classes"]
     assert "50 images are of classes that the model lacks" in str(found)
 
 
@@ -75,6 +77,16 @@ def test_answering_nothing_and_losing_a_class_are_misses(model):
     catching = made_up.model(catch={"eel": 0.95}, target_error=0.3)
     found = catching.evaluate(features=X, labels=np.where(np.arange(600) < 40, "eel", Y))
     assert found.misses == ['it caught under 95% of "eel"']
+    found = catching.evaluate(features=X[Y != "eel"], labels=Y[Y != "eel"])
+    assert found.misses == ['no image is of "eel", so its catch cannot be checked']
+
+
+def test_other_images_of_a_group_that_the_model_learnt_from_do_not_count(model):
+    groups = np.array([f"p{row}" for row in range(300)] + [str(row) for row in range(300)])
+    # Equal names count only under the same label, and never if they are bare numbers.
+    learnt = group_ids(groups[100:], [*Y[100:200], *["other"] * 100, *Y[300:]])
+    knowing = after_learning(model, learnt[learnt != 0])
+    assert knowing.evaluate(features=X, labels=Y, groups=groups).assessment.images == 500
 
 
 def test_the_check_finds_domain_folders_and_exits_on_a_miss(cnn_model, photos, tmp_path, capsys):

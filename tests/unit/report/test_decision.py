@@ -60,7 +60,7 @@ def test_the_target_is_called_met_only_where_the_table_says_so(name, request):
     run = request.getfixturevalue(name)
     tests = run.csv("decisions").query("eval_set == 'test'")
     met = list(tests["error"] <= tests["target_error"])
-    said = re.findall(r"wrong answers was (met|missed|not met)", run.terminal)
+    said = re.findall(r"wrong answers was (?:probably )?(met|missed|not met)", run.terminal)
     assert [each == "met" for each in said] == met
     assert [decide(model).tone != "bad" for model in run.contents.models] == met
 
