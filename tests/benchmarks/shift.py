@@ -14,7 +14,8 @@ from frozencal.features import FeatureSet
 from frozencal.metrics import risk_coverage
 from frozencal.model.building import build_model
 from frozencal.model.estimator import make_pool
-from frozencal.model.rules import Policy, Rules, fit_promise, probabilities_of
+from frozencal.model.rule_fitting import fit_promise
+from frozencal.model.rules import Policy, Rules, probabilities_of
 from frozencal.probing.training import train_probes
 from frozencal.registry import built_in_methods
 from tests.benchmarks.shifted_sets import CASES, features_of

@@ -26,7 +26,8 @@ from frozencal.model.recommendation import (
     Finalist,
     recommendation_for,
 )
-from frozencal.model.rules import Decisions, Policy, assess, fit_promise
+from frozencal.model.rule_fitting import fit_promise
+from frozencal.model.rules import Decisions, Policy, assess
 
 _CRITERIA = {"ece": "ECE", "nll": "NLL", "brier": "Brier score"}
 

@@ -24,7 +24,8 @@ from frozencal.model.memory import learnt_rows
 from frozencal.model.model import Model
 from frozencal.model.promise import Evidence
 from frozencal.model.rehearsal import changed_copies, outcomes_of
-from frozencal.model.rules import HeldOut, Policy, fit_rules
+from frozencal.model.rule_fitting import fit_rules
+from frozencal.model.rules import HeldOut, Policy
 from frozencal.neighbours import unit_length
 from frozencal.probing.selection import clearly_below_class_shares
 

@@ -32,12 +32,12 @@ from frozencal.inputs import (
 from frozencal.metrics import Answers, score, top_label_ece
 from frozencal.model.choosing import default_unless_beaten, most_calibrator_weights
 from frozencal.model.promise import NOUNS, Promise, in_percent
+from frozencal.model.rule_fitting import fit_rules
 from frozencal.model.rules import (
     Assessment,
     HeldOut,
     Policy,
     describe_assessment,
-    fit_rules,
     is_kept,
     probabilities_of,
     verdict,

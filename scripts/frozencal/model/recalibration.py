@@ -24,7 +24,8 @@ from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
 from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
 from frozencal.model.rehearsal import outcomes_of
-from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, fit_rules, probabilities_of
+from frozencal.model.rule_fitting import fit_rules
+from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, probabilities_of
 from frozencal.neighbours import unit_length
 
 if TYPE_CHECKING:

@@ -1,37 +1,24 @@
-"""When a model answers: fitting its rules, applying them, and how that turned out."""
+"""When a model answers: its rules, applying them, and how that turned out."""
 
 import json
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc, softmax
+from scipy.special import softmax
 
-from frozencal.analysis.results import Outcomes
 from frozencal.arrays import Array
 from frozencal.errors import InputError
-from frozencal.inputs import class_indices
-from frozencal.model.familiarity import fit_limit
 from frozencal.model.promise import (
     NOUNS,
     AnswerFor,
     Catch,
-    Curve,
-    Evidence,
     Promise,
-    catch_floor,
-    conformal_quantile,
-    fewest_units,
-    find_threshold,
     in_percent,
-    running_units,
     share_interval,
-    shortfall,
 )
 
 DAMAGED = "damaged images"  # the set of test images with the damage that a model rehearses
@@ -244,252 +231,12 @@ class Assessment:
     answer_for: AnswerFor = "image"
 
 
-def fit_set_floors(
-    probabilities: Array, labels: Array, groups: Array, coverage: float, per_class: bool
-) -> tuple[float, ...]:
-    """A floor for each class. With too few rows it is 0, and the class is in every set."""
-    of_truth = probabilities[np.arange(len(labels)), labels]
-
-    def floor(rows: Array | slice) -> float:
-        return max(0.0, -conformal_quantile(-of_truth[rows], groups[rows], coverage))
-
-    classes = probabilities.shape[1]
-    if per_class:
-        return tuple(floor(labels == label) for label in range(classes))
-    return (floor(slice(None)),) * classes
-
-
-# Fit the rules on held-out logits, and apply them. Neither needs features.
-
-_CAVEATS: dict[Evidence, str] = {
-    "calibration": "the same images also fitted the calibrator",
-    "validation": "the same images also chose the model and fitted its calibrator",
-    "out_of_fold": "each image was scored by a head that was trained without its fold, "
-    "and the model combines those heads",
-    "reweighted": "earlier images were redrawn to the new class shares, which assumes that each "
-    "class still looks the same",
-    "reused": "the model had already been fitted on some of those images",
-}
-_GROUPED = "related images were counted as one by their effective number"
-_UNTESTED = "the threshold was not tested for any assurance"
-_REFERRING = "the same images also set which answers are referred"
-_WEAK_CLASS_LEVEL = 0.05
-_NEVER = 1.0  # a floor that no class but the likeliest can reach
-_JUST_UNDER = 1 - 1e-5  # so that the row which set a floor reaches it after any rounding
-_FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold of its own
-# Shares of ordinary images whose answers are given up, to be safer on changed ones.
-_RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
-# With rehearsal it grows with the model's error, since a weak model has more to hold back.
-_COST_BY_ERROR = {0.03: 0.025, 0.045: 0.08}
-_RAISING_PART = 1 / 3  # of that cost. The rest widens what counts as changed
+UNTESTED = "the threshold was not tested for any assurance"
 
 
 def probabilities_of(logits: Array) -> Array:
     probabilities: Array = softmax(np.asarray(logits, np.float64), axis=1)
     return probabilities
-
-
-@dataclass(frozen=True)
-class _Trial:
-    """Held-out rows, on which a threshold is tested beside any other rules."""
-
-    rows: HeldOut
-    classes: Sequence[str]
-    evidence: Evidence
-
-    @cached_property
-    def probabilities(self) -> Array:
-        return probabilities_of(self.rows.logits)
-
-    @cached_property
-    def outcomes(self) -> Outcomes:
-        rows, probabilities = self.rows, self.probabilities
-        return Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
-
-    def answered(self, rules: Rules) -> Array:
-        return ~decide(rules, self.probabilities, self.rows.unfamiliarity, self.rows.change).abstain
-
-    def promise(self, others: Rules, spare: int = 0, least: float = 0) -> Promise:
-        """It is tested on the rows that the `others` let through, so it holds for all together."""
-        given = self.outcomes, self.classes, others.policy, self.evidence, self.answered(others)
-        strictest = max(others.changed_thresholds, default=None)
-        return replace(fit_promise(*given, spare, least), changed_threshold=strictest)
-
-
-def fit_rules(
-    held_out: HeldOut,
-    classes: Sequence[str],
-    policy: Policy,
-    evidence: Evidence = "validation",
-    *,
-    rehearsed: Outcomes | None = None,
-    kept: Rules | None = None,
-    drawn: Array | None = None,
-) -> Rules:
-    """Fit the label sets and the flag, the rules for changed images, the threshold, and the floors.
-
-    `rehearsed` are damaged images that looked changed. The limits of `kept` stand: refitted on
-    unusual rows, they would let anything through. `drawn` are rows in new class shares. A class's
-    own floor does not depend on those.
-    """
-    whole = _Trial(held_out, classes, evidence)
-    trial = whole if drawn is None else replace(whole, rows=held_out.take(drawn))
-    others = _sets_and_flag(trial, policy, kept)
-    if rehearsed is None or held_out.change is None:
-        promise = trial.promise(others, spare=int(len(trial.rows.labels) * _RAISING_COST))
-    else:
-        others, raised = _with_rehearsal(others, trial, rehearsed, kept)
-        promise = trial.promise(others, least=raised)
-    rules = replace(others, promise=promise)
-
-    catches, floors = _fit_catches(held_out, whole.answered(rules), classes, policy)
-    if not catches:
-        return rules
-    others = replace(others, class_floors=floors)
-    # The floors count on what the first threshold holds back, so it must not fall.
-    if promise.threshold is not None:
-        promise = trial.promise(others, least=promise.threshold)
-        promise = replace(promise, all_referred=promise.threshold is None, shortfall=None)
-    is_lost = whole.answered(replace(others, promise=promise)) & ~whole.outcomes.correct
-    caveats = (*promise.caveats, *[_REFERRING] * promise.guaranteed)
-    counted = tuple(_counted(each, held_out.labels, is_lost) for each in catches)
-    return replace(
-        others, promise=replace(promise, catches=counted, guaranteed=False, caveats=caveats)
-    )
-
-
-def _sets_and_flag(trial: _Trial, policy: Policy, kept: Rules | None) -> Rules:
-    """Rules that answer at any confidence."""
-    rows, floors, limit = trial.rows, None, None
-    if policy.set_coverage is not None:
-        asked = policy.set_coverage, policy.sets_per_class
-        floors = fit_set_floors(trial.probabilities, rows.labels, rows.groups, *asked)
-    if rows.unfamiliarity is not None and policy.unfamiliar_rate is not None:
-        is_kept = kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate
-        limit = kept.unfamiliar_above if kept and is_kept else None
-        limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
-    promise = Promise(threshold=0, target_error=policy.target_error)
-    return Rules(policy, promise, floors, limit, sets_hold_likeliest=True)
-
-
-def _with_rehearsal(
-    rules: Rules, trial: _Trial, rehearsed: Outcomes, kept: Rules | None
-) -> tuple[Rules, float]:
-    """Add stricter thresholds for changed images. Also returns a raised threshold for all."""
-    outcomes, change = trial.outcomes, trial.rows.change
-    assert change is not None
-    cost = np.interp((~outcomes.correct).mean(), [*_COST_BY_ERROR], [*_COST_BY_ERROR.values()])
-    spare = int(len(change) * cost)
-    raised = trial.promise(rules, spare=int(spare * _RAISING_PART))
-    spare -= trial.promise(rules).answered - raised.answered
-
-    strict = _thresholds_for_changed(rehearsed, len(trial.classes), rules.policy.target_error)
-    at_stake = trial.answered(rules) & (outcomes.confidence >= (raised.threshold or 0))
-    at_stake &= outcomes.confidence < strict[outcomes.predicted]
-    limit = (kept and kept.changed_above) or _limit_of_change(change, at_stake, spare)
-    stricter = replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist()))
-    return stricter, raised.threshold or 0
-
-
-def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) -> Array:
-    """What damaged images needed to meet the target. Other changes may be harder than those.
-
-    It goes by the answer, since a model takes most of what it cannot read for one or two classes.
-    """
-
-    def needed(rows: Array) -> float:
-        meets = np.cumsum(~rehearsed.correct[rows]) <= target * np.arange(1, len(rows) + 1)
-        refused = rehearsed.confidence[rows[np.flatnonzero(meets).max(initial=-1) + 1 :]]
-        return float(max(1 - 2 * target, np.nextafter(refused.max(initial=0), 2)))
-
-    surest_first = np.argsort(-rehearsed.confidence, kind="stable")
-    of_class = [surest_first[rehearsed.predicted[surest_first] == k] for k in range(classes)]
-    overall = needed(surest_first)
-    return np.array([needed(rows) if len(rows) >= _FEWEST_COPIES else overall for rows in of_class])
-
-
-def _limit_of_change(change: Array, at_stake: Array, spare: int) -> float:
-    """As low as it can be for `spare` of the answers at stake, down to the median."""
-    costly = np.sort(change[at_stake])[::-1][spare : spare + 1]
-    return float(max([np.median(change), *costly]))
-
-
-def _fit_catches(
-    held_out: HeldOut, answered: Array, classes: Sequence[str], policy: Policy
-) -> tuple[list[Catch], tuple[float, ...]]:
-    """A floor for each class that the user asked for, and for each that would be given up."""
-    labels, groups, probabilities = (
-        held_out.labels,
-        held_out.groups,
-        probabilities_of(held_out.logits),
-    )
-    correct = probabilities.argmax(axis=1) == labels
-    p_values = _weak_class_p(labels[answered], correct[answered], groups[answered], classes, policy)
-    names = list(policy.catch)
-    named = class_indices(names, classes, len(names), "Correct it in `catch`.").tolist()
-    asked = dict(zip(named, policy.catch.values(), strict=True))
-    weak = (
-        np.flatnonzero(p_values <= _WEAK_CLASS_LEVEL).tolist() if policy.target_error < 0.5 else []
-    )
-    catches, floors = [], [_NEVER] * len(classes)
-    for label, share in sorted((dict.fromkeys(weak, 1 - 2 * policy.target_error) | asked).items()):
-        members, assurance = labels == label, policy.assurance if label in asked else None
-        scores = np.where(answered & ~correct, probabilities[:, label], _NEVER)[members]
-        floor = catch_floor(scores, groups[members], share, assurance)
-        floors[label] = 0.0 if floor is None else floor * _JUST_UNDER
-        needed = math.ceil(fewest_units(1 - share, 1 - assurance)) if assurance else 1
-        catches.append(
-            Catch(
-                name=classes[label], label=label, share=share, asked=label in asked, images=0,
-                lost=0, needed=needed if floor is None else None, answer_for=policy.answer_for,
-            )
-        )  # fmt: skip
-    return catches, tuple(floors)
-
-
-def fit_promise(
-    held_out: Outcomes,
-    classes: Sequence[str],
-    policy: Policy,
-    evidence: Evidence = "validation",
-    passing: Array | None = None,
-    spare: int = 0,
-    least: float = 0,
-) -> Promise:
-    """The threshold for held-out answers, of which only the `passing` ones can be given.
-
-    A good model meets its target at almost any threshold, but its unsure answers are where changed
-    images land. So it gives up to `spare` of them, and answers nothing under `least`.
-    """
-    labels, groups, correct = held_out.labels, held_out.groups, held_out.correct
-    confidence = held_out.confidence.astype(np.float64)
-    passing = np.ones(len(labels), bool) if passing is None else passing
-    curve = Curve.of(confidence[passing], correct[passing], groups[passing])
-    threshold = find_threshold(curve, policy.target_error, policy.assurance)
-    if threshold is not None:
-        given = np.sort(confidence[passing & (confidence >= threshold)])
-        surer = min(1 - 2 * policy.target_error, given[: spare + 1][-1]) if spare else 0
-        threshold = float(max(threshold, surer, least))
-    answered = passing & (confidence >= (np.inf if threshold is None else threshold))
-    group_count = len(np.unique(groups))
-    caveats = _caveats(policy, evidence, grouped=group_count < len(groups))
-    promise = Promise(
-        threshold=threshold,
-        target_error=policy.target_error,
-        assurance=policy.assurance,
-        guaranteed=not caveats,
-        caveats=caveats,
-        evidence=evidence,
-        images=len(labels),
-        groups=group_count,
-        answered=int(answered.sum()),
-        wrong=int((answered & ~correct).sum()),
-        answer_for=policy.answer_for,
-    )
-    if threshold is None and policy.assurance is not None:
-        missing = shortfall(curve, len(labels), policy.target_error, policy.assurance)
-        return replace(promise, shortfall=missing)
-    return promise
 
 
 def with_threshold(rules: Rules, threshold: float | None, target_error: float) -> Rules:
@@ -501,32 +248,12 @@ def with_threshold(rules: Rules, threshold: float | None, target_error: float) -
     promise = Promise(
         threshold=threshold,
         target_error=target_error,
-        caveats=(_UNTESTED,),
+        caveats=(UNTESTED,),
         changed_threshold=strict,
         catches=catches,
         answer_for=rules.policy.answer_for,
     )
     return replace(rules, policy=replace(rules.policy, target_error=target_error), promise=promise)
-
-
-def _caveats(policy: Policy, evidence: Evidence, grouped: bool) -> tuple[str, ...]:
-    if policy.assurance is None:
-        return (_UNTESTED,)
-    return tuple(filter(None, [_CAVEATS.get(evidence), _GROUPED if grouped else None]))
-
-
-def _weak_class_p(
-    labels: Array, correct: Array, groups: Array, classes: Sequence[str], policy: Policy
-) -> Array:
-    """For each class, the chance of so many wrong answers in any class that met the target."""
-    answered = np.bincount(labels, minlength=len(classes))
-    wrong = np.bincount(labels[~correct], minlength=len(classes))
-    p_values = np.ones(len(classes))
-    for label in np.flatnonzero(wrong):
-        units = running_units(groups[labels == label])[-1]
-        wrong_units = units * wrong[label] / answered[label]
-        p_values[label] = betainc(wrong_units, units - wrong_units + 1, policy.target_error)
-    return p_values * len(classes)
 
 
 def assess(
@@ -553,11 +280,11 @@ def assess(
         share_flagged=float(decisions.unfamiliar.mean()) if has_flag else None,
         set_coverage=None if sets is None else float(sets[rows, labels].mean()),
         set_size=None if sets is None else float(sets.sum(axis=1).mean()),
-        catches=tuple(_counted(each, labels, answered & wrong) for each in catches),
+        catches=tuple(counted_on(each, labels, answered & wrong) for each in catches),
     )
 
 
-def _counted(catch: Catch, labels: Array, is_lost: Array) -> Catch:
+def counted_on(catch: Catch, labels: Array, is_lost: Array) -> Catch:
     members = labels == catch.label
     return replace(catch, images=int(members.sum()), lost=int(is_lost[members].sum()))
 

@@ -146,8 +146,8 @@ def test_two_sheets_of_labels_are_not_guessed_between():
         (CLEAN.replace("img/b.png", "img/sub/b.png"), "line 3: no file"),
         (
             "\n\n" + CLEAN.replace("007", ""),
-            "without a label (1). Fill them in or delete them, or list the real `classes` to leave them "
-            "out.\n    line 5",
+            "without a label (1). Fill them in or delete them, or list the real `classes` to "
+            "leave them out.\n    line 5",
         ),
         (CLEAN.replace("007,train,p2", "big, red,train,p2"), "more values than the header"),
         (CLEAN.replace("val", "holdout"), 'line 4: "holdout"'),

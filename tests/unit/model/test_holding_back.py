@@ -12,7 +12,8 @@ from frozencal.calibrators import TemperatureScaling
 from frozencal.model.building import fit_model
 from frozencal.model.drift import change_of, fit_look
 from frozencal.model.promise import catch_floor
-from frozencal.model.rules import HeldOut, Policy, decide, fit_promise, fit_rules, probabilities_of
+from frozencal.model.rule_fitting import fit_promise, fit_rules
+from frozencal.model.rules import HeldOut, Policy, decide, probabilities_of
 from frozencal.neighbours import unit_length
 from tests.unit.model import made_up
 from tests.unit.model.made_up import CLASSES, WIDTH

@@ -9,16 +9,8 @@ from frozencal.analysis.results import Outcomes
 from frozencal.errors import InputError
 from frozencal.inputs import class_indices
 from frozencal.model.promise import Curve, find_threshold, running_units, share_interval
-from frozencal.model.rules import (
-    HeldOut,
-    Policy,
-    assess,
-    decide,
-    fit_promise,
-    fit_rules,
-    probabilities_of,
-    verdict,
-)
+from frozencal.model.rule_fitting import fit_promise, fit_rules
+from frozencal.model.rules import HeldOut, Policy, assess, decide, probabilities_of, verdict
 from tests.unit.model import made_up
 from tests.unit.model.made_up import CLASSES
 
