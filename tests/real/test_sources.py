@@ -33,12 +33,16 @@ def test_cifar_folders_and_their_feature_file_agree(real_data, tmp_path):
         {"folder": f"{unpacked(real_data, 'cifar10_5k', tmp_path)}/cifar10_5k"},
         {"features": str(real_data / "cifar10_dinov2_b14.npz")},
     ]
-    images, features = (built(**source).rows.set_index("id") for source in sources)
+    as_given = (built(**source, find_relatives=False) for source in sources)
+    images, features = (each.rows.set_index("id") for each in as_given)
     assert images[["label", "split"]].sort_index().equals(features[["label", "split"]].sort_index())
+    # CIFAR-10 is known to hold a few near copies across its splits.
+    for source in sources:
+        assert 1470 < (built(**source).rows["split"] == "test").sum() < 1500
 
 
 def test_the_resnet_head_scores_as_known(real_data):
-    built(features=str(real_data / "cifar10_resnet56.npz"))
+    built(features=str(real_data / "cifar10_resnet56.npz"), find_relatives=False)
     test = features_of("test")
     predicted = (test.variant("1L") @ test.head[0].T + test.head[1]).argmax(axis=1)
     assert (predicted == test.examples.labels).mean() == pytest.approx(0.9376)

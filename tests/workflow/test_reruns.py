@@ -91,7 +91,7 @@ CHANGES = {
     "variant added": (lambda p: p.change(probing={"variants": ["1L", "2L"]}), ALL_PROBES),
     "setting added": (
         lambda p: p.change(probing={"settings": ["pets/cnn", "toys/cnn"]}),
-        ALL_FEATURES,
+        ALL_FEATURES | {"extract_features": 4},  # its small val split is pooled with train
     ),
     "prompt seed added": (
         lambda p: p.change(prompting={"seeds": [1, 2]}),
