@@ -1,4 +1,7 @@
-"""Choose a study's best candidate on validation rows alone."""
+"""Choose a study's best candidate by NLL, on validation rows alone.
+
+NLL is a proper score: unlike ECE, it cannot be lowered by making a model blunter.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,6 +19,11 @@ from frozencal.analysis.studies import Study
 from frozencal.arrays import Array
 from frozencal.findings import Finding
 from frozencal.registry import Method
+
+_LEAST_GAIN = 1e-4  # in mean NLL; float32 logits and a solver's tolerance can account for less
+# A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
+_MOST_CALIBRATOR_WEIGHTS = 1000
+_VALIDATION_GROUPS_A_WEIGHT = 10
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ def on_shared_examples(models: Sequence[HeldOutLosses]) -> tuple[Array, Array]:
 
 def is_clearly_lower(losses: Array, rival: Array, groups: Array, alpha: float) -> bool:
     """A one-sided paired t-test, in which the examples of a group may err together."""
-    gains = rival - losses
+    gains = rival - losses - _LEAST_GAIN
     group_of = np.unique(groups, return_inverse=True)[1]
     residuals = np.bincount(group_of, gains - gains.mean())
     count = len(residuals)
@@ -57,14 +65,6 @@ def is_clearly_lower(losses: Array, rival: Array, groups: Array, alpha: float) -
     standard_error = np.sqrt(residuals @ residuals * count / (count - 1)) / len(gains)
     return bool(gains.mean() > stdtrit(count - 1, 1 - alpha) * standard_error)
 
-
-# Choose a study's best candidate by NLL, on validation rows alone.
-#
-# NLL is a proper score: unlike ECE, it cannot be lowered by making a model blunter.
-
-# A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
-_MOST_CALIBRATOR_WEIGHTS = 1000
-_VALIDATION_GROUPS_A_WEIGHT = 10
 
 # Whether a candidate competes for the model, or else why not.
 Standing = Literal["competed", "too_many_weights", "uncalibrated", "other_settings"]
@@ -81,24 +81,25 @@ def choose_candidate(
 ) -> tuple[Candidate, str, list[Finding]]:
     """The best candidate, why it is, and warnings about the study's other methods."""
     held_out = held_out_losses(study, results, blocks)
-    field = contenders(study, results, held_out)
-    losses, groups = on_shared_examples([held_out[each.candidate] for each in field])
+    competing = contenders(study, results, held_out)
+    losses, groups = on_shared_examples([held_out[each.candidate] for each in competing])
     nll = losses.mean(axis=1)
     ranking = np.argsort(nll, kind="stable").tolist()
-    plain = [index for index in ranking if _is_plainly_calibrated(study, field[index])] or ranking
-    roles = [study.method(each.objective).role for each in field]
-    preferred = min(plain, key=lambda index: _precedence(study.method(field[index].objective)))
+    plain = [i for i in ranking if _is_plainly_calibrated(study, competing[i])] or ranking
+    methods = [study.method(each.objective) for each in competing]
+    preferred = min(plain, key=lambda index: _precedence(methods[index]))
 
     def named(index: int) -> str:
-        return f"{_title(study, field[index])} ({nll[index]:.3f})"
+        title = study.title_of(competing[index].objective, competing[index].calibrator)
+        return f"{title} ({nll[index]:.3f})"
 
     def beats(index: int, rival: int) -> bool:
-        return is_clearly_lower(losses[index], losses[rival], groups, alpha / len(field))
+        return is_clearly_lower(losses[index], losses[rival], groups, alpha / len(competing))
 
     chosen = default_unless_beaten(losses, preferred, groups, alpha)
     rows = f"{len(groups):,} {'out-of-fold' if study.folds else 'validation'} images"
     reason = (
-        f"Of the candidates that could compete ({len(field)} of {len(results.candidates)}), "
+        f"Of the candidates that could compete ({len(competing)} of {len(results.candidates)}), "
         f"{named(ranking[0])} has the lowest NLL on {rows}."
     )
     if chosen != preferred:
@@ -108,19 +109,19 @@ def choose_candidate(
         reason += (
             f" The default choice, {named(chosen)}, cannot be told apart from it, so it stands."
         )
-    if caveat := study.method(field[chosen].objective).caveat:
+    if caveat := methods[chosen].caveat:
         reason += f" This {caveat}."
 
     # One converged head may lead by its own kind of fit. Trailing them all points to the training.
-    best_of_each = {field[index].objective: index for index in reversed(plain)}
-    converged = [i for i in plain if roles[i] == "converged" and i in best_of_each.values()]
+    best_of_each = {competing[index].objective: index for index in reversed(plain)}
+    converged = [index for index in best_of_each.values() if methods[index].role == "converged"]
     behind = [
-        study.method(objective).title
-        for objective, index in sorted(best_of_each.items())
+        methods[index].title
+        for _, index in sorted(best_of_each.items())
         if converged and all(beats(each, index) for each in converged)
     ]
     warnings = [Finding("behind_converged", behind=behind)] if behind else []
-    return field[chosen], reason, warnings
+    return competing[chosen], reason, warnings
 
 
 def default_unless_beaten(losses: Array, default: int, groups: Array, alpha: float) -> int:
@@ -177,9 +178,9 @@ def standings(
         return "competed" if is_small else "too_many_weights"
 
     found = {label: on_its_own(each) for label, each in candidates.items()}
-    field = [each for label, each in candidates.items() if found[label] == "competed"]
-    calibrated = {(each.objective, each.variant) for each in field if each.calibrator}
-    for each in field:
+    competing = [each for label, each in candidates.items() if found[label] == "competed"]
+    calibrated = {(each.objective, each.variant) for each in competing if each.calibrator}
+    for each in competing:
         if not each.calibrator and (each.objective, each.variant) in calibrated:
             found[each.candidate] = "uncalibrated"
     return found
@@ -197,15 +198,12 @@ def entrants(
 ) -> dict[str, Entrant]:
     """Every candidate by its label. Those that competed are scored on the images they share."""
     found = standings(study, results, held_out)
-    field = [label for label in found if found[label] == "competed"]
+    competing = [label for label in found if found[label] == "competed"]
+    shared, _ = on_shared_examples([held_out[label] for label in competing])
     losses = {label: held_out[label].losses for label in found}
-    losses |= zip(field, on_shared_examples([held_out[label] for label in field])[0], strict=True)
+    losses |= zip(competing, shared, strict=True)
     return {label: Entrant(found[label], float(losses[label].mean())) for label in found}
 
 
 def _is_plainly_calibrated(study: Study, candidate: Candidate) -> bool:
     return not candidate.calibrator or study.method(candidate.calibrator).role == "baseline"
-
-
-def _title(study: Study, candidate: Candidate) -> str:
-    return study.title_of(candidate.objective, candidate.calibrator)

@@ -242,6 +242,13 @@ def test_the_paired_test_equals_scipys_and_copies_add_no_evidence(seed):
         assert not is_clearly_lower(losses[rows], rival[rows], rows, p * 0.99)
 
 
+@pytest.mark.parametrize(("gain", "is_clear"), [(1e-12, False), (1e-6, False), (1e-3, True)])
+@pytest.mark.parametrize("scale", [0, 1])
+def test_a_steady_gain_is_no_win_if_rounding_could_explain_it(scale, gain, is_clear):
+    losses = np.random.default_rng(0).exponential(scale, 500)
+    assert is_clearly_lower(losses, losses + gain, np.arange(500), 0.05) == is_clear
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_large_field_of_equals_stays_in_the_running_and_a_worse_model_does_not(seed):
     rng, rows = np.random.default_rng(seed), np.arange(500)
