@@ -9,6 +9,7 @@ from frozencal.arrays import Array
 
 ROWS_AT_ONCE = 2048
 _SAMPLE_ROWS = 10_000
+_SMALLEST_DISTANCE = 1e-3  # less is the rounding of a float32 cosine
 
 
 def sample(rows: int, most: int = _SAMPLE_ROWS) -> Array:
@@ -24,6 +25,12 @@ def unit_length(features: Array) -> Array:
     features = np.asarray(features, np.float32)
     scaled: Array = features / np.linalg.norm(features, axis=1, keepdims=True).clip(1e-12)
     return scaled
+
+
+def distance_of(cosines: Array) -> Array:
+    """Between points of length 1."""
+    distances: Array = np.sqrt((2 - 2 * cosines).clip(_SMALLEST_DISTANCE**2))
+    return distances
 
 
 def whiten(points: Array, rows_a_direction: int = 1) -> Array:
@@ -61,7 +68,6 @@ EXACT_UP_TO = 10_000  # points
 _CLUSTERS_SEARCHED = 8
 _SAMPLE_ROWS_A_CLUSTER = 32
 _KMEANS_STEPS = 4
-_SMALLEST_DISTANCE = 1e-3  # less is the rounding of a float32 cosine
 
 
 class Neighbours:
@@ -90,7 +96,7 @@ class Neighbours:
                     kept = np.argsort(-both, axis=1, kind="stable")[:, :count]
                     found[rows] = np.take_along_axis(both_rows, kept, 1)
                     cosines[rows] = np.take_along_axis(both, kept, 1)
-        return found, np.sqrt((2 - 2 * cosines).clip(_SMALLEST_DISTANCE**2))
+        return found, distance_of(cosines)
 
 
 def _kmeans(points: Array, clusters: int) -> Array:

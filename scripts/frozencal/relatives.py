@@ -18,7 +18,15 @@ from scipy.special import pdtrc
 
 from frozencal.arrays import Array
 from frozencal.findings import Finding
-from frozencal.neighbours import Neighbours, pieces, sample, sums_by, unit_length, whiten
+from frozencal.neighbours import (
+    Neighbours,
+    distance_of,
+    pieces,
+    sample,
+    sums_by,
+    unit_length,
+    whiten,
+)
 
 # If less than this share of some rows is unrelated, much of it is relatives that were missed.
 LEAST_UNRELATED = 0.2
@@ -26,7 +34,7 @@ WIDE_ENOUGH = 16  # columns; in fewer, clusters are the shape of the data
 
 SKETCH_WIDTH = 384
 _FEWEST_ROWS = 8
-_ROWS_A_DIRECTION = 8  # more whitening would flatten the few directions that tell few clips apart
+ROWS_A_DIRECTION = 8  # more whitening would flatten the few directions that tell few clips apart
 _NEIGHBOURS = 32
 _MOST_OF_A_CLASS = 0.75  # a family that holds more of its class is just a tight class
 _MOST_MIXED = 0.1  # the share of the sets of equal rows that may hold two labels
@@ -56,8 +64,8 @@ _FRAME_STEP = 0.66
 _LARGEST_CASE = 20  # rows; more that are merely alike are a sub-class...
 _CASES_A_CLASS = 7  # ...unless most classes consist of this many such groups
 _LEAST_SHARED = 0.5  # of the nearest neighbours, beyond chance
-_MOST = 0.8
-_CLUE_CHANCE = 1e-6
+_MOST_ROWS = 0.8  # as a share
+_CLUE_CHANCE = 1e-6  # the most that luck may have of giving so many shared neighbours
 
 # Versions of another set's rows.
 _GAPS = 16  # between farther neighbours, which give the usual one
@@ -105,17 +113,22 @@ def related_pairs(
     """The links that make the families. A pair within the limit `close` is always one."""
     equal = _pairs_within(np.array([hash(row.tobytes()) for row in values]))
     distinct = np.setdiff1d(np.arange(len(values)), equal.rows)
-    mixed = np.unique(equal.twins[labels[equal.rows] != labels[equal.twins]])
-    # Rows of few values, such as votes, can be equal by chance. They then often differ in label.
-    mixed = mixed[np.array([len(np.unique(values[row])) < WIDE_ENOUGH for row in mixed], bool)]
-    is_coarse = len(mixed) > max(2, _MOST_MIXED * len(np.unique(equal.twins)))
-    equal = equal.take(~np.isin(equal.twins, mixed) & (not is_coarse))
+    equal = _without_coincidences(equal, values, labels)
     if len(distinct) < _FEWEST_ROWS:
         return _within_classes(equal, labels)
     space = _Space(sketch(values)[distinct], labels[distinct])
-    near = _together(space.close_pairs(close), space.islands(), space.recordings())
-    found = _together(near, *space.named([clue[distinct] for clue in clues], near, are_looks))
-    return _together(equal, Pairs(distinct[found.rows], distinct[found.twins], found.ratios))
+    near = _concatenated(space.close_pairs(close), space.islands(), space.recordings())
+    named = space.named_groups([clue[distinct] for clue in clues], near, are_looks)
+    found = _concatenated(near, *named)
+    return _concatenated(equal, Pairs(distinct[found.rows], distinct[found.twins], found.ratios))
+
+
+def _without_coincidences(equal: Pairs, values: Array, labels: Array) -> Pairs:
+    """Rows of few values, such as votes, can be equal by chance. They often differ in label."""
+    mixed = np.unique(equal.twins[labels[equal.rows] != labels[equal.twins]])
+    mixed = mixed[np.array([len(np.unique(values[row])) < WIDE_ENOUGH for row in mixed], bool)]
+    is_coarse = len(mixed) > max(2, _MOST_MIXED * len(np.unique(equal.twins)))
+    return equal.take(~np.isin(equal.twins, mixed) & (not is_coarse))
 
 
 def families_of_predictions(logits: Array, labels: Array, clues: Iterable[Array] = ()) -> Array:
@@ -144,7 +157,7 @@ def find_originals(versions: Array, originals: Array) -> Array:
     if is_coarse or len(originals) < _GAPS + 2 or originals.shape[1] < WIDE_ENOUGH:
         return np.full(len(versions), -1)
     centred = [unit_length(each - each.mean(axis=0)) for each in (originals, versions)]
-    theirs, ours = np.split(whiten(np.concatenate(centred), _ROWS_A_DIRECTION), [len(originals)])
+    theirs, ours = np.split(whiten(np.concatenate(centred), ROWS_A_DIRECTION), [len(originals)])
     nearest, distances = Neighbours(theirs).of(ours, _GAPS + 2)
     # For an unrelated row these all have one exponential distribution, in any dimension.
     gaps = np.diff(np.log(distances), axis=1) * np.arange(1, _GAPS + 2)
@@ -158,9 +171,17 @@ def find_originals(versions: Array, originals: Array) -> Array:
     return np.where(chances <= passed.max(initial=0), nearest[:, 0], -1)
 
 
+def numbered(names: Array | pd.Series) -> Array:
+    """A number for each row, shared by those of one name. A row without a name is alone."""
+    numbers = pd.factorize(names)[0]
+    is_alone = (numbers < 0) | (names == "")
+    shared: Array = pd.factorize(np.where(is_alone, -1 - np.arange(len(names)), numbers))[0]
+    return shared
+
+
 def merged(*groupings: Array) -> Array:
     """A number for each row, shared by rows that any of the groupings puts together."""
-    return _together(*map(_pairs_within, groupings)).families(len(groupings[0]))
+    return _concatenated(*map(_pairs_within, groupings)).families(len(groupings[0]))
 
 
 def joined(groups: Array, families: Array) -> tuple[Array, list[Finding]]:
@@ -194,8 +215,9 @@ def _pairs_within(groups: Array) -> Pairs:
     return Pairs(rows, firsts[group_of[rows]], np.zeros(len(rows)))
 
 
-def _together(*several: Pairs) -> Pairs:
-    return Pairs(*map(np.concatenate, zip(*(vars(each).values() for each in several), strict=True)))
+def _concatenated(*several: Pairs) -> Pairs:
+    columns = zip(*((each.rows, each.twins, each.ratios) for each in several), strict=True)
+    return Pairs(*map(np.concatenate, columns))
 
 
 def _within_classes(pairs: Pairs, labels: Array) -> Pairs:
@@ -218,7 +240,7 @@ class _Space:
         spread = values[sample(len(values))].std(axis=0)
         values -= values.mean(axis=0)
         values /= spread.clip(np.median(spread[spread > 0]) if spread.any() else 1)
-        self.points, self.labels = whiten(values, _ROWS_A_DIRECTION), labels
+        self.points, self.labels = whiten(values, ROWS_A_DIRECTION), labels
         self.rows, count = np.arange(len(values)), min(_NEIGHBOURS, len(values) - 1)
         nearest, distances = Neighbours(self.points).of(self.points, count + 1)
         others = np.argsort(nearest == self.rows[:, None], axis=1, kind="stable")[:, :count]
@@ -246,7 +268,7 @@ class _Space:
             # Where a limit joins family to family, the stricter one holds.
             is_small = sizes_of(looser.families(len(self.rows))) <= _NEIGHBOURS
             found.append(looser.take(is_small[looser.rows]))
-        return _together(*found)
+        return _concatenated(*found)
 
     def _dimensions(self, rank: Array) -> float:
         """In d dimensions, the distance to the k-th neighbour grows as k ** (1 / d).
@@ -267,7 +289,7 @@ class _Space:
         points, labels = self.points, self.labels
         means = sums_by(labels, points, labels.max() + 1) / np.bincount(labels).clip(1)[:, None]
         cosines = [(points[rows] * means[labels[rows]]).sum(axis=1) for rows in pieces(len(points))]
-        steps = self._pairs(_distance(np.concatenate(cosines)), _STEP)
+        steps = self._pairs(distance_of(np.concatenate(cosines)), _STEP)
         steps = _within_classes(steps, labels)
         island = steps.families(len(points))
         is_large = (sizes_of(island) >= _ISLAND_ROWS) & (points.shape[1] >= WIDE_ENOUGH)
@@ -278,7 +300,7 @@ class _Space:
             alike = np.where(
                 island[rows, None] != island[drawn], points[rows] @ points[drawn].T, -1
             )
-            outside[rows] = np.minimum(outside[rows], _distance(alike.max(axis=1)))
+            outside[rows] = np.minimum(outside[rows], distance_of(alike.max(axis=1)))
         isolation = pd.Series(self.distances[:, 0] / outside).groupby(island).transform("median")
         return steps.take((is_large & (isolation.to_numpy() < _ISOLATED))[steps.rows])
 
@@ -292,10 +314,10 @@ class _Space:
             near, far = (self._steps(rows, ahead).ratios for ahead in (1, len(rows) // 3))
             step, usual = np.median(near), np.median(far)
             if step < _FRAME_STEP * usual and np.quantile(near, 0.8) < np.quantile(far, 0.2):
-                steps = _together(*(self._steps(rows, 1 + gap) for gap in range(_NEXT_FRAMES)))
+                steps = _concatenated(*(self._steps(rows, 1 + gap) for gap in range(_NEXT_FRAMES)))
                 steps = Pairs(steps.rows, steps.twins, steps.ratios / usual)
                 found.append(steps.take(steps.ratios < (1 + step / usual) / 2))
-        steps = _together(*found)
+        steps = _concatenated(*found)
         sizes = sizes_of(steps.families(len(self.rows)))
         return steps.take((sizes > _MOST_OF_A_CLASS * sizes_of(self.labels))[steps.rows])
 
@@ -306,47 +328,66 @@ class _Space:
             (self.points[earlier[some]] * self.points[later[some]]).sum(axis=1)
             for some in pieces(len(later))
         ]
-        return Pairs(later, earlier, _distance(np.concatenate(cosines)))
+        return Pairs(later, earlier, distance_of(np.concatenate(cosines)))
 
-    def named(self, clues: Iterable[Array], near: Pairs, are_looks: bool) -> Iterator[Pairs]:
+    def named_groups(self, clues: Iterable[Array], near: Pairs, are_looks: bool) -> Iterator[Pairs]:
         """The groups of each clue that nearest neighbours share far above chance.
 
-        The finest clue comes first, and a coarser one must explain what is left. Rows of a
-        sub-class are alike too, but sub-classes are few or mostly large, and cases many and small.
-        The former count only if `near` pairs already tie most of their rows. Large cases show by
-        making up every class, and by being many or alike in look, as poodles are not.
+        The finest clue comes first, and a coarser one must explain what is left.
         """
-        known, in_class = self.rows, sizes_of(self.labels)
+        families = self.rows
         for groups, names in sorted(map(self._grouped, clues), key=lambda each: -each[0].max()):
-            if groups.max() + 1 == len(groups):
+            if groups.max() + 1 == len(groups):  # no two rows share a name
                 continue
-            is_new = known[self.nearest] != known[:, None]
-            is_shared = groups[self.nearest[self.rows, is_new.argmax(axis=1)]] == groups
-            is_shared &= is_new.any(axis=1)
-            is_tied = np.isin(self.rows, near.rows[known[near.rows] != known[near.twins]])
-            sizes, others = sizes_of(groups), sizes_of(merged(known, groups)) - sizes_of(known)
-            chance = (others / (in_class - 1).clip(1)).clip(max=1)
-            is_part = (others > 0) & (sizes <= _MOST_OF_A_CLASS * in_class)
-            small, large = is_part & (sizes <= _LARGEST_CASE), is_part & (sizes > _LARGEST_CASE)
-            evidence = is_shared - chance
-            are_cases = evidence[small].sum() > max(evidence[large].sum(), 0)
-            are_cases = are_cases and _are_many(names[small], sizes[small])
-            sizable = is_part & (sizes > _LARGEST_CASE / 2)
-            groups_in_class = np.bincount(self.labels, sizable / sizes).round()[self.labels]
-            if (sizable & (groups_in_class >= _CASES_A_CLASS)).mean() >= _MOST:
-                are_cases = are_cases or are_looks or _are_many(names[sizable], sizes[sizable])
-            for rows in (small, large):
-                excess = _beyond_chance(is_shared[rows], chance[rows])
-                are_clips = excess >= _MOST and is_tied[rows].mean() >= _MOST
-                if are_clips or (are_cases and excess >= _LEAST_SHARED):
-                    chosen = np.where(rows, groups, -1 - self.rows)
-                    known = merged(known, chosen)
-                    yield _pairs_within(chosen)
+            for rows in self._confirmed(groups, names, families, near, are_looks):
+                confirmed = np.where(rows, groups, -1 - self.rows)
+                families = merged(families, confirmed)
+                yield _pairs_within(confirmed)
 
     def _grouped(self, clue: Array) -> tuple[Array, Array]:
         """A number for each name within each class, and a number for each name."""
-        names = np.where(clue == "", -1 - self.rows, pd.factorize(clue)[0])
+        names = numbered(clue)
         return pd.factorize(names * (self.labels.max() + 1) + self.labels)[0], names
+
+    def _confirmed(
+        self, groups: Array, names: Array, families: Array, near: Pairs, are_looks: bool
+    ) -> Iterator[Array]:
+        """A mask of the rows in a clue's small groups, and one of those in its large ones.
+
+        Each comes only if its groups are cases or clips, and not sub-classes, whose rows are alike
+        too. `families` are what finer clues have found.
+        """
+        is_shared, chance = self._shared_with_neighbour(groups, families)
+        sizes = sizes_of(groups)
+        is_tested = (chance > 0) & (sizes <= _MOST_OF_A_CLASS * sizes_of(self.labels))
+        small, large = is_tested & (sizes <= _LARGEST_CASE), is_tested & (sizes > _LARGEST_CASE)
+
+        # Sub-classes are few or mostly large, and cases many and small.
+        evidence = is_shared - chance
+        are_mostly_small = evidence[small].sum() > max(evidence[large].sum(), 0)
+        are_cases = are_mostly_small and _are_many(names[small], sizes[small])
+        # Large cases make up every class, and are many or alike in look, as poodles are not.
+        sizable = is_tested & (sizes > _LARGEST_CASE / 2)
+        groups_in_class = np.bincount(self.labels, sizable / sizes).round()[self.labels]
+        if (sizable & (groups_in_class >= _CASES_A_CLASS)).mean() >= _MOST_ROWS:
+            are_cases = are_cases or are_looks or _are_many(names[sizable], sizes[sizable])
+        # Other groups count as clips if `near` pairs already tie most of their rows.
+        is_tied = np.isin(self.rows, near.rows[families[near.rows] != families[near.twins]])
+
+        for rows in (small, large):
+            excess = _beyond_chance(is_shared[rows], chance[rows])
+            are_clips = excess >= _MOST_ROWS and is_tied[rows].mean() >= _MOST_ROWS
+            if are_clips or (are_cases and excess >= _LEAST_SHARED):
+                yield rows
+
+    def _shared_with_neighbour(self, groups: Array, families: Array) -> tuple[Array, Array]:
+        """Whether each row's nearest one outside its family is in its group, and the chance."""
+        is_outside = families[self.nearest] != families[:, None]
+        neighbour = self.nearest[self.rows, is_outside.argmax(axis=1)]
+        is_shared = is_outside.any(axis=1) & (groups[neighbour] == groups)
+        newly_joined = sizes_of(merged(families, groups)) - sizes_of(families)
+        classmates = (sizes_of(self.labels) - 1).clip(1)
+        return is_shared, (newly_joined / classmates).clip(max=1)
 
     def _pairs(self, scale: Array, limit: float) -> Pairs:
         ratios = self.distances / np.sqrt(scale[:, None] * scale[self.nearest])
@@ -370,8 +411,3 @@ def _beyond_chance(hits: Array, chances: Array) -> float:
     if not hits.any() or pdtrc(hits.sum() // 2, chances.sum() / 2) > _CLUE_CHANCE:
         return 0.0
     return float((hits - chances).sum() / max((1 - chances).sum(), 1))
-
-
-def _distance(cosines: Array) -> Array:
-    distances: Array = np.sqrt((2 - 2 * cosines).clip(1e-6))
-    return distances

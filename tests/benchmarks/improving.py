@@ -68,7 +68,7 @@ def suggesting(sets, draws):
 def tried(x, y, rows, test):
     """A model and its decisions, as `compare` makes them, so that many pairs can share them."""
     model = fitted(x, y, rows)
-    given = Given(None, x[test], y[test], None, None, {"find_relatives": False})
+    given = Given(features=x[test], labels=y[test], find_relatives=False)
     return model, decide_on(model, given)[0]
 
 

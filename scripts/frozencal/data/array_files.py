@@ -16,9 +16,7 @@ from numpy.lib import format as npy
 
 from frozencal.arrays import Array
 from frozencal.data.folders import file_format, require_file
-from frozencal.data.tables import (
-    MAX_BYTES,
-)
+from frozencal.data.tables import MAX_BYTES
 from frozencal.errors import InputError, some
 from frozencal.files import require_unchanged
 
@@ -55,6 +53,7 @@ def from_bfloat16(bits: Array) -> Array:
 
 
 _HOW = "Write it with np.savez(path, x=features, y=labels)."
+_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError, KeyError, TypeError)
 _SAFETENSORS_TYPES = {
     "F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?",
     "I64": "<i8", "I32": "<i4", "I16": "<i2", "I8": "i1",
@@ -153,20 +152,12 @@ def _require_plain(path: str, name: str, dtype: np.dtype) -> None:
 
 @contextmanager
 def _whole(path: str, kind: str) -> Iterator[None]:
-    damage = (
-        zipfile.BadZipFile,
-        zlib.error,
-        ValueError,
-        EOFError,
-        RuntimeError,
-        KeyError,
-        TypeError,
-    )
+    """Report any failure to read the file as damage."""
     try:
         yield
     except InputError:
         raise
-    except damage as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is not a whole {kind} file ({error}). {_HOW}") from error
 
 

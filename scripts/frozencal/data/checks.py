@@ -199,7 +199,7 @@ def note_class_sizes(rows: pd.DataFrame, classes: Sequence[str], problems: Probl
 
 # The content hash of each example.
 
-_IN_FLIGHT = 1024
+_IMAGES_AT_ONCE = 1024
 _FEW_LEVELS = 16  # of 255: as many as 12-bit data gets in a 16-bit range
 
 
@@ -294,8 +294,8 @@ def _each_image(
     progress = tqdm(total=len(rows), desc="checking images", delay=3, leave=False, disable=None)
     with ThreadPoolExecutor(threads) as pool, progress:
         apply = pool.map if threads > 1 and min(store_rows, default=0) < 0 else map
-        for start in range(0, len(rows), _IN_FLIGHT):
-            batch = slice(start, start + _IN_FLIGHT)
+        for start in range(0, len(rows), _IMAGES_AT_ONCE):
+            batch = slice(start, start + _IMAGES_AT_ONCE)
             hashed += apply(hash_one, images[batch], store_rows[batch])
             progress.update(len(hashed) - start)
     return hashed

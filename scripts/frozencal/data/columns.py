@@ -11,7 +11,7 @@ from frozencal.findings import Finding
 Named = Mapping[str, str]  # the headers that the user chose, by role
 Spellings = Mapping[str, Sequence[str]]  # for each role, names by falling preference
 
-_TRUTH = "ytrue truelabel truelabels"  # beside these, `label` is a prediction
+_TRUE_LABEL = "ytrue truelabel truelabels"  # beside these, `label` is a prediction
 # Two names of one rank are ambiguous.
 SPELLINGS: Spellings = {
     "path": (
@@ -20,7 +20,7 @@ SPELLINGS: Spellings = {
         "image img imagename imgname photo picture", "imageid imgid", "id ids", "name",
     ),
     "label": (
-        _TRUTH, "label", "labelname", "classname categoryname",
+        _TRUE_LABEL, "label", "labelname", "classname categoryname",
         "class labels category target targets diagnosis dx groundtruth",
         "classid labelid labelids categoryid", "y",
     ),
@@ -34,7 +34,7 @@ SPELLINGS: Spellings = {
 FEATURE_SPELLINGS: Spellings = {
     **SPELLINGS,
     "path": ("id ids", *SPELLINGS["path"]),
-    "label": (_TRUTH, "y labels label", *SPELLINGS["label"]),
+    "label": (_TRUE_LABEL, "y labels label", *SPELLINGS["label"]),
     "group": ("group groups", *SPELLINGS["group"]),
 }
 FEATURES = ("x features", "feature feats feat embeddings embedding embeds emb vectors vector")
@@ -47,7 +47,7 @@ NAME_THE_SPLITS = "Write train, val or test, or set `resplit: true` to have the 
 UNKNOWN_GROUPS = {"", "NA", "N/A", "NaN", "nan"}  # as R and pandas write a missing value
 
 _ROLE_OF = {word: role for role, ranks in SPELLINGS.items() for word in " ".join(ranks).split()}
-_ANSWERS = {
+_YES_OR_NO = {
     **dict.fromkeys(["1", "true", "t", "yes", "y"], True),
     **dict.fromkeys(["0", "false", "f", "no", "n"], False),
 }
@@ -131,9 +131,14 @@ def split_flagged_by(header: str) -> str:
     return split_named(bare(header).removeprefix("is").removesuffix("image"))
 
 
+def is_split_question(header: str) -> bool:
+    """Such as `is_test`. A bare `test` may as well be a class or a finding."""
+    return bare(header).startswith("is") and bool(split_flagged_by(header))
+
+
 def yes_or_no(text: str) -> bool | None:
     """However it is spelt; None for anything else."""
-    return _ANSWERS.get(plain_number(folded(text).replace(",", ".")))
+    return _YES_OR_NO.get(plain_number(folded(text).replace(",", ".")))
 
 
 def find_split(
@@ -150,9 +155,9 @@ def find_split(
     flags = [choose(place, "split", [column]) for column in free if _is_flag(column)]
     for column in flags:
         name, marked = column.header, sum(yes_or_no(text) is True for text in column.values)
-        # A bare `test` may as well be a finding, and `is_valid` may mean "the image is fine".
+        # `is_valid` may mean "the image is fine".
         is_mostly_val = split_flagged_by(name) == "val" and marked > len(column.values) / 2
-        if is_mostly_val or not bare(name).startswith("is"):
+        if is_mostly_val or not is_split_question(name):
             case = f'"{name}" marks {marked} of {len(column.values)} rows'
             fix = f"If it does, set `columns: {{split: {name}}}`; if not, `resplit: true`."
             problems.error("A column that may give the split", case, fix)

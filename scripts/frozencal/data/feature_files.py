@@ -37,13 +37,16 @@ _NO_LABELS = "; name a file of labels under `labels`, or a column with `columns:
 _PREDICTIONS_AT_ONCE = 1 << 22  # values
 _PART_ORDER = ("train", "", "val", "test")  # plain `x` and `y` have no split
 # The names that give an array its role whatever it holds. An array of `paths` is no id.
-_SURE = {
+_SURE_NAMES = {
     "y": FEATURE_SPELLINGS["label"],
     "mid": ["mid"],
     "id": FEATURE_SPELLINGS["path"][:1],
     **{role: FEATURE_SPELLINGS[role][:1] for role in ("group", "domain")},
 }
-_SHARED = {"classes": "classes classnames", "head_weight": "headweight", "head_bias": "headbias"}
+_SHARED_ROLE_OF = {
+    "classes": "classes", "classnames": "classes",
+    "headweight": "head_weight", "headbias": "head_bias",
+}  # fmt: skip
 
 Part = dict[str, StoredArray]  # by role
 
@@ -154,7 +157,7 @@ def _by_split_and_role(
     arrays: list[StoredArray], source: FeatureSource, problems: Problems
 ) -> dict[str, Part]:
     parts: dict[str, Part] = {split: {} for split in _PART_ORDER}
-    for role, ranks in {"x": _value_names(source), **_SURE}.items():
+    for role, ranks in {"x": _value_names(source), **_SURE_NAMES}.items():
         for split, array in _best_named(arrays, ranks):
             if (first := parts[split].setdefault(role, array)) is not array:
                 case = f"{first.name} and {array.name}"
@@ -179,8 +182,8 @@ def _best_named(arrays: list[StoredArray], ranks: Sequence[str]) -> list[tuple[s
 
 
 def _shared(arrays: list[StoredArray]) -> Part:
-    names = {name: role for role, words in _SHARED.items() for name in words.split()}
-    return {names[bare(array.name)]: array for array in arrays if bare(array.name) in names}
+    """The arrays that belong to no split, by role."""
+    return {role: array for array in arrays if (role := _SHARED_ROLE_OF.get(bare(array.name)))}
 
 
 def _value_names(source: FeatureSource) -> Sequence[str]:
@@ -224,9 +227,10 @@ def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> It
     if {"train", ""} <= parts.keys():
         yield f"{some([a.name for a in parts[''].values()])}: no split in the name, as train_x has"
         return
-    models = {role: array for part in reversed(parts.values()) for role, array in part.items()}
+    # The first array of each role, which the others must match.
+    firsts = {role: array for part in reversed(parts.values()) for role, array in part.items()}
     for split, part in parts.items():
-        for role in ("x", "y", *models.keys() & {"mid"}):
+        for role in ("x", "y", *firsts.keys() & {"mid"}):
             if role not in part:
                 name = f"{split}_{role}".lstrip("_")
                 where = _NO_LABELS if role == "y" else ""
@@ -240,13 +244,13 @@ def _shape_faults(parts: dict[str, Part], shared: Part, unused: list[str]) -> It
                 yield f"{array.name} holds {array.dtype}, not numbers"
             elif len(array.shape) != 2 or not array.shape[1]:
                 yield f"{described}, not (rows, features)"
-            elif array.shape[1:] != models[role].shape[1:]:
-                yield f"{described}, but {models[role].name} has {models[role].shape}"
+            elif array.shape[1:] != firsts[role].shape[1:]:
+                yield f"{described}, but {firsts[role].name} has {firsts[role].shape}"
             if "x" in part and array.shape[:1] != part["x"].shape[:1]:
                 yield f"{described}, but {part['x'].name} has {part['x'].shape}"
     weight, bias = shared.get("head_weight"), shared.get("head_bias")
-    if weight and "x" in models and weight.shape[1:] != models["x"].shape[1:]:
-        yield f"{weight.name} has shape {weight.shape}, not (classes, width of {models['x'].name})"
+    if weight and "x" in firsts and weight.shape[1:] != firsts["x"].shape[1:]:
+        yield f"{weight.name} has shape {weight.shape}, not (classes, width of {firsts['x'].name})"
     if bias and not (weight and bias.shape == weight.shape[:1]):
         yield f"{bias.name} has shape {bias.shape}, and needs a head_weight with as many rows"
     yield from (
@@ -293,7 +297,7 @@ def _file_arrays(
     """A file's only array is what the file was given as, its `name`, whatever it is called."""
     arrays = list_arrays(path)
     arrays = table_arrays(path, source, problems) if arrays is None else arrays
-    known = " ".join([*FEATURES, OUTPUTS["logits"], OUTPUTS["probabilities"], *_SURE["y"]])
+    known = " ".join([*FEATURES, OUTPUTS["logits"], OUTPUTS["probabilities"], *_SURE_NAMES["y"]])
     if len(arrays) == 1 and split_in(arrays[0].name, known) is None:
         return [replace(arrays[0], name=name)]
     return [array if array.name else replace(array, name=name) for array in arrays]

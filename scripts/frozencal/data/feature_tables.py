@@ -17,9 +17,9 @@ from frozencal.data.columns import (
     Column,
     find_roles,
     find_split,
+    is_split_question,
     mostly,
     role_of,
-    split_flagged_by,
     split_in,
 )
 from frozencal.data.folders import file_format
@@ -43,6 +43,7 @@ _OUTPUT_WORDS = sorted(" ".join(OUTPUTS.values()).split(), key=len, reverse=True
 _OUTPUT = re.compile(
     rf"({'|'.join(_OUTPUT_WORDS)})(?:[\W_]+(?:class[\W_]?(?=\d))?|(?=\d)|$)(.*)", re.I
 )
+_TOP_ANSWER = {"confidence", "predlabel", "predicted"}
 _MISSING = {"", "NA", "N/A", "n/a", "NULL", "null"}
 _LIST = re.compile(r"\[|-?\d*\.\d[\de+-]*\|")
 
@@ -53,9 +54,7 @@ def table_arrays(path: str, source: FeatureSource, problems: Problems) -> list[S
     named = source.columns
 
     def is_text(header: str) -> bool:
-        return bool(
-            role_of(header, named) or (bare(header).startswith("is") and split_flagged_by(header))
-        )
+        return bool(role_of(header, named)) or is_split_question(header)
 
     if file_format(path) == "a Parquet file":
         columns, has_header = _parquet_columns(path, is_text), True
@@ -88,9 +87,8 @@ def table_arrays(path: str, source: FeatureSource, problems: Problems) -> list[S
     matrices = [held(header, free.pop(header)) for header in [*free] if free[header].ndim > 1]
     if numbers and not matrices and path != source.labels:
         if source.holds_predictions:
-            name, classes = _output_columns(
-                path, numbers, set(plain.get("label", [])) - {""}, source
-            )
+            labels = set(plain.get("label", [])) - {""}
+            name, classes = _output_columns(path, numbers, labels, source)
             if all(classes.values()):
                 arrays.append(held("classes", np.array(list(classes.values()))))
             headers = list(classes)
@@ -114,27 +112,25 @@ def _output_columns(
     path: str, numbers: Mapping[str, Array], labels: set[str], source: FeatureSource
 ) -> tuple[str, dict[str, str]]:
     """The name of the outputs, and the class of each of their columns ("" where none is named)."""
-    spelt = as_spelt_in(labels, list(numbers))
     headers = list(numbers)
-    labels = {dict(zip(spelt, headers, strict=True)).get(label, label) for label in labels}
+    header_of = dict(zip(as_spelt_in(labels, headers), headers, strict=True))
+    labels = {header_of.get(label, label) for label in labels}
+    has_class_headers = bool(labels) and labels.issubset(headers)
     matches = [match for match in map(_OUTPUT.fullmatch, headers) if match]
     for kind in [source.outputs or "logits", source.outputs or "probabilities", ""]:
         family = [m for m in matches if split_in(m[1], OUTPUTS[kind]) == ""]
         family = [match for match in family if match[2]] or family
         is_top_answer = len(family) < 2 and len(labels) > 2
-        if family and not is_top_answer and (kind or not labels.issubset(headers) or not labels):
+        if family and not is_top_answer and (kind or not has_class_headers):
             return kind, {match.string: match[2] for match in family}
-    if any(bare(header) in ("confidence", "predlabel", "predicted") for header in headers) and (
-        not labels or not labels.issubset(headers)
-    ):
+    if not has_class_headers and _TOP_ANSWER & set(map(bare, headers)):
         raise InputError(
             f"{path} holds only each row's top answer ({', '.join(headers[:4])}). Calibration "
             "needs a column for every class, such as prob_0, prob_1 and so on."
         )
-    scores = [
-        h for h in headers if h in labels or (numbers[h] != numbers[h].round()).any()
-    ] or headers
-    if not (labels and labels.issubset(scores)):
+    has_fractions = {h: (values != values.round()).any() for h, values in numbers.items()}
+    scores = [header for header in headers if header in labels or has_fractions[header]] or headers
+    if not has_class_headers:
         scores = _feature_columns(scores)
     elif listed := set(as_spelt_in(headers, source.classes)) & set(headers):
         scores = [header for header in headers if header in listed]

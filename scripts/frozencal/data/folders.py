@@ -7,8 +7,6 @@ from typing import NamedTuple
 from frozencal.errors import InputError, did_you_mean
 from frozencal.files import CACHE, RESULTS, PathLike
 
-# What a file is, and whether it counts as an image, told without decoding it.
-
 MAX_PIXELS = 80_000_000
 TOO_LARGE = f"over the limit of {MAX_PIXELS // 10**6} megapixels: scale it down"
 
@@ -116,12 +114,8 @@ class Walk(NamedTuple):
 
 def list_images(folder: PathLike) -> list[Path]:
     """Every image at any depth, sorted, without hidden files and the clutter of archives."""
-    paths = (Path(folder, *parts) for parts in list_files(folder))
+    paths = (Path(folder, *parts) for parts in walk(folder).files)
     return [path for path in paths if is_image(path)]
-
-
-def list_files(folder: PathLike) -> list[Parts]:
-    return walk(folder).files
 
 
 def walk(folder: PathLike) -> Walk:

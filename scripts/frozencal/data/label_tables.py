@@ -18,8 +18,8 @@ from frozencal.data.columns import (
     choose,
     find_roles,
     find_split,
+    is_split_question,
     mostly,
-    split_flagged_by,
     yes_or_no,
 )
 from frozencal.data.folders import Parts, is_image, is_named_as_image, obstacle, walk
@@ -189,8 +189,8 @@ def _roles(
     given = roles.pop("split", None)
     # Splits that will be ignored still tell files of one name apart, but their faults are none.
     with suppress(InputError) if source.ignores_splits else nullcontext():
-        told = Problems("") if source.ignores_splits else problems
-        if split := find_split(place, columns, given, told):
+        reported = Problems("") if source.ignores_splits else problems
+        if split := find_split(place, columns, given, reported):
             roles["split"] = split
     if "path" in roles and "label" not in roles and len(rest := free()) == 1:
         is_alone = all(column.role in ("path", "split") for column in columns if column not in rest)
@@ -265,9 +265,8 @@ def _is_one_hot(columns: Sequence[Column]) -> bool:
 
 
 def _is_class_column(column: Column) -> bool:
-    if bare(column.header).startswith("is") and split_flagged_by(column.header):
-        return False
-    return mostly(yes_or_no(text) is not None for text in column.values if text)
+    is_answer = (yes_or_no(text) is not None for text in column.values if text)
+    return not is_split_question(column.header) and mostly(is_answer)
 
 
 def _from_one_hot(path: str, lines: list[Line], classes: Sequence[Column]) -> Column:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from frozencal.data.names import without_extension
 from frozencal.data.source import Listing, Problems, Source
 from frozencal.findings import Finding
 
@@ -45,7 +46,7 @@ def drop_named_masks(listing: Listing, source: Source) -> None:
     """Those named as another image of their class is, but for a word such as `mask`."""
     entries = listing.entries
     # A class may be called `with_mask`.
-    stems = [f"/{_stem(e.id)}".replace(f"/{e.label}/", "/", 1) for e in entries]
+    stems = [f"/{without_extension(e.id)}".replace(f"/{e.label}/", "/", 1) for e in entries]
     is_marked = [bool(_MASK.search(stem)) for stem in stems]
     classes = {entry.label for entry in entries}
     doubted = [label for label in classes if is_mask_folder(label) and listing.has_class_folders]
@@ -75,7 +76,7 @@ def drop_named_masks(listing: Listing, source: Source) -> None:
 def plain_twins(rows: Sequence[Any], is_plain: Sequence[bool], problems: Problems) -> list[bool]:
     """Whether each row has few colours, and is named as one of many is but for one word."""
     places = [(row.label, row.split, row.domain) for row in rows]
-    names = [_stem(row.id).rpartition("/")[2] for row in rows]
+    names = [without_extension(row.id).rpartition("/")[2] for row in rows]
     photos = {
         (place, name)
         for place, name, plain in zip(places, names, is_plain, strict=True)
@@ -88,7 +89,3 @@ def plain_twins(rows: Sequence[Any], is_plain: Sequence[bool], problems: Problem
         if found[-1]:
             problems.warn(Finding("masks_left_out"), row.id)
     return found
-
-
-def _stem(path: str) -> str:
-    return re.sub(r"\.[A-Za-z]\w{1,4}$", "", path)

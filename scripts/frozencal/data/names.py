@@ -56,6 +56,11 @@ def numbered_family(header: str) -> str:
     return re.sub(r"\d+$", "#", header)
 
 
+def without_extension(name: str) -> str:
+    """The ids in a feature file may have none, and `scan.12` has none."""
+    return re.sub(r"\.[A-Za-z]\w{1,4}$", "", name)
+
+
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """A sort key that puts `2` before `10`."""
     pieces = re.split(r"([0-9]+)", folded(name))

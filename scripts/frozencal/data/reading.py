@@ -96,8 +96,8 @@ def _settle_splits(listing: Listing, source: Source) -> None:
     entries = listing.entries
     has_test = any(entry.split == "test" for entry in entries)
     is_all_test = source.test_only
-    if is_all_test is None and source.is_only_scored and not (has_test or source.resplit):
-        is_all_test = True
+    if is_all_test is None:
+        is_all_test = source.is_only_scored and not (has_test or source.resplit)
     if is_all_test or source.resplit:
         listing.entries = [entry._replace(split="test" if is_all_test else "") for entry in entries]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from frozencal.arrays import Array
-from frozencal.data.names import folded, natural_order, split_named
+from frozencal.data.names import folded, natural_order, split_named, without_extension
 from frozencal.data.source import FeatureSource, Problems, Source
 from frozencal.errors import some
 from frozencal.findings import Finding
@@ -18,11 +18,11 @@ from frozencal.relatives import (
     families_of_predictions,
     find_families,
     merged,
+    numbered,
     sizes_of,
 )
 
 _WORD, _LETTERS_OR_DIGITS = re.compile(r"[^\W_]+"), re.compile(r"[^\W\d_]+|\d+")
-_EXTENSION = re.compile(r"\.[A-Za-z]\w{1,4}$")  # the ids in a feature file may have none
 _MOST_WORDS = 4
 
 
@@ -74,10 +74,10 @@ def _families(rows: pd.DataFrame, classes: Sequence[str], source: Source) -> pd.
     meanings = zip((classes[label] for label in labels), rows["domain"], strict=True)
     columns = pd.DataFrame(rows["spare"].tolist()).fillna("").to_numpy().T
     found = search(points, labels, [*columns, *path_clues(rows["id"].tolist(), meanings)])
-    given = np.where(rows["group"] == "", -1 - np.arange(len(rows)), pd.factorize(rows["group"])[0])
+    given = numbered(rows["group"])
     families = merged(found, given)
     names = rows["id"].groupby(families).transform("first")
-    return names.where(sizes_of(families) > sizes_of(merged(given)), "")
+    return names.where(sizes_of(families) > sizes_of(given), "")
 
 
 def _twins(later: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
@@ -118,7 +118,7 @@ def path_clues(paths: Sequence[str], meanings: Iterable[Iterable[str]]) -> Itera
         *parts, name = path.split("/")
         taken = set(map(folded, known))
         folders.append([p for p in parts if folded(p) not in taken and not split_named(p)])
-        stems.append(_EXTENSION.sub("", name))
+        stems.append(without_extension(name))
     for depth in range(1, max(map(len, folders)) + 1):
         yield _joined([each[:depth] for each in folders])
     words = [tuple(_WORD.findall(stem)) for stem in stems]

@@ -17,7 +17,7 @@ from frozencal.findings import Finding
 from frozencal.neighbours import Neighbours, pieces, unit_length
 from frozencal.relatives import LEAST_UNRELATED, find_originals, sketch
 
-_FAR_NEARER = 0.5  # than the upright image is to any other
+_TURNED_DISTANCE = 0.5  # the most that a turned image may have of the upright one's
 
 
 def points_of(
@@ -33,9 +33,10 @@ def points_of(
             [sketch(each[:, : found.final_width]) for each in found.values.pieces]
         )
 
+    angles = [0] if like is None else [0, 90, 180, 270]
+
     def look(image: str, row: int) -> list[Array]:
         picture = open_image(image, row, manifest.rendering)
-        angles = [0] if like is None else [0, 90, 180, 270]
         return [appearance(picture.rotate(angle, expand=True)) for angle in angles]
 
     images, rows = manifest.rows["image"].tolist(), manifest.rows["row"].tolist()
@@ -44,9 +45,14 @@ def points_of(
         turns = np.concatenate([np.array(list(each)) for each in looks])
     if like is None or like.shape[1] != turns.shape[2]:
         return turns[:, 0]
+    return _nearest_turns(turns, like)
+
+
+def _nearest_turns(turns: Array, like: Array) -> Array:
+    """One point for each image, from `turns` [images, angles, width] that start upright."""
     each_turn = unit_length(turns.reshape(-1, like.shape[1]))
     distances = Neighbours(unit_length(like)).of(each_turn, 1)[1].reshape(len(turns), -1)
-    distances[:, 0] *= _FAR_NEARER
+    distances[:, 0] *= _TURNED_DISTANCE
     chosen: Array = turns[np.arange(len(turns)), distances.argmin(axis=1)]
     return chosen
 
@@ -60,37 +66,47 @@ def without_learnt(
     """
     if points.shape[1] != trained_points.shape[1]:  # no head can read both
         return scored
-    rows = pd.concat([trained.rows, scored.rows], ignore_index=True)
-    classes = np.concatenate([np.array(m.classes)[m.rows["label"]] for m in (trained, scored)])
-    labels, count = pd.factorize(classes)[0], len(trained_points)
-    # Two datasets may both have a patient 1, so a group's name is only a clue.
-    clues = [rows["group"].to_numpy(object)]
-    clues += path_clues(rows["id"].tolist(), zip(classes, rows["domain"], strict=True))
-    search = search_for(scored.feature_source)
-    theirs, ours = np.split(search(np.vstack([trained_points, points]), labels, clues), [count])
     is_test = (trained.rows["split"] == "test").to_numpy()
-    relative = pd.Series(np.flatnonzero(~is_test)).groupby(theirs[~is_test]).first()
-    twins = relative.reindex(ours, fill_value=-1).to_numpy()
-
-    # A row's own original says more than a chain of relatives does.
-    originals = find_originals(points, trained_points)
-    twins = np.where((originals >= 0) & (labels[originals] == labels[count:]), originals, twins)
-    is_of_test = np.where(twins >= 0, is_test[twins], np.isin(ours, theirs))
-    has_twin = (twins >= 0) & ~is_of_test
-    if not has_twin.any():
+    twins = _twins(scored, points, trained, trained_points, is_test)
+    has_test_twin, has_learnt_twin = (twins >= 0) & is_test[twins], (twins >= 0) & ~is_test[twins]
+    if not has_learnt_twin.any():
         return scored
-    is_learnt = pd.Series(has_twin).groupby(scored.examples().groups).transform("any").to_numpy()
-    is_kept = ~is_learnt
-    if (is_kept & ~is_of_test).sum() < LEAST_UNRELATED * (~is_of_test).sum():
-        is_kept &= is_of_test  # the few that match nothing are probably versions that were missed
+    groups = scored.examples().groups
+    is_kept = ~np.isin(groups, groups[has_learnt_twin])
+    if (is_kept & ~has_test_twin).sum() < LEAST_UNRELATED * (~has_test_twin).sum():
+        is_kept &= has_test_twin  # the few that match nothing are probably missed versions
 
     ids = scored.rows["id"]
     # Versions of a whole dataset leave its test split's share. Far fewer are matches by chance.
     if is_kept.mean() <= LEAST_UNRELATED * is_test.mean():
         kind = "Nearly all examples are copies or versions of those that the model learns from"
         fix = "Use test images alone. If they are independent, give it `find_relatives: false`."
-        for name, twin in zip(ids[has_twin], rows["id"][twins[has_twin]], strict=True):
+        twin_ids = trained.rows["id"][twins[has_learnt_twin]]
+        for name, twin in zip(ids[has_learnt_twin], twin_ids, strict=True):
             problems.error(kind, f"{name} ~ {twin}", fix)
         problems.stop_if_any()
     problems.warn(Finding("learnt_rows_not_scored", scored=problems.subject), *ids[~is_kept])
     return scored.with_rows(scored.rows[is_kept], *problems.warnings)
+
+
+def _twins(
+    scored: Manifest, points: Array, trained: Manifest, trained_points: Array, is_test: Array
+) -> Array:
+    """For each scored row, the row of `trained` that it stands for, or -1.
+
+    That is its original if it has one, or else a relative, from outside test if possible.
+    """
+    rows = pd.concat([trained.rows, scored.rows], ignore_index=True)
+    classes = np.concatenate([np.array(m.classes)[m.rows["label"]] for m in (trained, scored)])
+    labels, count = pd.factorize(classes)[0], len(trained_points)
+    # Two datasets may both have a patient 1, so a group's name is only a clue.
+    clues = [rows["group"].to_numpy(object)]
+    clues += path_clues(rows["id"].tolist(), zip(classes, rows["domain"], strict=True))
+    families = search_for(scored.feature_source)(np.vstack([trained_points, points]), labels, clues)
+    test_last = np.argsort(is_test, kind="stable")
+    first_of_family = pd.Series(test_last).groupby(families[test_last]).first()
+    relatives = first_of_family.reindex(families[count:], fill_value=-1).to_numpy()
+
+    originals = find_originals(points, trained_points)
+    has_original = (originals >= 0) & (labels[originals] == labels[count:])
+    return np.where(has_original, originals, relatives)

@@ -13,6 +13,9 @@ from frozencal.data.catalogue.entries import CatalogueEntry
 from frozencal.errors import SHOWN, InputError, some
 from frozencal.findings import Finding
 
+if TYPE_CHECKING:
+    from frozencal.data.feature_files import FeatureFile
+
 Outputs = Literal["logits", "probabilities"]
 
 
@@ -178,9 +181,6 @@ class Problems:
 
 
 # What a reader finds in a user's source, before any image is opened.
-
-if TYPE_CHECKING:
-    from frozencal.data.feature_files import FeatureFile
 
 
 class Entry(NamedTuple):

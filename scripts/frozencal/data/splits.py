@@ -6,13 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from frozencal.arrays import Array
 from frozencal.data.manifest import SPLITS, lottery, unit_names
 from frozencal.data.source import Problems, Source
 from frozencal.findings import Finding
+from frozencal.relatives import merged, numbered
 
 # Completing a dataset's splits and folds, around those that it gives.
 
@@ -172,9 +171,8 @@ def _deal(rows: pd.DataFrame, shares: Sequence[float], seed: str, reserve: int) 
         first_ids[unit] = min(name, first_ids.get(unit, name))
         strata[unit].append(stratum)
     alike: dict[Makeup, list[int]] = defaultdict(list)
-    for unit in np.array(list(first_ids))[
-        np.argsort(lottery(first_ids.values(), seed), kind="stable")
-    ].tolist():
+    drawn = np.argsort(lottery(first_ids.values(), seed), kind="stable")
+    for unit in np.array(list(first_ids))[drawn].tolist():
         alike[_makeup(tuple(strata[unit]))].append(unit)
 
     dealer = _Dealer({makeup: len(alike[makeup]) for makeup in alike}, shares, reserve)
@@ -193,17 +191,7 @@ def _makeup(strata: tuple[tuple[int, str], ...]) -> Makeup:
 
 def _units(rows: pd.DataFrame) -> Array:
     """Number the rows so that those tied together by a group or equal content share a number."""
-    count = len(rows)
-    # A graph of rows, then groups, then hashes, with an edge from each row to its own.
-    groups, hashes = (
-        pd.factorize(tie.replace("", None))[0] for tie in (unit_names(rows), rows["hash"])
-    )
-    ends = np.concatenate([count + groups, 2 * count + hashes])
-    is_given = np.concatenate([groups, hashes]) >= 0
-    edges = np.tile(np.arange(count), 2)[is_given], ends[is_given]
-    graph = coo_array((np.ones(is_given.sum()), edges), shape=(3 * count, 3 * count))
-    units: Array = pd.factorize(connected_components(graph, directed=False)[1][:count])[0]
-    return units
+    return merged(numbered(unit_names(rows)), numbered(rows["hash"]))
 
 
 class _Dealer:

@@ -31,7 +31,7 @@ from frozencal.files import FINGERPRINTS, Fingerprints, PathLike, digest, write_
 _OPENED_ON_REFUSAL = 2000
 _MEASURED = 400  # pictures
 _ELONGATED = 1.7  # long side over short: a square crop then loses two fifths or more
-_MANY = 0.25
+_MANY_ELONGATED = 0.25  # as a share of the pictures
 
 
 @dataclass(frozen=True)
@@ -108,21 +108,16 @@ def is_elongated(listing: Listing) -> bool:
     for image in images + [io.BytesIO(content) for content in listing.samples]:
         with suppress(Exception), Image.open(image, formats=formats) as opened:  # checked later
             ratios.append(max(opened.size) / min(opened.size))
-    return sum(ratio > _ELONGATED for ratio in ratios) > _MANY * len(ratios)
+    return sum(ratio > _ELONGATED for ratio in ratios) > _MANY_ELONGATED * len(ratios)
 
 
 def fingerprint(listing: Listing, prints: Fingerprints) -> str:
     """One hash of the names and contents of a user's files, wherever they lie."""
     images = _image_files(listing)
-    checksums = prints.of_files(
-        listing.problems.subject, [*listing.files.values(), *images.values()]
-    )
-    return digest(
-        [
-            {name: checksums[path] for name, path in named.items()}
-            for named in (listing.files, images)
-        ]
-    )
+    both = listing.files, images
+    paths = [path for named in both for path in named.values()]
+    checksums = prints.of_files(listing.problems.subject, paths)
+    return digest([{name: checksums[path] for name, path in named.items()} for named in both])
 
 
 def _sizes(given: Mapping[str, int], source: Source, shifted: int = 0) -> dict[str, int]:
@@ -187,8 +182,8 @@ def _state(paths: Sequence[str]) -> tuple[str, int]:
 # Telling what `images=PATH` names. Every invocation asks, so only the file's start is read.
 
 _ARRAY_SUFFIXES = (".npz", ".npy", ".pt", ".pth", ".safetensors", ".pkl", ".h5", ".hdf5", ".mat")
-_START = 1 << 18  # bytes
-_BOX = 4  # a label table may hold this many numbers in a list, or half as many as x1, x2
+_START_BYTES = 1 << 18
+_BOX_NUMBERS = 4  # a label table may hold a bounding box, as a list or as x1, x2, y1, y2
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(e[+-]?\d+)?", re.I)
 
 
@@ -222,10 +217,10 @@ def _holds_features(path: str, encoding: str | None) -> bool:
 
 def _start_of_text(path: str, encoding: str | None) -> Table:
     with open(path, "rb") as file:
-        start = file.read(_START)
+        start = file.read(_START_BYTES)
     with tempfile.TemporaryDirectory() as scratch:
         copy = Path(scratch, "start")
-        copy.write_bytes(start if len(start) < _START else start.rpartition(b"\n")[0])
+        copy.write_bytes(start if len(start) < _START_BYTES else start.rpartition(b"\n")[0])
         return read_table(str(copy), {}, encoding)
 
 
@@ -237,12 +232,13 @@ def _are_features(header: list[str], rows: list[list[str]]) -> bool:
         for index, value in enumerate(row[: len(header)])
         if (count := _fractions_in(value))
     }
-    sizes = Counter(map(numbered_family, header))
-    if any(n > _BOX or sizes[numbered_family(header[i])] > _BOX / 2 for i, n in fractions.items()):
+    families = list(map(numbered_family, header))
+    sizes = Counter(families)
+    has_long_list = any(count > _BOX_NUMBERS for count in fractions.values())
+    if has_long_list or any(sizes[families[i]] > _BOX_NUMBERS / 2 for i in fractions):
         return True
-    has_images = any(role_of(name, {}) == "path" for name in header) or any(
-        map(is_named_as_image, rows[0])
-    )
+    has_paths = any(role_of(name, {}) == "path" for name in header)
+    has_images = has_paths or any(map(is_named_as_image, rows[0]))
     return sum(fractions.values()) > 1 and not has_images
 
 

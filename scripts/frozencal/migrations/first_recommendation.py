@@ -20,12 +20,9 @@ from frozencal.files import PathLike, from_plain
 from frozencal.heads import Run
 from frozencal.metrics import mean_recall, noise_floor, top_label_ece
 from frozencal.model.building import UNINFORMATIVE
+from frozencal.model.checking import Decided
 from frozencal.model.choosing import HeldOutLosses
-from frozencal.model.recommendation import (
-    DecidedImages,
-    Finalist,
-    recommendation_for,
-)
+from frozencal.model.recommendation import Finalist, recommendation_for
 from frozencal.model.rule_fitting import fit_promise
 from frozencal.model.rules import Decisions, Policy, assess
 
@@ -96,7 +93,7 @@ def recommend(
         classes=classes,
         held_out=HeldOutLosses([], np.empty(0), np.empty(0)),
         beats_chance=True,
-        images={"test": DecidedImages([], answers.labels, answers.groups, decisions)},
+        images={"test": Decided(np.empty(0), answers.labels, answers.groups, decisions)},
         model_warnings=[] if is_informative else [UNINFORMATIVE],
     )
 

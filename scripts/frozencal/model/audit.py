@@ -253,7 +253,7 @@ def audit_data(
     features = np.concatenate([final_features(each) for each in sets.values()], dtype=np.float32)
     copies = list(_near_copies(images, features))
     points = whitened_points(features)
-    test_logits = model.logits(test.values)
+    test_logits, decisions = model.logits_and_decisions(test.values)
     held_out = images.rows_of["train" if is_pool else "val"][model.held_out.positions]
     predicted = [
         (held_out, probabilities_of(model.held_out.logits)),
@@ -266,7 +266,6 @@ def audit_data(
     ]
     findings.sort(key=lambda each: (KINDS.index(each.finding), -each.strength, each.id))
 
-    decisions = model.decisions(test.values)
     scores_on = partial(_scores, test_logits, decisions, test.examples.labels, bins)
     copied = {each.id for each in findings if (each.finding, each.split) == ("near_copy", "test")}
     is_original = np.array([image not in copied for image in test.examples.ids])
@@ -339,14 +338,13 @@ def _scores(
 
 def _most_confident_mistakes(test: Examples, decisions: Decisions) -> list[Mistake]:
     wrong = np.flatnonzero(decisions.predicted != test.labels)
-    abstain = decisions.abstain
     return [
         Mistake(
             id=test.ids[row],
             label=test.classes[test.labels[row]],
             predicted=test.classes[decisions.predicted[row]],
             confidence=float(decisions.confidence[row]),
-            abstain=bool(abstain[row]),
+            abstain=bool(decisions.abstain[row]),
         )
         for row in wrong[np.argsort(-decisions.confidence[wrong], kind="stable")[:GALLERY_SIZE]]
     ]

@@ -1,5 +1,6 @@
 """Whether a new model is better than an old one, on images that neither learnt from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -88,6 +89,7 @@ def compare(
     *,
     features: Any = None,
     groups: Any = None,
+    find_relatives: bool = True,
     **dataset_keys: Any,
 ) -> ModelComparison:
     """Compare two models, or their folders, on labelled rows as `Model.evaluate` takes them.
@@ -103,9 +105,9 @@ def compare(
         )
     if isinstance(features, dict) and set(features) != set(SIDES):
         raise InputError('features must be one array, or {"old": ..., "new": ...}.')
-    given = Given(images, None, labels, groups, None, dataset_keys)
-    both = replace(models["new"], classes=sorted({*models["old"].classes, *models["new"].classes}))
-    given, decided = given.listed_for(both), []
+    classes = sorted({*models["old"].classes, *models["new"].classes})
+    given = Given(images, labels=labels, groups=groups, find_relatives=find_relatives)
+    given, decided = given.listed(models["new"], classes, dataset_keys), []
     for side, model in models.items():
         own = features[side] if isinstance(features, dict) else features
         try:
@@ -114,8 +116,7 @@ def compare(
             raise InputError(f"For the {side} model: {error}") from error
     if (pair := in_common(*decided)) is None:
         raise InputError("One model or the other learnt from each of these images. Use new ones.")
-    is_vouched = not dataset_keys.get("find_relatives", True)
-    unsure = [s for s in SIDES if not (is_vouched or knows_its_images(models[s]))]
+    unsure = [side for side in SIDES if find_relatives and not knows_its_images(models[side])]
     return judge(models["old"], models["new"], *pair, unsure)
 
 
@@ -149,76 +150,86 @@ def paired_change(hits: Array, counted: Array, groups: Array) -> Change:
     old, new = (float(share) if n else None for share, n in zip(shares, totals, strict=True))
     if old is None or new is None:
         return Change(old, new)
-    influence = counted * (hits - shares[:, None]) / totals[:, None]
+    influence = counted * (hits - shares[:, None]) / totals[:, None]  # of each row on each share
     by_unit = pd.Series(influence[1] - influence[0]).groupby(groups).sum().to_numpy()
-    units = min(len(np.unique(groups[rows])) for rows in counted)
-    centre = (new - old) * units / (units + 2)
-    squares = units**2 * (by_unit @ by_unit) + units * (new - old - centre) ** 2 + 2 + 2 * centre**2
-    reach = float(stdtrit(units + 1, 0.975) * np.sqrt(squares) / (units + 2))
-    low, high = min(centre - reach, new - old), max(centre + reach, new - old)
+    gain, units = new - old, min(len(np.unique(groups[rows])) for rows in counted)
+    # The made-up units have gains of 1 and -1. Sums of squares are about the mean with them.
+    centre = gain * units / (units + 2)
+    real_squares = units**2 * (by_unit @ by_unit) + units * (gain - centre) ** 2
+    made_up_squares = (1 - centre) ** 2 + (-1 - centre) ** 2
+    standard_error = np.sqrt(real_squares + made_up_squares) / (units + 2)
+    margin = float(stdtrit(units + 1, 0.975) * standard_error)
+    low, high = min(centre - margin, gain), max(centre + margin, gain)
     return Change(old, new, max(low, -1), min(high, 1))
 
 
-def _is_within_luck(accuracy: Change, right: Array, models: list[Model]) -> bool:
-    """Whether two models that learnt from as many images of one kind often differ so much."""
-    assert accuracy.low is not None
-    assert accuracy.high is not None
-    variance = ((accuracy.high - accuracy.low) / 2 / 1.96) ** 2
-    for model in models:
-        kept = [model.reference, model.held_out.labels if model.held_out else None]
-        images = max((len(rows) for rows in kept if rows is not None), default=np.inf)
-        variance += _LUCK_OF_TRAINING * (right[0] != right[1]).mean() / images
-    return bool(abs(right[1].mean() - right[0].mean()) < _STANDARD_ERRORS * variance**0.5)
+@dataclass(frozen=True)
+class _Contender:
+    """One of the two models, with its decisions on the rows in common."""
+
+    side: Side
+    model: Model
+    rows: Decided
+    may_know_rows: bool
+
+    @property
+    def is_right(self) -> Array:
+        return np.asarray(self.rows.decisions.predicted == self.rows.labels)
+
+    @property
+    def is_answered(self) -> Array:
+        return ~self.rows.decisions.abstain
+
+    @property
+    def misses_target(self) -> bool:
+        promise = self.model.promise
+        return verdict(self.rows.assess(promise), promise.target_error) == "missed"
+
+    @property
+    def training_images(self) -> float:
+        """At least so many, by the samples that it keeps. Infinite if it keeps none."""
+        kept = [self.model.reference, self.model.held_out.labels if self.model.held_out else None]
+        return max((len(rows) for rows in kept if rows is not None), default=np.inf)
+
+    def remarks(self) -> Iterator[str]:
+        if self.misses_target:
+            target = in_percent(self.model.promise.target_error)
+            yield f"The {self.side} model misses its target of {target} wrong answers here."
+        if lacking := int((self.rows.labels >= len(self.model.classes)).sum()):
+            yield f"The {self.side} model lacks the class of {lacking:,}, so it has them wrong."
+        if self.may_know_rows:
+            yield (
+                f"The {self.side} model does not record all that it learnt from. If these images "
+                "are all new to it, pass find_relatives=False (--no-find-relatives)."
+            )
 
 
 def judge(
     old: Model, new: Model, by_old: Decided, by_new: Decided, unsure: list[Side]
 ) -> ModelComparison:
     """`unsure` are the models that may have learnt from these rows without knowing it."""
-    sides = dict(zip(SIDES, [(old, by_old), (new, by_new)], strict=True))
-    right = np.array([rows.decisions.predicted == rows.labels for _, rows in sides.values()])
-    given = np.array([~rows.decisions.abstain for _, rows in sides.values()])
-    everything, groups = np.ones_like(right), by_new.groups
-    accuracy = paired_change(right, everything, groups)
-    answered, wrong = paired_change(given, everything, groups), paired_change(~right, given, groups)
-    missing = [
-        side
-        for side, (model, rows) in sides.items()
-        if verdict(rows.assess(model.promise), model.promise.target_error) == "missed"
-    ]
+    both = {
+        side: _Contender(side, model, rows, side in unsure)
+        for side, model, rows in zip(SIDES, (old, new), (by_old, by_new), strict=True)
+    }
+    is_right = np.array([each.is_right for each in both.values()])
+    is_answered = np.array([each.is_answered for each in both.values()])
+    everything, groups = np.ones_like(is_right), by_new.groups
+    accuracy = paired_change(is_right, everything, groups)
+    answered = paired_change(is_answered, everything, groups)
+    wrong = paired_change(~is_right, is_answered, groups)
 
     ahead, better = accuracy.higher, None
     if ahead is None:
         words = "Neither model is clearly more accurate here."
-    elif _is_within_luck(accuracy, right, [old, new]):
-        words = f"The {ahead} model is more accurate, but by no more than luck in training gives."
-    elif ahead in unsure:
-        words = f"The {ahead} model is more accurate here, but perhaps only since it knows them."
-    elif missing == [ahead] and wrong.higher == ahead:
-        words = f"The {ahead} model is more accurate, but its answers are less safe."
-    elif not given[SIDES.index(ahead)].any() and given.any():
-        words = f"The {ahead} model is more accurate, but it answered nothing."
+    elif objection := _objection(both[ahead], both[_OTHER[ahead]], accuracy, wrong):
+        words = objection
     else:
         better, words = ahead, f"The {ahead} model is better: it is more accurate, beyond chance."
     if answered.higher:
         words += f" The {answered.higher} one answers more."
     if wrong.higher:
         words += f" The {_OTHER[wrong.higher]} one's answers are wrong less often."
-
-    remarks = []
-    for side, (model, rows) in sides.items():
-        if side in missing:
-            target = in_percent(model.promise.target_error)
-            remarks.append(f"The {side} model misses its target of {target} wrong answers here.")
-        if lacking := int((rows.labels >= len(model.classes)).sum()):
-            remarks.append(
-                f"The {side} model lacks the class of {lacking:,}, so it has them wrong."
-            )
-        if side in unsure:
-            remarks.append(
-                f"The {side} model does not record all that it learnt from. If these images are "
-                "all new to it, pass find_relatives=False (--no-find-relatives)."
-            )
     return ModelComparison(
         better=better,
         verdict=words,
@@ -226,6 +237,31 @@ def judge(
         accuracy=accuracy,
         answered=answered,
         wrong=wrong,
-        remarks=tuple(remarks),
+        remarks=tuple(remark for each in both.values() for remark in each.remarks()),
         noun=NOUNS[new.promise.answer_for],
     )
+
+
+def _objection(ahead: _Contender, behind: _Contender, accuracy: Change, wrong: Change) -> str:
+    """Why the more accurate model is not called better, or "" if it is."""
+    more_accurate = f"The {ahead.side} model is more accurate"
+    if _is_within_luck(ahead, behind, accuracy):
+        return f"{more_accurate}, but by no more than luck in training gives."
+    if ahead.may_know_rows:
+        return f"{more_accurate} here, but perhaps only since it knows them."
+    if ahead.misses_target and not behind.misses_target and wrong.higher == ahead.side:
+        return f"{more_accurate}, but its answers are less safe."
+    if behind.is_answered.any() and not ahead.is_answered.any():
+        return f"{more_accurate}, but it answered nothing."
+    return ""
+
+
+def _is_within_luck(ahead: _Contender, behind: _Contender, accuracy: Change) -> bool:
+    """Whether two models that learnt from as many images of one kind often differ so much."""
+    assert accuracy.low is not None
+    assert accuracy.high is not None
+    test_variance = ((accuracy.high - accuracy.low) / 2 / 1.96) ** 2
+    luck = _LUCK_OF_TRAINING * (ahead.is_right != behind.is_right).mean()
+    variance = test_variance + luck / ahead.training_images + luck / behind.training_images
+    lead = ahead.is_right.mean() - behind.is_right.mean()
+    return bool(lead < _STANDARD_ERRORS * variance**0.5)

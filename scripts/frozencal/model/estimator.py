@@ -196,16 +196,10 @@ def _folds_of_seeds(folds: Sequence[int]) -> dict[int, int]:
 def _with_default_grids(grids: Mapping[str, Grid], swept: Sequence[str]) -> dict[str, Grid]:
     defaults = preset("defaults")["probing"]
     rates = {"lr": [float(rate) for rate in defaults["learning_rates"]]}
-    return {
-        **grids,
-        **{
-            name: rates | defaults["grids"].get(name, {}) | dict(grids.get(name, {}))
-            for name in swept
-        },
+    filled = {
+        name: rates | defaults["grids"].get(name, {}) | dict(grids.get(name, {})) for name in swept
     }
-
-
-# The scikit-learn classifier.
+    return {**grids, **filled}
 
 
 class CalibratedProbe(ClassifierMixin, BaseEstimator):
@@ -320,11 +314,9 @@ class CalibratedProbe(ClassifierMixin, BaseEstimator):
         self.method_, self.reason_ = model.about.method, model.about.reason
         scores = {each.method: each.validation for each in candidates}
         self.candidates_ = pd.DataFrame.from_dict(scores, orient="index").sort_values("nll")
-        findings = [
-            *pool.warnings,
-            *model.about.warnings,
-            *[model.promise.as_caution()] * (model.threshold is None),
-        ]
+        findings = [*pool.warnings, *model.about.warnings]
+        if model.threshold is None:
+            findings.append(model.promise.as_caution())
         findings += [each.as_caution() for each in model.promise.catches if each.needed]
         self.warnings_ = list(map(str, findings))
         for finding in findings:

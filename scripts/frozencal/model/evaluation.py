@@ -192,9 +192,10 @@ def appraise(
 
     baseline, largest = baseline_calibrator(), most_calibrator_weights(groups)
     small = [k for k, fit in fits.items() if fit.calibrator and fit.calibrator.size <= largest]
-    field = [kind for kind in kinds if kind == baseline or (kind in small and not absent)]
-    field_losses, alpha = np.array([losses[kind] for kind in field]), AnalysisSettings().alpha
-    chosen = fits[field[default_unless_beaten(field_losses, field.index(baseline), groups, alpha)]]
+    competing = [kind for kind in kinds if kind == baseline or (kind in small and not absent)]
+    nll = np.array([losses[kind] for kind in competing])
+    best = default_unless_beaten(nll, competing.index(baseline), groups, AnalysisSettings().alpha)
+    chosen = fits[competing[best]]
     if chosen.warning:
         warn(chosen.warning, stacklevel=3)
     rules = fit_rules(HeldOut(chosen.held_out, labels, groups), classes, policy, "calibration")
@@ -262,10 +263,8 @@ def evaluate(
     table = checked_predictions(kind, given, kind)
     names = _class_names(classes, getattr(given, "columns", ()), table.shape[1])
     fix = "Name the columns in order with classes=."
-    indices, units = (
-        class_indices(labels, names, len(table), fix),
-        group_indices(groups, len(table)),
-    )
+    indices = class_indices(labels, names, len(table), fix)
+    units = group_indices(groups, len(table))
     _require_true_classes_unmasked(table, indices)
     require_column_order(table.argmax(axis=1), indices, names, fix)
     scores = as_logits(table, kind)

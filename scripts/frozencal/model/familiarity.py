@@ -6,11 +6,11 @@ from frozencal.arrays import Array
 from frozencal.features import FeatureSet
 from frozencal.model.promise import conformal_quantile
 from frozencal.neighbours import unit_length
+from frozencal.relatives import WIDE_ENOUGH
 
 REFERENCE_ROWS = 2048
 _REFERENCE_ROWS_A_CLASS = 8  # with many classes the reference grows to keep this many
 _ROWS_AT_ONCE = 2048
-_FEWEST_COLUMNS_FOR_COPIES = 16
 _ROUNDING = 1e-5  # of a float32 cosine, which must not flag a copy of a training image
 
 
@@ -43,7 +43,7 @@ def unfamiliarity(
 
 def copies(features: Array, reference: Array) -> Array:
     """Which rows are in the reference. Very few columns cannot tell a copy from a neighbour."""
-    is_telling = reference.shape[1] >= _FEWEST_COLUMNS_FOR_COPIES
+    is_telling = reference.shape[1] >= WIDE_ENOUGH
     return (unfamiliarity(features, reference) < _ROUNDING) & is_telling
 
 

@@ -1,7 +1,7 @@
 """A classifier from class names and a few shots, in one call."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -59,9 +59,8 @@ def fit_few_shot(
         tower = load_text_tower(_weights_of(backbone), place)
         untrained = Run(method="zero_shot", seed=seed)
         zero_shot = zero_shot_head(tower, names, templates, untrained, memory_mb)
-        if wrong := {shots.final_width, held_out.final_width} - {
-            width := zero_shot.weight.shape[1]
-        }:
+        width = zero_shot.weight.shape[1]
+        if wrong := {shots.final_width, held_out.final_width} - {width}:
             raise InputError(
                 f"The features have {wrong.pop()} columns, but the backbone's text vectors have "
                 f"{width}. Give its final image features."
@@ -113,4 +112,4 @@ def _checked(features: ArrayLike, labels: ArrayLike, names: Sequence[str]) -> Fe
 
 
 def _first_view(given: FeatureSet) -> FeatureSet:
-    return FeatureSet(given.values[0], given.final_width, given.examples, given.class_names)
+    return replace(given, values=given.values[0])

@@ -32,14 +32,14 @@ _UNREADABLE = {"label": "", "abstain": True, "unfamiliar": False, "reason": "unr
 _ANSWERS = (*ANSWER_COLUMNS[:3], "problem", *ANSWER_COLUMNS[3:])
 COLUMNS = {"image": ("path", *_ANSWERS), "group": ("group", "images", *_ANSWERS)}
 UNFINISHED = ".unfinished"  # ends the name of the folder that holds a run's work so far
-_KEPT = ".batch"  # ends the names of the files in it
+_BATCH_SUFFIX = ".batch"  # of the files in it
 
 # For each answer, the path or group that it goes by, and its images.
 Batch = list[tuple[str, list[Path]]]
 
 
 @dataclass(frozen=True)
-class Labelled:
+class _LabelledBatch:
     """All that the file and the closing verdict need of one batch."""
 
     text: str
@@ -68,7 +68,7 @@ def write_labels(
     rows = io.StringIO()
     try:
         found = _write(rows, model, _resumed(model, batches, root, folder))
-        text, whole = rows.getvalue(), folder / f"{os.urandom(8).hex()}{_KEPT}"
+        text, whole = rows.getvalue(), folder / f"{os.urandom(8).hex()}{_BATCH_SUFFIX}"
         folder.mkdir(exist_ok=True)  # another run may have finished meanwhile
         # Without the mark, Excel garbles accents.
         whole.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
@@ -77,7 +77,7 @@ def write_labels(
     except OSError as error:
         error.filename = error.filename or str(folder)  # a full disk names no file by itself
         raise
-    for file in folder.glob(f"*{_KEPT}"):
+    for file in folder.glob(f"*{_BATCH_SUFFIX}"):
         file.unlink(missing_ok=True)
     with suppress(OSError):  # it holds a file of the user's
         folder.rmdir()
@@ -101,7 +101,7 @@ def stream_labels(
 
 
 def _write(
-    stream: TextIO, model: Model, batches: Iterator[Labelled]
+    stream: TextIO, model: Model, batches: Iterator[_LabelledBatch]
 ) -> tuple[Counter[str], Drift | None]:
     header = ",".join(COLUMNS[model.promise.answer_for]) + "\n"
     reasons: Counter[str] = Counter()
@@ -150,7 +150,7 @@ def _with_progress(batches: Sequence[Batch]) -> Iterator[Batch]:
             bar.update(len(_files_of(batch)))
 
 
-def _label(model: Model, batch: Batch, root: Path | None) -> Labelled:
+def _label(model: Model, batch: Batch, root: Path | None) -> _LabelledBatch:
     """A case is answered from those of its images that can be read."""
     features, problems = _encode(model, _files_of(batch))
     counts = np.array([sum(file not in problems for file in own) for _, own in batch])
@@ -168,7 +168,7 @@ def _label(model: Model, batch: Batch, root: Path | None) -> Labelled:
         rows.append((next(answers) if count else _UNREADABLE) | about)
     table = pd.DataFrame(rows, columns=columns)
     scores = {name: each.tolist() for name, each in model.drift_scores(features, cases).items()}
-    return Labelled(csv_text(as_text(table), header=False), table["reason"].tolist(), scores)
+    return _LabelledBatch(csv_text(as_text(table), header=False), table["reason"].tolist(), scores)
 
 
 def _encode(model: Model, files: Sequence[Path]) -> tuple[Array, dict[Path, str]]:
@@ -200,13 +200,13 @@ def _as_unicode(name: str) -> str:
 
 def _resumed(
     model: Model, batches: Sequence[Batch], root: Path | None, folder: Path
-) -> Iterator[Labelled]:
+) -> Iterator[_LabelledBatch]:
     """Each batch is kept under a hash of the model and of its images' names and contents."""
     identity, done = _identity(model), 0
 
     def file_of(batch: Batch) -> Path:
         images = [[name, [[_shown(f, root), _content(f)] for f in own]] for name, own in batch]
-        return folder / f"{digest([identity, images])}{_KEPT}"
+        return folder / f"{digest([identity, images])}{_BATCH_SUFFIX}"
 
     while done < len(batches) and (kept := _read(file_of(batches[done]))):
         done += 1
@@ -224,10 +224,10 @@ def _resumed(
         yield labelled
 
 
-def _read(file: Path) -> Labelled | None:
+def _read(file: Path) -> _LabelledBatch | None:
     """None also for a file that a kill cut short."""
     with suppress(OSError, ValueError):
-        return Labelled(**json.loads(file.read_bytes()))
+        return _LabelledBatch(**json.loads(file.read_bytes()))
     return None
 
 

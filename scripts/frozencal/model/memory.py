@@ -11,6 +11,7 @@ from frozencal.arrays import Array
 from frozencal.features import FeatureSet
 from frozencal.files import PathLike
 from frozencal.model.familiarity import REFERENCE_ROWS, final_features
+from frozencal.relatives import WIDE_ENOUGH
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from frozencal.model.model import Model
 
 _DIGITS = 16  # hexadecimal
-_NARROW, _LEAST_DISTINCT = 16, 0.9
+_LEAST_DISTINCT = 0.9  # the share of narrow rows that must differ, for them to be remembered
 
 
 def content_ids(hashes: Iterable[str]) -> Array:
@@ -50,7 +51,8 @@ def learnt_rows(*sets: FeatureSet | None) -> Array:
     for rows in filter(None, sets):
         distinct = np.unique(row_ids(final_features(rows)))
         # A few coarse values, such as votes, are equal without being the same example.
-        if rows.final_width >= _NARROW or len(distinct) >= _LEAST_DISTINCT * len(rows.examples.ids):
+        is_wide = rows.final_width >= WIDE_ENOUGH
+        if is_wide or len(distinct) >= _LEAST_DISTINCT * len(rows.examples.ids):
             found.append(distinct)
     return np.unique(np.concatenate(found))
 
@@ -94,4 +96,4 @@ def knows_its_images(model: "Model") -> bool:
         return True
     if model.reference is None or model.promise.evidence != "out_of_fold":
         return False
-    return len(model.reference) < REFERENCE_ROWS and model.reference.shape[1] >= _NARROW
+    return len(model.reference) < REFERENCE_ROWS and model.reference.shape[1] >= WIDE_ENOUGH

@@ -31,21 +31,19 @@ from frozencal.model.drift import Drift, change_of, find_drift, judged_columns
 from frozencal.model.evaluation import Scorecard
 from frozencal.model.familiarity import unfamiliarity
 from frozencal.model.folder import Card, card_of, find_model, read_parts, write_model
-from frozencal.model.promise import NOUNS, Promise
+from frozencal.model.promise import NOUNS, AnswerFor, Promise
 from frozencal.model.rules import (
-    Assessment,
     Decisions,
     HeldOut,
     Rules,
     ShareShift,
-    assess,
     decide,
     probabilities_of,
     with_threshold,
 )
 
 if TYPE_CHECKING:
-    from frozencal.model.reader import ImageReader, Pictures
+    from frozencal.model.reader import ImageReader, Picture, Pictures
 
 _ROWS_AT_ONCE = 4096
 
@@ -130,7 +128,7 @@ class Model:
         self, images: "Pictures | None" = None, *, features: Any = None, groups: Any = None
     ) -> pd.DataFrame:
         """The table of answers. It starts with the group, or with the path if files were given."""
-        pictures = None if images is None else self.images().listed(images)
+        pictures = self.listed(images)
         values, cases = self._read_cases(pictures, features, groups)
         table = self.decisions(values, cases).table(self.classes)
         if cases:
@@ -152,7 +150,7 @@ class Model:
         from frozencal.model import suggesting  # predicting needs none of it
 
         suggesting.require_count(count)
-        pictures = None if images is None else self.images().listed(images)
+        pictures = self.listed(images)
         return suggesting.suggest(self, self._read(pictures, features), pictures, count)
 
     def encode(self, images: "Pictures") -> Array:
@@ -167,6 +165,7 @@ class Model:
         features: Any = None,
         groups: Any = None,
         domains: Any = None,
+        find_relatives: bool = True,
         **dataset_keys: Any,
     ) -> Scorecard:
         """Score the model on labelled rows, and check its promise.
@@ -175,8 +174,8 @@ class Model:
         a dataset with `dataset_keys` is. Related rows count as one, and those that the model has
         seen count for nothing, unless `find_relatives=False`.
         """
-        given = checking.Given(images, features, labels, groups, domains, dataset_keys)
-        return checking.evaluate_model(self, given)
+        given = checking.Given(images, features, labels, groups, domains, find_relatives)
+        return checking.evaluate_model(self, given.listed(self, self.classes, dataset_keys))
 
     def recalibrate(
         self,
@@ -205,7 +204,10 @@ class Model:
                 'class_shares or calibrator="keep".'
             )
         if class_shares is None:
-            rows = self.read_labelled(images, features, labels, groups, options, policy.answer_for)
+            find_relatives = options.pop("find_relatives", True)
+            given = checking.Given(images, features, labels, groups, find_relatives=find_relatives)
+            given = given.listed(self, self.classes, options)
+            rows = self.read_labelled(given, self.classes, policy.answer_for)
             return recalibration.on_labelled(self, rows, policy, calibrator)
         is_estimated = isinstance(class_shares, str) and class_shares == "estimate"
         if is_estimated and groups is None and "group_pattern" in options and images is not None:
@@ -243,15 +245,13 @@ class Model:
         """The cases, if it answers for those, and one example for each of its answers."""
         return labelled_cases(examples) if self.pooling else (None, examples)
 
-    def assess(self, decisions: Decisions, truth: Examples) -> Assessment:
-        found = assess(decisions, truth.labels, truth.groups, self.promise.catches)
-        return replace(found, answer_for=self.promise.answer_for)
-
     def logits(self, features: Array, cases: Cases | None = None) -> Array:
         """Calibrated."""
-        logits = self.image_logits(features)
+        return self._pooled_and_shifted(self.image_logits(features), cases)
+
+    def _pooled_and_shifted(self, logits: Array, cases: Cases | None) -> Array:
         if self.pooling:
-            logits = self.pooling.logits(logits, cases or Cases(np.arange(len(features))))
+            logits = self.pooling.logits(logits, cases or Cases(np.arange(len(logits))))
         return self.shift.apply(logits) if self.shift else logits
 
     def image_logits(self, features: Array) -> Array:
@@ -280,13 +280,20 @@ class Model:
         return cases.mean(change) if cases else change
 
     def decisions(self, features: Array, cases: Cases | None = None) -> Decisions:
-        probabilities = probabilities_of(self.logits(features, cases))
+        return self.logits_and_decisions(features, cases)[1]
+
+    def logits_and_decisions(
+        self, features: Array, cases: Cases | None = None
+    ) -> tuple[Array, Decisions]:
+        image_logits = self.image_logits(features)
+        logits = self._pooled_and_shifted(image_logits, cases)
+        probabilities = probabilities_of(logits)
         change = None if self.rules.changed_above is None else self.change(features, cases)
         if change is None and self.rules.changed_above is not None:
-            warn(Finding("no_middle_features"), stacklevel=3)
+            warn(Finding("no_middle_features"), stacklevel=4)
         found = decide(self.rules, probabilities, self.unfamiliarity(features, cases), change)
-        sizes = cases.sizes(self.image_logits(features)) if cases else np.ones(len(features))
-        return self.for_sizes(found, probabilities, sizes)
+        sizes = cases.sizes(image_logits) if cases else np.ones(len(features))
+        return logits, self.for_sizes(found, probabilities, sizes)
 
     def for_sizes(
         self, found: Decisions, probabilities: Any, sizes: Any, xp: Any = np
@@ -325,6 +332,9 @@ class Model:
             )
         return self.reader
 
+    def listed(self, images: "Pictures | None") -> "list[Picture] | None":
+        return None if images is None else self.images().listed(images)
+
     def cases(self, groups: Any, rows: int) -> Cases | None:
         """None if it answers for images. It stops unless groups come just where it needs them."""
         if self.pooling:
@@ -359,47 +369,28 @@ class Model:
         return layout.prepare(checked_features("features", ordered, widths))
 
     def read_labelled(
-        self,
-        images: "Pictures | None",
-        features: Any,
-        labels: Any,
-        groups: Any,
-        keys: Any,
-        answer_for: str | None = None,
-        classes: list[str] | None = None,
+        self, given: checking.Given, classes: list[str], answer_for: AnswerFor
     ) -> FeatureSet:
-        """Labels are checked before any image is encoded."""
-        finds_relatives = keys.pop("find_relatives", True)
-        classes = classes or self.classes
-        if labels is None and isinstance(images, str | Path):
-            images, labels, own_groups = self.images().with_own_labels(images, self.classes, keys)
-            groups = own_groups if groups is None else groups
-        elif labels is None:
-            raise InputError(
-                "Give labels=, one for each row. Only a folder of class folders or a label table "
-                "brings its own."
-            )
-        elif keys:
-            raise InputError(f"{next(iter(keys))}= is unknown, or has no use beside labels=.")
-        images = None if images is None else self.images().listed(images)
+        """Of rows that are listed already. Labels are checked before any image is encoded."""
+        images, features = given.images, given.features
         rows = len(self._read(None, features) if images is None else images)
         if not rows:
             raise InputError("features has no rows.")
         examples = Examples(
             ids=[str(row) for row in range(rows)],
-            labels=class_indices(labels, classes, rows),
-            groups=group_indices(groups, rows),
+            labels=class_indices(given.labels, classes, rows),
+            groups=group_indices(given.groups, rows),
             folds=np.full(rows, -1),
             classes=classes,
         )
-        if (answer_for or self.promise.answer_for) == "group":
-            examples = as_cases(examples, groups)
-        given = FeatureSet(self._read(images, features), self.about.features.final_width, examples)
-        if not finds_relatives:
-            return given
+        if answer_for == "group":
+            examples = as_cases(examples, given.groups)
+        found = FeatureSet(self._read(images, features), self.about.features.final_width, examples)
+        if not given.find_relatives:
+            return found
         from frozencal.model.relatives import independent_rows  # predicting needs none of it
 
-        return independent_rows(self, given, images, groups)
+        return independent_rows(self, found, images, given.groups)
 
 
 def _drift_scores(

@@ -22,6 +22,11 @@ from frozencal.findings import Finding, warn
 from frozencal.model.folder import BACKBONE_FILE, Card, require
 from frozencal.progress import Progress
 
+if TYPE_CHECKING:
+    from frozencal.backbones.encoder import Encoder
+
+IMAGES_AT_ONCE = 128
+
 Picture = PathLike | Image.Image
 Pictures = Picture | Iterable[Picture]
 
@@ -66,12 +71,6 @@ def _opens(path: str, rendering: Rendering) -> bool:
         warn(Finding("image_left_out", path=path, cause=error.cause), stacklevel=2)
         return False
     return True
-
-
-if TYPE_CHECKING:
-    from frozencal.backbones.encoder import Encoder
-
-IMAGES_AT_ONCE = 128
 
 
 class ImageReader:
@@ -148,10 +147,3 @@ class ImageReader:
             raise InputError(f"{source} has no readable images. Check the files.")
         paths, labels, groups, domains = map(list, zip(*rows, strict=True))
         return replace(found, paths=paths, labels=labels, groups=groups, domains=domains)
-
-    def with_own_labels(
-        self, source: PathLike, classes: list[str], dataset_keys: Mapping[str, Any]
-    ) -> tuple[list[str], list[str], list[str]]:
-        """The paths, labels and groups of `labelled`."""
-        found = self.labelled(source, classes, dataset_keys)
-        return found.paths, found.labels, found.groups

@@ -20,7 +20,7 @@ from frozencal.findings import Finding, warn
 from frozencal.inputs import as_numbers, class_indices
 from frozencal.model.cases import Cases, fit_cases, labelled_cases
 from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_by_fold
-from frozencal.model.familiarity import copies, reference_rows, unfamiliarity
+from frozencal.model.familiarity import copies, final_features, reference_rows, unfamiliarity
 from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
 from frozencal.model.rehearsal import outcomes_of
@@ -67,7 +67,7 @@ def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind
     reference = scores = None
     if policy.unfamiliar_rate is not None:
         kept = reference_rows(labels)
-        reference, owners = unit_length(new.values[kept, : new.final_width]), groups[kept]
+        reference, owners = unit_length(final_features(new)[kept]), groups[kept]
         if model.reference is not None:
             earlier = _without_copies(model.reference, new)
             earlier = earlier[:: 1 + len(earlier) // _MOST_OLD_REFERENCE_ROWS]
@@ -140,7 +140,7 @@ def count_reused(model: "Model", features: Array) -> int:
 
 def _without_copies(reference: Array, new: FeatureSet) -> Array:
     """A row's own copy would make it look more familiar than any new image."""
-    others: Array = reference[~copies(reference, unit_length(new.values[:, : new.final_width]))]
+    others: Array = reference[~copies(reference, unit_length(final_features(new)))]
     return others
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from frozencal.analysis.predictions import Block, SetUse, relabel
-from frozencal.analysis.results import Candidate, Outcomes, Results, Scores, label_of, mean_score
+from frozencal.analysis.results import Candidate, Results, Scores, label_of, mean_score
 from frozencal.analysis.scoring import calibration_groups
 from frozencal.analysis.significance import baseline_of
 from frozencal.analysis.studies import Study, Track
@@ -21,15 +21,15 @@ from frozencal.findings import Finding, pack_findings, unpack_findings
 from frozencal.heads import Run
 from frozencal.metrics import Answers, mean_recall, score
 from frozencal.model.building import UNINFORMATIVE
+from frozencal.model.checking import Decided
 from frozencal.model.choosing import Entrant, HeldOutLosses, entrants, held_out_losses
 from frozencal.model.model import Model
 from frozencal.model.promise import NOUNS, Promise
-from frozencal.model.rules import DAMAGED, Assessment, Decisions, assess
+from frozencal.model.rules import DAMAGED, Assessment, Decisions
 from frozencal.probing.selection import clearly_above_chance
+from frozencal.relatives import LEAST_UNRELATED
 
 NO_DOMAIN = "(none)"
-
-_LEAST_FRESH_SHARE = 0.2  # of the test images
 
 
 @dataclass(frozen=True)
@@ -87,33 +87,6 @@ class Recommendations:
     without_model: Sequence[NoModel] = ()
 
 
-@dataclass(frozen=True)
-class DecidedImages:
-    """What a model made of each image of one set."""
-
-    ids: Sequence[str]
-    labels: Array
-    groups: Array
-    decisions: Decisions
-    domains: Sequence[str] = ()  # of each, if the dataset has any
-
-    def by_domain(self) -> dict[str, Assessment]:
-        """Empty unless there are several."""
-        names, domain_of = np.unique(np.array(self.domains, str), return_inverse=True)
-        found = {}
-        for index, name in enumerate(names.tolist() if len(names) > 1 else []):
-            rows = domain_of == index
-            own = Decisions(**{n: each[rows] for n, each in self.decisions.arrays().items()})
-            found[name or NO_DOMAIN] = assess(own, self.labels[rows], self.groups[rows])
-        return found
-
-    @property
-    def outcomes(self) -> Outcomes:
-        return Outcomes(
-            self.labels, self.groups, self.decisions.predicted, self.decisions.confidence
-        )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Finalist:
     """A study's best model. Of a dataset's finalists, one is recommended."""
@@ -122,7 +95,7 @@ class Finalist:
     classes: Sequence[str]
     held_out: HeldOutLosses
     beats_chance: bool
-    images: Mapping[str, DecidedImages]  # of "test" and of each shifted set
+    images: Mapping[str, Decided]  # of "test" and of each shifted set
     entrants: Mapping[str, Entrant] = field(default_factory=dict)  # by candidate
     study_warnings: Sequence[Finding] = ()
     model_warnings: Sequence[Finding] = ()  # shown only if it is recommended
@@ -170,9 +143,9 @@ def read_finalist(path: PathLike) -> Finalist | None:
     images = {}
     for index, name in enumerate(stored.pop("images")):
         own = {n.partition("/")[2]: each for n, each in arrays.items() if n.startswith(f"{index}/")}
-        truth = unpack_texts(own.pop("ids")), own.pop("labels"), own.pop("groups")
+        truth = np.array(unpack_texts(own.pop("ids")), object), own.pop("labels"), own.pop("groups")
         domains = unpack_texts(own.pop("domains")) if "domains" in own else ()
-        images[name] = DecidedImages(*truth, Decisions(**own), domains)
+        images[name] = Decided(*truth, Decisions(**own), domains)
     return Finalist(
         recommendation=from_plain(Recommendation, stored.pop("recommendation"), path),
         held_out=HeldOutLosses(unpack_texts(arrays["ids"]), arrays["groups"], arrays["losses"]),
@@ -211,7 +184,7 @@ def make_finalist(
     for name, features in sets:
         rows, examples = relabel(features.examples, model.classes, SetUse(eval_set=name))
         fresh = _not_among(examples, leaked if name in ("test", DAMAGED) else ())
-        if name == "test" and len(fresh) < _LEAST_FRESH_SHARE * len(rows):
+        if name == "test" and len(fresh) < LEAST_UNRELATED * len(rows):
             raise InputError(
                 f"{study.dataset}: to {study.backbone}, {len(leaked):,} of the {len(rows):,} test "
                 f"images, such as {leaked[0]}, are near copies of images in other splits, so no "
@@ -220,18 +193,19 @@ def make_finalist(
             )
         rows, examples = rows[fresh], examples.take(fresh)
         cases, examples = model.to_answer(examples)
-        values, truth = features.values[rows], (examples.labels, examples.groups)
-        decisions = model.decisions(values, cases)
-        tested[name] = (
-            score(Answers(model.logits(values, cases), *truth, bins)),
-            model.assess(decisions, examples),
-        )
-        kept = replace(decisions, confidence=decisions.confidence.astype(np.float32))
-        images[name] = DecidedImages(examples.ids, *truth, kept)
+        truth = examples.labels, examples.groups
+        logits, decisions = model.logits_and_decisions(features.values[rows], cases)
+        decisions = replace(decisions, confidence=decisions.confidence.astype(np.float32))
+        images[name] = Decided(np.array(examples.ids, object), *truth, decisions)
+        tested[name] = score(Answers(logits, *truth, bins)), images[name].assess(model.promise)
 
     if domains:
         test = images["test"]
         images["test"] = replace(test, domains=[domains.get(each, "") for each in test.ids])
+    by_domain = {
+        name or NO_DOMAIN: own.assess(model.promise)
+        for name, own in images["test"].by_domain().items()
+    }
     label = label_of(model.head.run, model.calibrator.kind if model.calibrator else "")
     recommendation = replace(
         recommendation_for(study, results, results.candidates[label], model.promise, tested),
@@ -239,7 +213,7 @@ def make_finalist(
         run=model.head.run,
         heads_averaged=len(results.on("val")[label]) if study.folds else 1,
         calibrator=model.calibrator.to_card() if model.calibrator else None,
-        domains=images["test"].by_domain(),
+        domains=by_domain if len(by_domain) > 1 else {},
         leaked=len(leaked),
     )
     if baseline := recommendation.baseline:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 from frozencal.arrays import Array
@@ -19,7 +18,7 @@ from frozencal.inputs import on_host
 from frozencal.model.familiarity import REFERENCE_ROWS, copies, final_features
 from frozencal.model.memory import group_ids, recognised
 from frozencal.neighbours import unit_length
-from frozencal.relatives import LEAST_UNRELATED, WIDE_ENOUGH, find_families, joined, merged
+from frozencal.relatives import LEAST_UNRELATED, WIDE_ENOUGH, find_families, joined
 
 if TYPE_CHECKING:
     from frozencal.model.model import Model
@@ -74,7 +73,7 @@ def _already_seen(model: "Model", rows: FeatureSet, groups: Array, is_known: Arr
         both = np.concatenate([unit_length(final_features(rows)), reference])
         families = find_families(both, _likely_labels(model, both, rows))
         is_related = is_copy | np.isin(families[:count], families[count:])
-    is_seen: Array = pd.Series(is_related).groupby(merged(groups)).transform("any").to_numpy()
+    is_seen = np.isin(groups, groups[is_related])
     if is_seen.all() or (~is_seen).sum() < LEAST_UNRELATED * (~is_copy).sum():
         raise InputError(
             f"The model was fitted on {is_seen.sum():,} of these {count:,} images, or on their "

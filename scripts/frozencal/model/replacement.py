@@ -35,8 +35,7 @@ def with_memory(model: Model, manifest: str | None, finalist: str) -> Model:
     ids = pd.Series(content_ids(rows["hash"]), rows.index)
     if model.pooling:  # a case is the same if all its images are
         ids = ids.groupby(rows["group"].where(rows["group"] != "", rows.index)).sum()
-    decided = Decided(ids[list(test.ids)].to_numpy(), test.labels, test.groups, test.decisions)
-    return replace(model, tested=_packed(decided))
+    return replace(model, tested=_packed(replace(test, ids=ids[test.ids].to_numpy())))
 
 
 def _packed(rows: Decided) -> Array:
@@ -49,8 +48,8 @@ def _unpacked(model: Model) -> Decided | None:
     if model.tested is None or not model.promise.images:
         return None
     ids, labels, groups, predicted, abstain = model.tested.T
-    unknown = np.zeros(len(ids))
-    return Decided(ids, labels, groups, Decisions(predicted, unknown, abstain > 0, unknown > 0))
+    not_kept = np.zeros(len(ids))
+    return Decided(ids, labels, groups, Decisions(predicted, not_kept, abstain > 0, not_kept > 0))
 
 
 def describe_replacement(folder: Path, new: Model) -> str:

@@ -16,7 +16,7 @@ from frozencal.files import PathLike
 from frozencal.model.memory import labelled_ids, recognised
 from frozencal.model.rules import probabilities_of
 from frozencal.neighbours import pieces, sample, unit_length, whiten
-from frozencal.relatives import WIDE_ENOUGH, sketch
+from frozencal.relatives import ROWS_A_DIRECTION, WIDE_ENOUGH, sketch
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 
 _SHORTLIST, _SHORTLIST_A_PICK = 2048, 4
 # A near copy lies within this share of the usual distance to the nearest of a few other images.
-_NEAR, _FEW = 0.6, 32
-_ROWS_A_DIRECTION = 8
+_COPY_DISTANCE, _DRAWN_ROWS = 0.6, 32
 _ROUNDING = 1e-5
 
 
@@ -64,7 +63,7 @@ def suggest(
 
 def _distinct(directions: Array, labelled: Array, order: Array, count: int) -> Array:
     """The first rows of `order` that are near copies of no earlier row, and of no labelled one."""
-    points = whiten(sketch(np.concatenate([directions, labelled])), _ROWS_A_DIRECTION)
+    points = whiten(sketch(np.concatenate([directions, labelled])), ROWS_A_DIRECTION)
     least_cosine, known = _cosine_of_copies(points), points[len(directions) :]
     kept: list[int] = []
     for rows in (order[piece] for piece in pieces(len(order))):
@@ -81,9 +80,10 @@ def _distinct(directions: Array, labelled: Array, order: Array, count: int) -> A
 
 def _cosine_of_copies(points: Array) -> float:
     """A few rows drawn at random are seldom copies of a row, however many copies it has."""
-    cosines = points[sample(len(points), 1024)] @ points[sample(len(points), _FEW)].T
+    cosines = points[sample(len(points), 1024)] @ points[sample(len(points), _DRAWN_ROWS)].T
     nearest = np.where(cosines < 1 - _ROUNDING, cosines, -1).max(axis=1)
-    near = _NEAR if points.shape[1] >= WIDE_ENOUGH else 0  # few columns leave no room between rows
+    # Few columns leave no room between rows.
+    near = _COPY_DISTANCE if points.shape[1] >= WIDE_ENOUGH else 0
     return 1 - max(near**2 * (1 - float(np.median(nearest))), _ROUNDING)
 
 

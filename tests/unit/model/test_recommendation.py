@@ -89,6 +89,20 @@ def test_the_baseline_is_averaged_over_its_folds_as_the_model_is(tmp_path):
     assert found.baseline.test["nll"] > 1.2 * nll
 
 
+@pytest.mark.parametrize("seeds", [2, 3, 5])
+def test_an_image_that_several_seeds_hold_out_counts_once_in_the_promise(tmp_path, seeds):
+    logits, labels = sample(rows=600)
+    runs = [probe("ce", seed, fold=seed % 2) for seed in range(seeds)]
+    blocks = []
+    for run in runs:
+        rows = np.arange(run.fold, 600, 2)
+        blocks.append(block("val", labels[rows], [run], [logits[rows]], rows=rows))
+    blocks.append(block("test", labels, runs, [logits] * seeds))
+    (found,) = tables_of(tmp_path, blocks, settings=TS_ONLY, folds=True).recommendations
+    assert (found.promise.images, found.promise.groups, found.heads_averaged) == (600, 600, seeds)
+    assert 0 < found.promise.answered <= 600
+
+
 def test_leaked_test_images_count_in_no_score_of_the_model_or_its_baseline(tmp_path, monkeypatch):
     logits, labels = sample()
     blocks, is_right = blocks_of(labels, ce=logits), logits.argmax(axis=1) == labels

@@ -96,7 +96,7 @@ class CatalogueEntry:
 # Where a catalogued dataset comes from: a copy on disk, a download, or the user's own hands.
 
 _SEARCH_DEPTH = 3
-_CROWD = 40  # more subfolders than this are classes, which may hold a million files
+_MOST_SUBFOLDERS = 40  # more are classes, which may hold a million files
 
 
 class Location(NamedTuple):
@@ -124,7 +124,7 @@ def locate(
     archives = base if path else base / name
     offers = entry.offers
     if path and not any((archives / file.name).is_file() for files in offers for file in files):
-        marks = ", ".join(_alternatives(need)[0] for need in _landmarks(layout))
+        marks = ", ".join(_alternatives(need)[0] for need in (layout.images, *layout.needs))
         if layout.fallback_reader == "split_folders":
             marks += f"; or train/ and test/, each with {entry.classes} class folders"
         raise InputError(
@@ -179,7 +179,7 @@ def _folders(root: Path) -> Iterator[Path]:
         level = [
             folder
             for family in siblings
-            if len(family) <= _CROWD
+            if len(family) <= _MOST_SUBFOLDERS
             for folder in family
             if not os.path.exists(folder / UNPACKED_MARK)
         ]
@@ -200,10 +200,6 @@ def _is_copy_in_class_folders(folder: Path, entry: CatalogueEntry) -> bool:
         (folder / split).is_dir() and len(subfolders(folder / split)) == entry.classes
         for split in ("train", "test")
     )
-
-
-def _landmarks(layout: Layout) -> list[Landmark]:
-    return [layout.images, *layout.needs]
 
 
 def _alternatives(patterns: Landmark) -> Sequence[str]:

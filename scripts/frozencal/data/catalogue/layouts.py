@@ -114,22 +114,17 @@ def read_catalogued(
     classes = rows.sort_values(["rank", "class_id"]).drop_duplicates("class_id")
     ids = classes["class_id"].tolist()
     rows["label"] = pd.Index(ids).get_indexer(rows["class_id"])
-    manifest = Manifest(
-        rows.drop(columns=["class_id", "rank", "name"]),
-        classes=ids,
-        class_names=[
-            name or class_id.replace("_", " ")
-            for class_id, name in zip(ids, classes["name"], strict=True)
-        ],
-    )
+    names = [
+        name or class_id.replace("_", " ")
+        for class_id, name in zip(ids, classes["name"], strict=True)
+    ]
+    warnings = []
     if entry.classes and len(ids) != entry.classes:
-        count = Finding(
-            "class_count_differs", dataset=entry.title, published=entry.classes, found=len(ids)
-        )
-        manifest = manifest.with_rows(manifest.rows, count)
+        counts = {"published": entry.classes, "found": len(ids)}
+        warnings.append(Finding("class_count_differs", dataset=entry.title, **counts))
     if is_fallback:
-        order = Finding("second_source", dataset=entry.title)
-        manifest = manifest.with_rows(manifest.rows, order)
+        warnings.append(Finding("second_source", dataset=entry.title))
+    manifest = Manifest(rows.drop(columns=["class_id", "rank", "name"]), ids, names, warnings)
     if layout.split_file and not split_file:
         return make_split(manifest, entry, split_seed)
     return manifest
