@@ -3,7 +3,7 @@ rerun-triggers: [mtime] # settings and code are in the paths of cached files
 rerun-incomplete: true
 keep-going: true
 nolock: true # runs claim their files themselves (scripts/frozencal/workflow/live_runs.py)
-scheduler: greedy # `--scheduler ilp` works too; docs/performance.md compares them
+scheduler: greedy # `--scheduler ilp` works too; the benchmark `scheduler` compares them
 
 # Snakemake runs nothing without `--cores`, not even `plan`. A profile or `--jobs` has its own idea.
 __use_yte__: true
