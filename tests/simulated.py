@@ -231,8 +231,8 @@ def _finalist(study, results, blocks, settings, policy, domains):
     return make_finalist(study, results, blocks, model, sets.items(), settings.bins, domains)
 
 
-def tables_of_studies(studies, settings=SETTINGS):
-    return build_tables([read_scored_study(study) for study in studies], settings)
+def tables_of_studies(studies, settings=SETTINGS, datasets=None):
+    return build_tables([read_scored_study(study) for study in studies], settings, datasets)
 
 
 def _prompt_plans(paper):

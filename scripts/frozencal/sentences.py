@@ -40,7 +40,7 @@ def share(fraction: float) -> str:
     """Write 0.976 as "97.6%". Only all is 100%, and only none is 0%."""
     if fraction in (0, 1):
         return f"{fraction:.0%}"
-    return f"{min(max(fraction, 0.001), 0.999):.1%}"
+    return {"0.0%": "<0.1%", "100.0%": ">99.9%"}.get(rounded := f"{fraction:.1%}", rounded)
 
 
 def target(fraction: float) -> str:
@@ -370,8 +370,8 @@ WARNINGS: dict[str, Wording] = {
         "set race=false."
     ),
     "runner_up": (
-        "{backbone} was trained, but makes no model: its best held-out NLL is {nll:.3f}, against "
-        "{leader_nll:.3f} for {leader}."
+        "No sample showed {backbone} clearly behind, so it was trained too. It makes no model: its "
+        "best held-out NLL is {nll:.3f}, against {leader_nll:.3f} for {leader}."
     ),
 }
 

@@ -58,10 +58,13 @@ def test_a_clear_loser_is_not_trained_and_a_runner_up_makes_no_model(raced):
         model = frozencal.load_model(project.results() / "models" / name)
         assert model.about.backbone.name == "cnn"
         assert model.rehearsed is not None
+    rows = project.table("backbones").query("backbone == 'blind'").set_index("dataset")
+    assert rows["outcome"].to_dict() == {"many": "lost_on_sample", "few": "runner_up"}
+    assert rows["choice_nll"]["few"] == pytest.approx(why.fields["nll"])
     page = (project.results() / "report.html").read_text()
     assert "blind lost the race and was not trained: on a sample of 200 held-out" in page
-    assert "blind was trained, but makes no model" in page
-    assert "many/blind (skipped: it lost the race)" in outcome.labels("fit_probes")
+    assert "No sample showed blind clearly behind, so it was trained too" in page
+    assert "many/blind (skipped: another backbone leads)" in outcome.labels("fit_probes")
 
 
 def test_a_loser_encodes_no_more_than_its_sample_and_the_winner_nothing_twice(raced):

@@ -32,8 +32,8 @@ _UNDECODED = re.compile(r"[\ud800-\udfff]")  # bytes of a file's name, which no 
 _REASONS = {
     "": "answered",
     "low confidence": "of low confidence",
-    "changed image": "changed, and not sure enough for that",
-    "few images": "of fewer images than were tested, and not sure enough for that",
+    "changed image": "of too little confidence for images that look changed",
+    "few images": "of too little confidence for cases with so few images",
     "no threshold": "left open, since the model has no threshold",
     "unfamiliar": "unfamiliar",
     "unreadable": "unreadable",

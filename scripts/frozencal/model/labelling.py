@@ -143,8 +143,8 @@ def _files_of(*batches: Batch) -> list[Path]:
     return [file for batch in batches for _, own in batch for file in own]
 
 
-def _with_progress(batches: Sequence[Batch]) -> Iterator[Batch]:
-    with Progress(len(_files_of(*batches)), "Labelling") as bar:
+def _with_progress(batches: Sequence[Batch], doing: str = "Labelling") -> Iterator[Batch]:
+    with Progress(len(_files_of(*batches)), doing) as bar:
         for batch in batches:
             yield batch
             bar.update(len(_files_of(batch)))
@@ -214,7 +214,7 @@ def _resumed(
     if done:
         counts = f"{len(_files_of(*batches[:done])):,} of {len(_files_of(*batches)):,}"
         print(f"Going on after {counts} images, labelled earlier.", file=sys.stderr, flush=True)
-    for batch in _with_progress(batches[done:]):
+    for batch in _with_progress(batches[done:], "Labelling the rest" if done else "Labelling"):
         file = file_of(batch)
         if not (labelled := _read(file)):
             labelled = _label(model, batch, root)

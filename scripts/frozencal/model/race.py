@@ -26,8 +26,10 @@ _LEAST_GAP = 0.1
 def sample_sizes(rows: int, classes: int) -> list[int]:
     """Each is twice the last. Beyond half of the `rows`, too little would be left to save."""
     most = min(rows // 2, _MOST_ROWS)
-    first = max(int(2 * most * _FIRST_SHARE), _LEAST_ROWS, _LEAST_ROWS_A_CLASS * classes)
-    return [first * 2**step for step in range((most // first).bit_length())]
+    sizes = [max(int(2 * most * _FIRST_SHARE), _LEAST_ROWS, _LEAST_ROWS_A_CLASS * classes)]
+    while sizes[-1] <= most:
+        sizes.append(2 * sizes[-1])
+    return sizes[:-1]
 
 
 def run_race(
@@ -66,7 +68,7 @@ def blend_losses(sample: FeatureSet, device: str = "cpu", memory_mb: float = 200
             sample,
             sample,
             {blend: {}},
-            variant="2L",  # every column that it was given
+            variant="2L",  # reads all columns; the caller leaves out those that go unused
             folds_of_seeds=folds,
             device=place,
             memory_mb=memory_mb,
@@ -110,12 +112,12 @@ def runners_up(trained: Sequence[tuple[str, HeldOutLosses]]) -> Losers:
     shared = on_shared_examples([held_out for _, held_out in trained])[0]
     # Fewer seeds than folds can leave two studies without a common image.
     losses = list(shared) if shared.size else [held_out.losses for _, held_out in trained]
-    ranking = sorted(
-        (float(own.mean()), name) for own, (name, _) in zip(losses, trained, strict=True)
-    )
-    leader_nll, leader = ranking[0]
+    best: dict[str, float] = {}
+    for own, (name, _) in zip(losses, trained, strict=True):
+        best[name] = min(best.get(name, np.inf), float(own.mean()))
+    leader = min(sorted(best), key=best.__getitem__)
     return {
-        name: Finding("runner_up", backbone=name, nll=nll, leader=leader, leader_nll=leader_nll)
-        for nll, name in reversed(ranking)
+        name: Finding("runner_up", backbone=name, nll=nll, leader=leader, leader_nll=best[leader])
+        for name, nll in best.items()
         if name != leader
     }

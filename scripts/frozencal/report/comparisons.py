@@ -14,8 +14,6 @@ from frozencal.report.contents import StudyTables
 from frozencal.report.tables import columns_of_tables
 from frozencal.report.wording import BARS, listed, listed_are, number, table
 
-# How the methods compare, in sentences. Only the significance table names a winner.
-
 # Without this, "no method is better than A" seems to contradict a recommendation of B.
 CHOSEN_ON_VALIDATION = (
     "These are test scores. A model is chosen on validation, so it need not be a winner in them."

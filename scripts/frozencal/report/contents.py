@@ -197,8 +197,6 @@ class StudyTables:
         return {row["candidate"]: row for row in rows.to_dict("records")}
 
 
-# All that the figures, the page and the terminal summary are made from.
-
 TABLES_READ = (
     *("summary", "best", "significance", "reliability", "budget", "sweep", "prompting"),
     *("confusion", "coverage", "images", "backbones", "warnings"),

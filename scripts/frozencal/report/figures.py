@@ -42,7 +42,7 @@ def error_against_share(model: RecommendedModel) -> Drawing:
         if outcome.error is not None:
             point = 100 * outcome.share_answered, 100 * outcome.error
             axes.plot(*point, "o", ms=7, color=colour, mec="white", clip_on=False, zorder=3)
-        highest = max(highest, 1 - outcome.accuracy, outcome.error or 0)
+        highest = max(highest, outcome.error or 0, *curve["error"].tail(1))
     if choice.threshold is not None:
         dot = {"color": style.BLACK, "marker": "o", "ls": ""}
         entries.append(style.key(f"threshold, {choice.threshold:.3f}", dot))

@@ -105,13 +105,7 @@ def backbone_table(model: RecommendedModel, contents: Contents) -> ShownTable:
     built = built[
         (built["dataset"] == model.choice.dataset) & (built["track"] == model.choice.track)
     ]
-    rows: list[dict[Any, Any]] = [
-        {"backbone": each.fields["backbone"], "outcome": each.code}
-        | ({"choice_nll": each.fields["nll"]} if each.code == "runner_up" else {})
-        for each in model.losers
-    ]
-    built = built[~built["backbone"].isin([row["backbone"] for row in rows])]
-    rows = [*built.sort_values("choice_nll", kind="stable").to_dict("records"), *rows]
+    rows = built.sort_values("choice_nll", kind="stable").to_dict("records")
 
     def entries(row: Mapping[str, Any]) -> dict[str, str]:
         study, cost = studies.get(row.get("study", "")), costs.get(row["backbone"])
@@ -124,17 +118,18 @@ def backbone_table(model: RecommendedModel, contents: Contents) -> ShownTable:
             "NLL": number(row.get("choice_nll")),
             "Time an image": f"{1000 * seconds:,.1f} ms" if seconds else "",
             "Size": f"{cost.megabytes:,.0f} MB" if cost else "",
-            "Timed on": cost.measured_on if cost else "",
             "Method": study.title(row["candidate"]) if study and row["candidate"] else "",
         }
 
+    places = {costs[each].measured_on for each in built["backbone"] if each in costs}
+    timed_on = "".join(f" Timed on: {each}." for each in sorted(filter(None, places)))
     return table(
         "backbones",
         "The backbones tried",
         f"Each one's best model on held-out data, where the lowest NLL wins; the test set has no "
         f"part in this. Answered is the share of {model.noun}s at the target of "
         f"{target(model.choice.target_error)}, and accuracy is of single images. A time includes "
-        "reading the image, beside whatever else ran. A blank was not measured. "
+        f"reading the image, beside whatever else ran.{timed_on} A blank was not measured. "
         "Source: tables/backbones.csv and experiment.json.",
         rows if len(rows) > 1 or model.choice.backbone in costs else [],
         entries,

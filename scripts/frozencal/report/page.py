@@ -98,8 +98,6 @@ def source_tables(experiment: Experiment) -> list[ShownTable]:
     ]
 
 
-# report.html: one file, with its figures, styles and script inside.
-
 ASSETS = Path(__file__).with_name("assets")
 STARTS_WITH_NUMBER = re.compile(r"[-+]?\d[\d,.]*(?:e-?\d+)?(?:$|[\s%/])")
 

@@ -29,7 +29,7 @@ from frozencal.analysis.significance import (
     read_comparisons,
     summary_holders,
 )
-from frozencal.analysis.studies import AnalysisSettings, Study, StudyEntry
+from frozencal.analysis.studies import AnalysisSettings, DatasetFacts, Study, StudyEntry
 from frozencal.arrays import read_table, write_table
 from frozencal.files import PathLike
 from frozencal.findings import Finding
@@ -46,6 +46,7 @@ from frozencal.model.recommendation import (
 from frozencal.model.rules import ANSWER_COLUMNS, as_text, verdict
 from frozencal.probing.selection import Selection, SweptConfiguration, read_selection
 from frozencal.registry import built_in
+from frozencal.report.contents import RACE_CODES
 from frozencal.report.decision import why_it_holds_back
 from frozencal.report.warning_groups import compares_methods, is_aside, with_titles
 from frozencal.sentences import sentence
@@ -383,6 +384,23 @@ def backbone_rows(
         yield each.study, row
 
 
+def _with_race(rows: Iterable[Row], datasets: Mapping[str, DatasetFacts]) -> list[Row]:
+    """A backbone that lost its race has one row, which says how."""
+    losers = {
+        (name, "probing", each.fields["backbone"]): each
+        for name, facts in datasets.items()
+        for each in facts.warnings
+        if each.code in RACE_CODES
+    }
+    key = "dataset", "track", "backbone"
+    return [row for row in rows if tuple(map(row.get, key)) not in losers] + [
+        dict(zip(key, values, strict=True))
+        | {"study": "", "candidate": "", "outcome": why.code}
+        | {"choice_nll": why.fields["nll"] if why.code == "runner_up" else None}
+        for values, why in losers.items()
+    ]
+
+
 def recommend(rivals: Sequence[ScoredStudy]) -> Finalist | None:
     """The one with the lowest NLL on the images that all held out. None if all are at chance."""
     finalists, nll, rows = _contest(rivals)
@@ -391,8 +409,8 @@ def recommend(rivals: Sequence[ScoredStudy]) -> Finalist | None:
     first, second = sorted(range(len(nll)), key=nll.__getitem__)[:2]
     best, runner_up = finalists[first].recommendation, finalists[second].recommendation
     reason = (
-        f"On {rows}, the model chosen in {best.study} has the lowest NLL ({nll[first]:.3f}; "
-        f"{runner_up.study} is next with {nll[second]:.3f}). {best.reason}"
+        f"{best.reason} On {rows}, the model so chosen in {best.study} then beats those of the "
+        f"other studies ({nll[first]:.3f}; {runner_up.study} is next with {nll[second]:.3f})."
     )
     return replace(finalists[first], recommendation=replace(best, reason=reason))
 
@@ -406,7 +424,11 @@ class Tables:
     recommendations: Recommendations
 
 
-def build_tables(studies: Sequence[ScoredStudy], settings: AnalysisSettings) -> Tables:
+def build_tables(
+    studies: Sequence[ScoredStudy],
+    settings: AnalysisSettings,
+    datasets: Mapping[str, DatasetFacts] | None = None,
+) -> Tables:
     rows = _Rows()
     rivals = defaultdict(list)
     for scored in studies:
@@ -429,6 +451,7 @@ def build_tables(studies: Sequence[ScoredStudy], settings: AnalysisSettings) -> 
             reason = Finding("no_model", dataset=dataset)
             rows.warn(field[0].study, [reason])
             without_model.append(NoModel(dataset, track, sentence(reason)))
+    rows.by_table["backbones"] = _with_race(rows.by_table["backbones"], datasets or {})
     scores = (each.scores for scored in studies for each in scored.results.evaluations)
     columns = columns_of_tables({name for each in scores for name in each})
     return Tables(rows.frames(columns), Recommendations(recommended, without_model))
@@ -436,11 +459,11 @@ def build_tables(studies: Sequence[ScoredStudy], settings: AnalysisSettings) -> 
 
 class _Rows:
     def __init__(self) -> None:
-        self._rows: dict[str, list[Row]] = defaultdict(list)
+        self.by_table: dict[str, list[Row]] = defaultdict(list)
 
     def add(self, table: str, study: Study, rows: Iterable[Row], **shared: str) -> None:
         prefix = {"study": study.id, **{name: getattr(study, name) for name in STUDY_COLUMNS}}
-        self._rows[table] += (prefix | shared | row for row in rows)
+        self.by_table[table] += (prefix | shared | row for row in rows)
 
     def warn(self, study: Study, findings: Iterable[Finding], aside: bool = False) -> None:
         titled = (with_titles(each, study) for each in dict.fromkeys(findings))
@@ -448,7 +471,9 @@ class _Rows:
         self.add("warnings", study, rows)
 
     def frames(self, columns: Mapping[str, list[str]]) -> dict[str, pd.DataFrame]:
-        frames = {name: pd.DataFrame(self._rows[name], columns=columns[name]) for name in columns}
+        frames = {
+            name: pd.DataFrame(self.by_table[name], columns=columns[name]) for name in columns
+        }
         for frame in frames.values():
             if "shots" in frame:
                 frame["shots"] = frame["shots"].astype("Int64")

@@ -56,6 +56,8 @@ def _decision(decision: Decision) -> list[str]:
     last += [f"  {sentence(each)}" for each in model.losers]
     if model.folder:
         last.append(f"  Model: {model.folder}")
+    if model.predict_command:
+        last.append(f"  To label new images: {model.predict_command}")
     return [*_wrapped(lines), *_domains(model), *_wrapped(last)]
 
 

@@ -190,7 +190,7 @@ class WriteTables(FromStudies):
 
         described = read_experiment(self.experiment)
         studies = [read_scored_study(study) for study in described.studies]
-        tables = build_tables(studies, described.settings)
+        tables = build_tables(studies, described.settings, described.datasets)
         write_tables(output, tables.frames)
         write_recommendations(output, tables.recommendations)
 

@@ -163,7 +163,7 @@ class Console(logging.Filter):
                 name, log = self._last_finished
                 name = "done" if done == total and not log else name
                 if log in self._outputs and why_lost(self._outputs[log]):
-                    name += " (skipped: it lost the race)"
+                    name += " (skipped: another backbone leads)"
                 print(f"[{done:>{len(str(total))}}/{total}] {name}", file=sys.stderr)
             case "job_error":
                 return not self._explain(fields["log"])

@@ -68,7 +68,7 @@ def test_a_stopped_run_goes_on_to_the_same_file_and_verdict(
 
     assert read == 60 - kept
     assert f"Going on after {kept} of 60 images" in said
-    assert f"Labelling: {read} of {read} images" in said
+    assert f"Labelling the rest: {read} of {read} images" in said
     assert (out / "labels.csv").read_bytes() == (out / "whole.csv").read_bytes()
     assert verdicts[0] == verdicts[1]
     assert sorted(each.name for each in out.iterdir()) == ["labels.csv", "whole.csv"]

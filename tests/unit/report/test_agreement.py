@@ -8,7 +8,7 @@ import pytest
 
 from frozencal.findings import Finding
 from frozencal.report.comparisons import study_tables
-from frozencal.report.contents import BASELINE, RECOMMENDED
+from frozencal.report.contents import BASELINE, RECOMMENDED, Contents
 from frozencal.report.decision import decide
 from frozencal.report.figures import error_against_share
 from frozencal.report.model_details import backbone_table, model_details
@@ -17,6 +17,7 @@ from frozencal.report.study_plots import accuracy_and_ece
 from frozencal.report.terminal import closing_summary
 from frozencal.report.warning_groups import warning_groups
 from frozencal.sentences import share
+from tests.simulated import tables_of_studies
 from tests.unit.report.runs import IN_ONE_WORKER, words
 
 pytestmark = IN_ONE_WORKER
@@ -154,7 +155,9 @@ def test_a_backbone_that_lost_a_race_has_a_row_and_is_no_warning(one, code, row)
     lost = Finding(code, backbone="slow", nll=0.9, leader="resnet50", leader_nll=0.5, images=200)
     ((name, facts),) = one.contents.experiment.datasets.items()
     datasets = {name: replace(facts, warnings=[lost])}
-    contents = replace(one.contents, experiment=replace(one.contents.experiment, datasets=datasets))
+    experiment = replace(one.contents.experiment, datasets=datasets)
+    tables = tables_of_studies(experiment.studies, experiment.settings, datasets)
+    contents = Contents(experiment, tables.frames, tables.recommendations)
     table = backbone_table(contents.models[0], contents).frame.set_index("Backbone")
     assert list(table.index) == ["resnet50", "slow"]
     assert list(table.loc["slow", ["Outcome", "Answered", "NLL"]]) == row

@@ -187,7 +187,8 @@ def test_a_run_that_exports_no_model_says_so_and_why(one, tmp_path):
 
 
 def test_only_all_is_100_percent_and_only_none_is_0():
-    assert list(map(share, [0, 1e-5, 0.5, 0.99999, 1])) == ["0%", "0.1%", "50.0%", "99.9%", "100%"]
+    shown = {0: "0%", 1e-5: "<0.1%", 0.001: "0.1%", 0.5: "50.0%", 0.99999: ">99.9%", 1: "100%"}
+    assert {each: share(each) for each in shown} == shown
 
 
 @pytest.mark.parametrize(("lost", "tone"), [(1, "good"), (9, "bad")])
