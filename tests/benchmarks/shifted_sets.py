@@ -17,7 +17,7 @@ from frozencal.backbones.views import CORRUPTIONS, corrupt, damage
 from frozencal.config.loading import defaults
 from tests.unit.backbones.tiny import store_weights
 
-# The test images start one set further on, since the first ones helped to settle the method.
+# Test images come from the end of a shuffle, since earlier ones helped to settle the method.
 LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
 
 
@@ -72,7 +72,7 @@ def opened(rows, start, count):
 
 def labelled_and_clean(files, label_of, random):
     rows = shuffled(files, label_of, random)
-    return {"labelled": opened(rows, 0, LABELLED), "clean": opened(rows, LABELLED + CLEAN, CLEAN)}
+    return {"labelled": opened(rows, 0, LABELLED), "clean": opened(rows, -CLEAN, CLEAN)}
 
 
 def with_damage(sets, random):
@@ -92,7 +92,7 @@ def pacs(random):
     root = Path(os.environ["FROZENCAL_DATASETS"], "PACS")
 
     others = {
-        name: opened(shuffled(root.glob(f"{name}/*/*"), folder_name, random), OTHER, OTHER)
+        name: opened(shuffled(root.glob(f"{name}/*/*"), folder_name, random), -OTHER, OTHER)
         for name in ("art_painting", "cartoon", "sketch")
     }
     return labelled_and_clean(root.glob("photo/*/*"), folder_name, random) | others
@@ -124,18 +124,19 @@ def groceries(random):
 
 
 CASES = {
-    "PACS photos": (pacs, "dinov2_s14"),
-    "CIFAR-10": (cifar10, "dinov2_s14"),
-    "Groceries": (groceries, "dinov2_s14"),
-    "CIFAR-10 on SigLIP": (noisy_cifar10, "siglip_b16"),
-    "PACS photos on ResNet-18": (pacs, "resnet18"),
+    "PACS photos": (pacs, "dinov2_s14", 224),
+    "CIFAR-10": (cifar10, "dinov2_s14", 224),
+    "Groceries": (groceries, "dinov2_s14", 224),
+    "CIFAR-10 on SigLIP": (noisy_cifar10, "siglip_b16", 224),
+    "PACS photos on ResNet-18": (pacs, "resnet18", 224),
+    "The same at 96 px": (pacs, "resnet18", 96),
 }
 
 
 def features_of(case):
     """The final width, and each set's features and class names."""
-    make, backbone = CASES[case]
-    file = Path(os.environ["FROZENCAL_DATASETS"], f"shifted-{make.__name__}-{backbone}.npz")
+    make, backbone, size = CASES[case]
+    file = Path(os.environ["FROZENCAL_DATASETS"], f"shifted-{make.__name__}-{backbone}-{size}.npz")
     if not file.exists():
         random = np.random.default_rng(0)
         sets = make(random)
@@ -145,7 +146,7 @@ def features_of(case):
         }
         with tempfile.TemporaryDirectory() as folder:
             store_weights(spec, Path(folder, "weights"))
-            encoder = load_encoder(Path(folder, "weights"), {})
+            encoder = load_encoder(Path(folder, "weights"), {"image_size": size})
         arrays = {"final_width": encoder.final_width}
         for name, rows in sets.items():
             images, labels = zip(*rows, strict=True)

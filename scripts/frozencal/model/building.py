@@ -140,7 +140,7 @@ def fit_model(
         )
     change = change_by_fold(val, folds, looks)[held_out_rows]
     held_out = HeldOut(held_out_logits, labels, groups, scores, change, held_out_rows)
-    pooling = rehearsed = None
+    pooling, rehearsed, unnoticed = None, None, 1.0
     if policy.answer_for == "group":  # from here on, a row is a case
         held_out, pooling = fit_cases(held_out, val.examples.take(held_out_rows))
     if rehearsal:
@@ -148,6 +148,7 @@ def fit_model(
         copies, logits = rehearsal
         change = change_by_fold(copies, copies.examples.folds, looks)
         rehearsed = changed_copies(copies.examples, logits, change, held_out.change, bool(pooling))
+        unnoticed = 1 - len(rehearsed) / max(1, len(logits))
     on_copies = outcomes_of(rehearsed, calibrator, pooling)
     evidence: Evidence = "out_of_fold" if is_pool else "validation"
     layout = FeatureLayout(
@@ -160,7 +161,9 @@ def fit_model(
         classes=classes,
         head=head,
         calibrator=calibrator,
-        rules=fit_rules(held_out, classes, policy, evidence, rehearsed=on_copies),
+        rules=fit_rules(
+            held_out, classes, policy, evidence, rehearsed=on_copies, unnoticed=unnoticed
+        ),
         about=Card(features=layout, class_names=list(val.class_names or classes)),
         reference=reference,
         look=looks[min(looks)],

@@ -125,6 +125,7 @@ def with_new_rules(
         policy,
         evidence,
         rehearsed=outcomes_of(model.rehearsed, model.calibrator, model.pooling, model.shift),
+        unnoticed=model.rules.unnoticed_damage,
         kept=kept,
         drawn=drawn,
     )

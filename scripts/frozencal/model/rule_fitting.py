@@ -52,7 +52,7 @@ _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold o
 # Shares of ordinary images whose answers are given up, to be safer on changed ones.
 _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
 # With rehearsal it grows with the model's error, since a weak model has more to hold back.
-_COST_BY_ERROR = {0.03: 0.025, 0.045: 0.08}
+_COST_BY_ERROR = {0.03: 0.025, 0.035: 0.08}
 _RAISING_PART = 1 / 3  # of that cost. The rest widens what counts as changed
 
 
@@ -90,14 +90,15 @@ def fit_rules(
     evidence: Evidence = "validation",
     *,
     rehearsed: Outcomes | None = None,
+    unnoticed: float = 1,
     kept: Rules | None = None,
     drawn: Array | None = None,
 ) -> Rules:
     """Fit the label sets and the flag, the rules for changed images, the threshold, and the floors.
 
-    `rehearsed` are damaged images that looked changed. The limits of `kept` stand: refitted on
-    unusual rows, they would let anything through. `drawn` are rows in new class shares. A class's
-    own floor does not depend on those.
+    `rehearsed` are damaged images that looked changed, and `unnoticed` is the share that did not.
+    The limits of `kept` stand: refitted on unusual rows, they would let anything through. `drawn`
+    are rows in new class shares. A class's own floor does not depend on those.
     """
     whole = _Trial(held_out, classes, evidence)
     trial = whole if drawn is None else replace(whole, rows=held_out.take(drawn))
@@ -105,6 +106,7 @@ def fit_rules(
     if rehearsed is None or held_out.change is None:
         promise = trial.promise(others, spare=int(len(trial.rows.labels) * _RAISING_COST))
     else:
+        others = replace(others, unnoticed_damage=unnoticed)
         others, raised = _with_rehearsal(others, trial, rehearsed, kept)
         promise = trial.promise(others, least=raised)
     rules = replace(others, promise=promise)
@@ -160,7 +162,9 @@ def _with_rehearsal(
     """Add stricter thresholds for changed images. Also returns a raised threshold for all."""
     outcomes, change = trial.outcomes, trial.rows.change
     assert change is not None
-    cost = np.interp((~outcomes.correct).mean(), [*_COST_BY_ERROR], [*_COST_BY_ERROR.values()])
+    # Where nearly all damage is noticed as it is, a wider net would only hold back ordinary images.
+    need = min((~outcomes.correct).mean(), rules.unnoticed_damage)
+    cost = np.interp(need, [*_COST_BY_ERROR], [*_COST_BY_ERROR.values()])
     spare = int(len(change) * cost)
     raised = trial.promise(rules, spare=int(spare * _RAISING_PART))
     spare -= trial.promise(rules).answered - raised.answered

@@ -80,6 +80,7 @@ class Rules:
     unfamiliar_above: float | None = None  # None flags nothing
     changed_above: float | None = None  # from this `change` on, the stricter thresholds apply
     changed_thresholds: tuple[float, ...] = ()  # by the class that would be answered
+    unnoticed_damage: float = 1  # the share of rehearsed copies that did not look changed
     class_floors: tuple[float, ...] | None = None  # the probability that refers another's answer
     sets_hold_likeliest: bool = False
 

@@ -27,13 +27,14 @@ def images(rows, seed, damaged=False, signal=4.0):
     return replace(clean, values=np.hstack([clean.values, middle]))
 
 
-def rehearsed_model(rehearse=True, signal=4.0):
+def rehearsed_model(rehearse=True, signal=4.0, unnoticed=0):
     head, calibrator = made_up.model(signal=signal).head, TemperatureScaling(2.0)
     train, val, copies = (
         images(400, 1, signal=signal),
         images(800, 2, signal=signal),
         images(600, 3, True, signal),
     )
+    copies.values[:unnoticed, WIDTH] -= 8
     logits = calibrator.apply(head.logits(val.values))
     rehearsal = (copies, head.logits(copies.values)) if rehearse else None
     return fit_model(head, calibrator, train, val, np.arange(800), logits, Policy(), rehearsal)
@@ -242,15 +243,23 @@ def test_a_catch_that_leaves_no_answers_is_named_as_the_cause():
     assert model.promise.as_caution().code == "all_referred"
 
 
-@pytest.mark.parametrize(("signal", "most"), [(2.0, 0.08), (3.0, 0.025)])
-def test_holding_back_costs_no_more_held_out_answers_than_the_error_allows(signal, most):
-    model = rehearsed_model(signal=signal)
+@pytest.mark.parametrize(
+    ("signal", "unnoticed", "most"), [(2.0, 100, 0.08), (2.0, 0, 0.025), (3.0, 100, 0.025)]
+)
+def test_only_a_weak_model_that_overlooks_damage_gives_up_many_answers(
+    signal, unnoticed, most, tmp_path
+):
+    model = rehearsed_model(signal=signal, unnoticed=unnoticed)
     rows, probabilities = model.held_out, probabilities_of(model.held_out.logits)
     outcomes = Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
     familiar = rows.unfamiliarity <= model.rules.unfamiliar_above
     alone = fit_promise(outcomes, CLASSES, Policy(), passing=familiar)
     assert most / 3 < (alone.answered - model.promise.answered) / 800 <= most
     assert np.median(rows.change) <= model.rules.changed_above
+    new = images(300, 6, signal=signal)
+    loaded = frozencal.load_model(model.save(tmp_path))
+    renewed = loaded.recalibrate(features=new.values, labels=new.examples.labels)
+    assert renewed.rules.unnoticed_damage == pytest.approx(unnoticed / 600, abs=0.03)
 
 
 def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():
