@@ -6,6 +6,8 @@ note: >-
   here on other digits, to the digits 0 to 4 turned sideways, and are tested on 5 to 9 too. None of it
   reproduces either paper.
 
+race: true # both are close enough to be trained, and only the better one rehearses
+
 datasets:
   digits: {val_fraction: 0.2, test_fraction: 0.3}
   # Two halves of the digits that share no image.

@@ -135,7 +135,8 @@ def plain_loops(files: Files, epochs: int) -> dict[str, Callable[[], None]]:
         for part in (train, val)
         for array in (part.values, part.examples.labels)
     )
-    start = torch.tensor(starting_head(train, "1L", np.arange(len(y)))).float().to(DEVICE)
+    head = starting_head(train, "1L", np.arange(len(y)), levelling=None, centred=False)
+    start = torch.tensor(head).float().to(DEVICE)
 
     def tensor_batches() -> Iterator[tuple[Tensor, Tensor]]:
         for rows in torch.randperm(len(y), device=DEVICE).split(BATCH):
