@@ -26,9 +26,7 @@ backbones:
 probing:
   settings: [digits/resnet18, digits/dinov2_s14]
   variants: [2L]
-  methods:
-    [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4, dual_focal, cmp, fisher, calshift,
-     logistic, lda, blend]
+  methods: [ce, focal, label_smoothing, mixup, bcalerr, mdfl, v1, v2, v3, v4, logistic, lda, blend]
   conditioning: whiten
   seeds: [42, 123, 456]
   # The highest lies beyond what any objective needs, so that none is held back by its rate.
@@ -43,10 +41,6 @@ probing:
     mixup: {alpha: [0.1, 0.4, 1]}
     bcalerr: {lambda: [0.5, 2, 5]}
     mdfl: {gamma: [1.5, 3, 5]}
-    dual_focal: {gamma: [1.5, 3, 5]}
-    cmp: {lambda2: [0.4, 1]}
-    fisher: {lambda1: [0.4, 1]}
-    calshift: {lambda1: [0.4, 1], lambda2: [0.4, 1]}
 
 prompting:
   settings: [sideways_digits/miniature_clip]

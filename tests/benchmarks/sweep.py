@@ -253,7 +253,13 @@ def main(quick: bool = False) -> None:
     with tempfile.TemporaryDirectory() as name:
         synthetic = partial(write_synthetic, Path(name), rows)
         v1 = {
-            case: compare(synthetic(case.width, case.classes), epochs, repeats, matmul)
+            # With many classes a whole cell would take a quarter of an hour.
+            case: compare(
+                synthetic(case.width, case.classes),
+                epochs if case.classes <= 10 else min(epochs, 2),
+                repeats,
+                matmul,
+            )
             for case in CASES
         }
         objectives = time_objectives(synthetic(768, 10), 1 if quick else 2, matmul)

@@ -3,6 +3,7 @@ from importlib import import_module
 import pytest
 
 from tests import device_check
+from tests.benchmarks import sweep
 from tests.device_check import Part, attempt
 
 
@@ -27,3 +28,11 @@ def test_the_tests_that_it_names_exist_and_import():
     for file, _, test in targets:
         module = import_module(file.removesuffix(".py").replace("/", "."))
         assert any(name.startswith(test or "test_") for name in vars(module))
+
+
+def test_the_sweep_that_it_times_and_its_baselines_still_run(tmp_path):
+    files = sweep.write_synthetic(tmp_path, rows=256, width=8, classes=3)
+    for loop in sweep.plain_loops(files, epochs=1).values():
+        loop()
+    grid = {"learning_rate": [1e-3, 1e-2], "weight_decay": [0]}
+    assert len(sweep.cell(files, "ce", grid, epochs=1)) == 2
