@@ -342,7 +342,7 @@ _ANALYSIS: dict[str, Wording] = {
     ),
     "relatives_count_as_one": (
         "{rows:,} rows are related, as copies or frames are, and count as {groups:,} in all. If "
-        "they are independent, pass find_relatives=False."
+        "they are independent, pass find_relatives=False or --no-find-relatives."
     ),
     "seen_rows_not_counted": (
         "{seen:,} of these {rows:,} images were left out, since the model was fitted on them or "

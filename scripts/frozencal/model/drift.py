@@ -11,6 +11,7 @@ import numpy as np
 
 from frozencal.arrays import Array
 from frozencal.features import FeatureSet
+from frozencal.model.familiarity import ROUNDING
 from frozencal.model.promise import running_units
 from frozencal.neighbours import unit_length
 from frozencal.spans import principal_axes
@@ -96,12 +97,17 @@ class Drift:
     signs: tuple[str, ...]  # the scores that differ clearly, and by much
     has_promise: bool = True
     noun: str = "image"
+    seen: int = 0  # further rows that the model learnt from, which say nothing about drift
 
     @property
     def drifted(self) -> bool:
         return bool(self.signs)
 
     def __str__(self) -> str:
+        seen = f" That leaves out {self.seen:,} that the model learnt from."
+        return self._verdict() + seen * bool(self.seen)
+
+    def _verdict(self) -> str:
         tested, nouns = "those that the model was tested on", f"{self.noun}s"
         if self.drifted:
             signs = ", and ".join(_SIGNS[sign] for sign in self.signs)
@@ -125,9 +131,11 @@ def find_drift(batch: dict[str, Array], held_out: dict[str, Array], groups: Arra
 
     Rows are ranked within their predicted class, so that other class shares alone are no drift.
     """
+    is_seen = _is_seen(batch, held_out)
+    batch, seen = {name: each[~is_seen] for name, each in batch.items()}, int(is_seen.sum())
     predicted, known = batch["predicted"], held_out["predicted"]
     if not len(predicted):
-        return Drift(0, {}, ())
+        return Drift(0, {}, (), seen=seen)
     names = [name for name in _SIGNS if name in batch and name in held_out]
     ranks, share_of_pool = np.empty((len(names), len(predicted))), np.zeros(len(known))
     for label in np.unique(predicted):
@@ -150,4 +158,13 @@ def find_drift(batch: dict[str, Array], held_out: dict[str, Array], groups: Arra
         return bool(abs(row.mean() - 0.5) > least or has_tail)
 
     signs = tuple(name for name, row in zip(names, ranks, strict=True) if differs(name, row))
-    return Drift(len(predicted), dict(zip(names, ranks.mean(axis=1).tolist(), strict=True)), signs)
+    means = dict(zip(names, ranks.mean(axis=1).tolist(), strict=True))
+    return Drift(len(predicted), means, signs, seen=seen)
+
+
+def _is_seen(batch: dict[str, Array], held_out: dict[str, Array]) -> Array:
+    """Copies of training rows, unless the features are so coarse that held-out rows look so too."""
+    ordinary = held_out.get("unfamiliarity")
+    if "unfamiliarity" not in batch or ordinary is None or (ordinary < ROUNDING).mean() > _TAIL:
+        return np.zeros(len(batch["predicted"]), bool)
+    return batch["unfamiliarity"] < ROUNDING

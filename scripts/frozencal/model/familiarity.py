@@ -11,7 +11,7 @@ from frozencal.relatives import WIDE_ENOUGH
 REFERENCE_ROWS = 2048
 _REFERENCE_ROWS_A_CLASS = 8  # with many classes the reference grows to keep this many
 _ROWS_AT_ONCE = 2048
-_ROUNDING = 1e-5  # of a float32 cosine, which must not flag a copy of a training image
+ROUNDING = 1e-5  # of a float32 cosine, which must not flag a copy of a training image
 
 
 def reference_rows(labels: Array) -> Array:
@@ -44,7 +44,7 @@ def unfamiliarity(
 def copies(features: Array, reference: Array) -> Array:
     """Which rows are in the reference. Very few columns cannot tell a copy from a neighbour."""
     is_telling = reference.shape[1] >= WIDE_ENOUGH
-    return (unfamiliarity(features, reference) < _ROUNDING) & is_telling
+    return (unfamiliarity(features, reference) < ROUNDING) & is_telling
 
 
 def fit_limit(scores: Array, groups: Array, rate: float) -> float:
@@ -53,7 +53,7 @@ def fit_limit(scores: Array, groups: Array, rate: float) -> float:
     With too few rows for that rate it is their highest score, which flags about one image in
     `groups + 1`.
     """
-    return min(conformal_quantile(scores, groups, 1 - rate), float(scores.max())) + _ROUNDING
+    return min(conformal_quantile(scores, groups, 1 - rate), float(scores.max())) + ROUNDING
 
 
 def final_features(features: FeatureSet) -> Array:

@@ -51,9 +51,8 @@ _JUST_UNDER = 1 - 1e-5  # so that the row which set a floor reaches it after any
 _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold of its own
 # Shares of ordinary images whose answers are given up, to be safer on changed ones.
 _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
-# With rehearsal it grows with the model's error, since a weak model has more to hold back.
-_COST_BY_ERROR = {0.03: 0.025, 0.035: 0.08}
-_RAISING_PART = 1 / 3  # of that cost. The rest widens what counts as changed
+_ALLOWANCE = {0.03: 0.025, 0.035: 0.08}  # with rehearsal, by the lesser rate in `_allowance`
+_RAISING_PART = 1 / 3  # of that. The rest widens what counts as changed
 
 
 @dataclass(frozen=True)
@@ -162,10 +161,7 @@ def _with_rehearsal(
     """Add stricter thresholds for changed images. Also returns a raised threshold for all."""
     outcomes, change = trial.outcomes, trial.rows.change
     assert change is not None
-    # Where nearly all damage is noticed as it is, a wider net would only hold back ordinary images.
-    need = min((~outcomes.correct).mean(), rules.unnoticed_damage)
-    cost = np.interp(need, [*_COST_BY_ERROR], [*_COST_BY_ERROR.values()])
-    spare = int(len(change) * cost)
+    spare = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
     raised = trial.promise(rules, spare=int(spare * _RAISING_PART))
     spare -= trial.promise(rules).answered - raised.answered
 
@@ -175,6 +171,15 @@ def _with_rehearsal(
     limit = (kept and kept.changed_above) or _limit_of_change(change, at_stake, spare)
     stricter = replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist()))
     return stricter, raised.threshold or 0
+
+
+def _allowance(error: float, unnoticed_damage: float) -> float:
+    """The share of ordinary answers that may be given up. It is large only if both rates are.
+
+    An accurate model has little to hold back. And where nearly all damage clearly looks changed,
+    counting more images as changed would hold back only ordinary ones.
+    """
+    return float(np.interp(min(error, unnoticed_damage), [*_ALLOWANCE], [*_ALLOWANCE.values()]))
 
 
 def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) -> Array:

@@ -206,6 +206,15 @@ def test_a_fall_in_confidence_alone_is_drift():
     assert "promise does not apply" in str(drift)
 
 
+def test_images_that_the_model_learnt_from_neither_show_drift_nor_hide_it():
+    model, seen = rehearsed_model(), images(400, 1).values
+    assert not model.drift(features=seen).drifted
+    assert "leaves out 400 that the model learnt from" in str(model.drift(features=seen))
+    for damaged in (False, True):
+        found = model.drift(features=np.vstack([seen, images(100, 7, damaged).values]))
+        assert (found.images, found.drifted) == (100, damaged)
+
+
 def test_class_shares_are_not_estimated_from_drifted_images():
     with pytest.raises(frozencal.InputError, match="have drifted"):
         rehearsed_model().recalibrate(features=images(200, 9, True).values, class_shares="estimate")
