@@ -34,5 +34,5 @@ def test_the_sweep_that_it_times_and_its_baselines_still_run(tmp_path):
     files = sweep.write_synthetic(tmp_path, rows=256, width=8, classes=3)
     for loop in sweep.plain_loops(files, epochs=1).values():
         loop()
-    grid = {"learning_rate": [1e-3, 1e-2], "weight_decay": [0]}
+    grid = {"lr": [1e-3, 1e-2]}
     assert len(sweep.cell(files, "ce", grid, epochs=1)) == 2

@@ -59,9 +59,11 @@ def build_model(
     fit = group.calibrate([chosen.calibrator] if chosen.calibrator else [])[chosen.calibrator]
     train, val = features_of(runs[0])
     rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
+    once = ~pd.Index(rows).duplicated()  # with more seeds than folds, several hold an image out
+    held_out = rows[once], fit.held_out[once]
     rehearsal = _held_out_copies(damaged, heads) if damaged else None
     model = fit_model(
-        average_heads(heads), fit.calibrator, train, val, rows, fit.held_out, policy, rehearsal
+        average_heads(heads), fit.calibrator, train, val, *held_out, policy, rehearsal
     )
 
     nll = held_out_losses(study, results, blocks)[chosen.candidate].losses.mean()
