@@ -94,7 +94,7 @@ def drift_alarms(model, sets, random, batches=20):
         }
         for kind, rows in drawn.items():
             found[kind].append(model.drift(features=values[rows]).drifted)
-    for name in sets.keys() - NOT_SHIFTED:
+    for name in sorted(sets.keys() - NOT_SHIFTED):
         rows = random.choice(len(sets[name][1]), BATCH, replace=False)
         _, answered, wrong, _ = counts(model, sets[name][0][rows], sets[name][1][rows])
         drifted = model.drift(features=sets[name][0][rows]).drifted
