@@ -13,6 +13,7 @@ import pandas as pd
 from frozencal.arrays import Array
 from frozencal.errors import InputError
 from frozencal.files import PathLike
+from frozencal.model.familiarity import ROUNDING
 from frozencal.model.memory import labelled_ids, recognised
 from frozencal.model.rules import probabilities_of
 from frozencal.neighbours import pieces, sample, unit_length, whiten
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
 _SHORTLIST, _SHORTLIST_A_PICK = 2048, 4
 # A near copy lies within this share of the usual distance to the nearest of a few other images.
 _COPY_DISTANCE, _DRAWN_ROWS = 0.6, 32
-_ROUNDING = 1e-5
 
 
 def require_count(count: object) -> None:
@@ -81,10 +81,10 @@ def _distinct(directions: Array, labelled: Array, order: Array, count: int) -> A
 def _cosine_of_copies(points: Array) -> float:
     """A few rows drawn at random are seldom copies of a row, however many copies it has."""
     cosines = points[sample(len(points), 1024)] @ points[sample(len(points), _DRAWN_ROWS)].T
-    nearest = np.where(cosines < 1 - _ROUNDING, cosines, -1).max(axis=1)
+    nearest = np.where(cosines < 1 - ROUNDING, cosines, -1).max(axis=1)
     # Few columns leave no room between rows.
     near = _COPY_DISTANCE if points.shape[1] >= WIDE_ENOUGH else 0
-    return 1 - max(near**2 * (1 - float(np.median(nearest))), _ROUNDING)
+    return 1 - max(near**2 * (1 - float(np.median(nearest))), ROUNDING)
 
 
 def _covering(candidates: Array, labelled: Array, count: int) -> Array:
