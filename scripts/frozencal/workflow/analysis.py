@@ -25,7 +25,7 @@ from frozencal.analysis.studies import (
 )
 from frozencal.backbones.views import View
 from frozencal.config.checks import find_methods
-from frozencal.config.schema import Config, Training, resolve_protocols
+from frozencal.config.schema import Config, Training
 from frozencal.data.manifest import RowSelection
 from frozencal.errors import InputError
 from frozencal.features import FeatureSet, read_features
@@ -184,7 +184,7 @@ def describe(
         miniature=bool(setting.backbone and setting.backbone.miniature),
         methods={each.name: each for each in [*methods, *calibrators]},
         datasets=datasets,
-        deviations=_deviations(config, setting, track, datasets),
+        deviations=_deviations(config, setting, track, datasets, methods),
         settings=analysis_settings(config, getattr(config, track)),
     )
 
@@ -293,7 +293,9 @@ def _paper(track: str) -> Config:
     return Config.model_validate(overlay(defaults(), preset(_PRESETS[track])))
 
 
-def _deviations(config: Config, setting: "Setting", track: str, datasets: list[str]) -> list[str]:
+def _deviations(
+    config: Config, setting: "Setting", track: str, datasets: list[str], methods: Sequence[Method]
+) -> list[str]:
     """`datasets` are all on which the study trains or is scored."""
     paper = _paper(track)
     ours, theirs = getattr(config, track).model_dump(), getattr(paper, track).model_dump()
@@ -303,7 +305,7 @@ def _deviations(config: Config, setting: "Setting", track: str, datasets: list[s
             changed.append("methods")
         if any(ours["grids"].get(name) != theirs["grids"].get(name) for name in theirs["methods"]):
             changed.append("grids")
-    elif _trains_no_prompt(config):
+    elif all(each.role == "untrained" for each in methods):  # the recipe is never used
         changed = []
     changed = [f"{track}.{key}" for key in changed]
     changed += [key for key in ("precision", "tf32") if getattr(config, key) != getattr(paper, key)]
@@ -329,9 +331,3 @@ def _deviations(config: Config, setting: "Setting", track: str, datasets: list[s
     if ours_backbone is None or ours_backbone != paper.backbones.get(setting.backbone_name):
         found.append(f"{setting.backbone_name} is not a built-in backbone as published")
     return found
-
-
-def _trains_no_prompt(config: Config) -> bool:
-    known = find_methods(config.plugins).prompting
-    listed = {name for protocol in resolve_protocols(config.prompting) for name in protocol.methods}
-    return all(known[name].method.role == "untrained" for name in listed)

@@ -46,6 +46,12 @@ def test_the_laptop_preset_follows_the_papers_but_for_its_views(plan):
     assert found["eurosat/clip_b16/few_shot"] == ["not the paper's prompting.views"]
 
 
+def test_a_study_that_trains_no_prompt_follows_the_paper_beside_one_that_does(plan):
+    found = deviations(plan(preset("clip")))
+    assert found["caltech101/clip_b16/base_to_new"] == []
+    assert found["caltech101/clip_b16/few_shot"] == ["not the paper's prompting.views"]
+
+
 @pytest.mark.parametrize(
     ("change", "told"),
     [
