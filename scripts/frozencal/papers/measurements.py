@@ -90,6 +90,9 @@ def _one_score_a_row(printed: pd.DataFrame, columns: list[str], name: str) -> pd
 
 HELD_OUT = "held_out"  # replaces the eval_set "test" where that is a held-out domain
 
+# A CPU cannot encode a new view for every epoch. Such scores are shown, but decide no claim.
+OTHER_VIEWS = "not the paper's prompting.views"
+
 _STUDY_COLUMNS = ["track", "dataset", "backbone", "family", "protocol", "held_out", "trained_on"]
 _TEXT_COLUMNS = [
     *["study", "eval_set", "classes", "candidate", "method", "calibrator", "role", "chosen_on"],
@@ -140,12 +143,12 @@ class Measurements:
         prompts = prompts.fillna({"lambda1": 0.0, "lambda2": 0.0})
         return cls(studies, _not_run(experiment), summary, best, significance, prompts)
 
-    def faithful(self) -> Self:
-        """Only the studies that follow the papers' recipe: no other may stand as a reproduction."""
-        frames = ("summary", "best", "significance", "prompts")
-        return replace(
-            self, **{name: getattr(self, name).query("changes == ''") for name in frames}
-        )
+    def faithful(self, *allowed: str) -> Self:
+        """Only the studies that follow the papers' recipe, or differ by one `allowed` change."""
+        names = ("summary", "best", "significance", "prompts")
+        frames = {name: getattr(self, name) for name in names}
+        kept = {name: each[each.changes.isin(["", *allowed])] for name, each in frames.items()}
+        return replace(self, **kept)
 
     def why_not_run(self, dataset: str, backbone: str, protocol: str | None) -> str:
         """Why a setting has no faithful result under `protocol` (None: any), if that is known."""

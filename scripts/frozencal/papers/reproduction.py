@@ -6,7 +6,14 @@ import pandas as pd
 
 from frozencal.papers import measurements as sources
 from frozencal.papers.calshift import TABLE_SCORES, method_label, over_seeds
-from frozencal.papers.measurements import HELD_OUT, Measurements, PaperTable, setting_label, where
+from frozencal.papers.measurements import (
+    HELD_OUT,
+    OTHER_VIEWS,
+    Measurements,
+    PaperTable,
+    setting_label,
+    where,
+)
 from frozencal.papers.shown import NOT_RUN, percent, signed
 
 # How far from a reference our accuracy may lie. Zero-shot differs by preprocessing alone; CoOp
@@ -42,7 +49,8 @@ def reproduction_table(measured: Measurements, papers: Sequence[str]) -> PaperTa
     )
     caption = (
         "In percent; ours is the mean ± standard deviation over seeds, and what ran comes first. A "
-        "subset, a changed recipe, a miniature or another backbone does not count as a run."
+        "subset, a miniature, another backbone or any change of recipe but the number of views "
+        "does not count as a run."
     )
     return PaperTable.of("reproduction", "Published numbers beside ours", caption, rows, text)
 
@@ -50,10 +58,10 @@ def reproduction_table(measured: Measurements, papers: Sequence[str]) -> PaperTa
 def reference_check(measured: Measurements) -> pd.DataFrame:
     """The reference accuracies with ours, the tolerance, and the outcome."""
     keys = ["dataset", "backbone", "eval_set", "classes", "method", "shots"]
-    runs = where(measured.faithful().prompts, held_out="")
-    ours = over_seeds(runs, [*keys, "study"]).drop_duplicates(keys)  # protocols repeat some runs
+    runs = where(_comparable_prompts(measured), held_out="")
+    ours = over_seeds(runs, [*keys, "study", "note"]).drop_duplicates(keys)  # protocols repeat runs
     rows = _beside(sources.reference_accuracies(), ours, keys)
-    rows = rows.assign(ours=rows.accuracy, ours_sd=rows.accuracy_sd, protocol=None, note="")
+    rows = rows.assign(ours=rows.accuracy, ours_sd=rows.accuracy_sd, protocol=None)
     seed_noise = 2 * rows.ours_sd.where(rows.method == "coop").fillna(0)
     tolerance = rows.method.map(TOLERANCES).clip(lower=seed_noise)
     agrees = ((rows.ours - rows.published).abs().round(9) <= tolerance).map(
@@ -113,7 +121,7 @@ def _calshift_rows(measured: Measurements) -> pd.DataFrame:
         for row in printed.to_dict("records")
     ]
     published = published.assign(quantity=quantities, shots=shots)
-    ours = over_seeds(measured.faithful().prompts, [*CONDITION, *RUN])
+    ours = over_seeds(_comparable_prompts(measured), [*CONDITION, *RUN, "note"])
     ours = ours.rename(columns={"studies": "domains"})  # so a mean needs all of its domains
     rows = _beside(published, ours, [*CONDITION, *RUN, "domains"])
     is_ece = rows.metric == "ece"
@@ -122,8 +130,14 @@ def _calshift_rows(measured: Measurements) -> pd.DataFrame:
         ours=rows.ece.where(is_ece, rows.accuracy),
         ours_sd=rows.ece_sd.where(is_ece, rows.accuracy_sd),
         ece_floor=rows.ece_floor.where(is_ece),
-        note=untrainable.map({True: "nothing to train on", False: ""}),
+        note=rows.note.mask(untrainable, "nothing to train on"),
     )
+
+
+def _comparable_prompts(measured: Measurements) -> pd.DataFrame:
+    """Each notes how it differs from the paper. Zero-shot sees no views, so it does not differ."""
+    runs = measured.faithful(OTHER_VIEWS).prompts
+    return runs.assign(note=runs.changes.mask(runs.method == "zero_shot", ""))
 
 
 def _quantity(method: str, row: dict) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from frozencal.papers.claims import CLAIMS, INCONCLUSIVE, NOT_REPRODUCED, REPRODUCED, claims_table
+from frozencal.papers.measurements import OTHER_VIEWS
 from frozencal.papers.shown import NOT_RUN
 from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
 
@@ -29,7 +30,9 @@ def test_without_measured_no_claim_is_run():
     assert list(claims.verdict) == [NOT_RUN] * len(CLAIMS)
 
 
-@pytest.mark.parametrize("study", [{"miniature": True}, {"deviations": ["a subset"]}])
+@pytest.mark.parametrize(
+    "study", [{"miniature": True}, {"deviations": ["a subset"]}, {"deviations": [OTHER_VIEWS]}]
+)
 def test_a_changed_study_is_never_a_reproduction(study):
     for run in probing_as_published(changing("", **study)), calshift_as_published(**study):
         assert set(judged(run).verdict) == {NOT_RUN}

@@ -3,7 +3,7 @@ import pytest
 from frozencal.analysis.studies import JobUsage
 from frozencal.papers import measurements as sources
 from frozencal.papers.claims import claims_table, tally, zero_shot_check
-from frozencal.papers.measurements import where
+from frozencal.papers.measurements import OTHER_VIEWS, where
 from frozencal.papers.shown import to_latex
 from frozencal.papers.tables import cost_table
 from tests.unit.papers.paper_runs import Run, calshift_as_published, probing_as_published
@@ -148,6 +148,20 @@ def test_reference_accuracies_agree_or_differ_by_their_tolerance():
     rows = written(run, "references")
     assert list(rows.outcome[:2]) == ["differs", "agrees"]
     assert set(rows.outcome[2:]) == {"not run"}
+
+
+def test_a_run_with_fewer_views_stands_beside_the_published_scores_and_says_so():
+    def ran(table, *deviations):
+        run = Run("calshift")
+        scores = [prompt("zero_shot", 96), prompt("coop", 97)]
+        run.prompts("caltech101/clip_b16", scores, protocol="base_to_new", deviations=deviations)
+        rows = written(run, table).dropna(subset="ours").fillna({"note": ""})
+        return set(zip(rows.ours.round(2), rows.note, strict=True))
+
+    assert ran("references", OTHER_VIEWS) == {(0.96, ""), (0.97, OTHER_VIEWS)}
+    assert (0.97, OTHER_VIEWS) in ran("reproduction", OTHER_VIEWS)
+    for table in ("references", "reproduction"):
+        assert not ran(table, OTHER_VIEWS, "a subset")
 
 
 def test_tables_follow_the_tracks_and_papers():

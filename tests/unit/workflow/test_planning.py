@@ -11,6 +11,7 @@ from frozencal.config.checks import SCRIPTS, topics_of_rules
 from frozencal.config.loading import load_config, overlay, preset
 from frozencal.errors import InputError
 from frozencal.files import Fingerprints
+from frozencal.papers.measurements import OTHER_VIEWS
 from frozencal.probing.recipe import assign_folds
 from frozencal.registry import BUILT_IN, PACKAGE
 from frozencal.workflow import features
@@ -43,13 +44,13 @@ def test_the_presets_follow_the_papers(plan, name):
 def test_the_laptop_preset_follows_the_papers_but_for_its_views(plan):
     found = deviations(plan(preset("laptop")))
     assert found["stl10/clip_b16"] == []
-    assert found["eurosat/clip_b16/few_shot"] == ["not the paper's prompting.views"]
+    assert found["eurosat/clip_b16/few_shot"] == [OTHER_VIEWS]
 
 
 def test_a_study_that_trains_no_prompt_follows_the_paper_beside_one_that_does(plan):
     found = deviations(plan(preset("clip")))
     assert found["caltech101/clip_b16/base_to_new"] == []
-    assert found["caltech101/clip_b16/few_shot"] == ["not the paper's prompting.views"]
+    assert found["caltech101/clip_b16/few_shot"] == [OTHER_VIEWS]
 
 
 @pytest.mark.parametrize(
