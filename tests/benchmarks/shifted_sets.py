@@ -17,8 +17,9 @@ from frozencal.backbones.views import CORRUPTIONS, corrupt, damage
 from frozencal.config.loading import defaults
 from tests.unit.backbones.tiny import store_weights
 
-# Test images come from the end of a shuffle, since earlier ones helped to settle the method.
 LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
+# Where each shuffle is read from. The images before these and at its end settled the method.
+FIRST, FIRST_OTHER = 1600, 600
 
 
 def from_array(pixels):
@@ -67,12 +68,16 @@ def shuffled(files, label_of, random):
 
 
 def opened(rows, start, count):
-    return [(Image.open(file).convert("RGB"), label) for file, label in rows[start:][:count]]
+    """Past the end it starts again, since PACS has too few photos."""
+    return [(Image.open(file).convert("RGB"), label) for file, label in (rows * 2)[start:][:count]]
 
 
 def labelled_and_clean(files, label_of, random):
     rows = shuffled(files, label_of, random)
-    return {"labelled": opened(rows, 0, LABELLED), "clean": opened(rows, -CLEAN, CLEAN)}
+    return {
+        "labelled": opened(rows, FIRST, LABELLED),
+        "clean": opened(rows, FIRST + LABELLED, CLEAN),
+    }
 
 
 def with_damage(sets, random):
@@ -92,7 +97,7 @@ def pacs(random):
     root = Path(os.environ["FROZENCAL_DATASETS"], "PACS")
 
     others = {
-        name: opened(shuffled(root.glob(f"{name}/*/*"), folder_name, random), -OTHER, OTHER)
+        name: opened(shuffled(root.glob(f"{name}/*/*"), folder_name, random), FIRST_OTHER, OTHER)
         for name in ("art_painting", "cartoon", "sketch")
     }
     return labelled_and_clean(root.glob("photo/*/*"), folder_name, random) | others
@@ -136,7 +141,7 @@ CASES = {
 def features_of(case):
     """The final width, and each set's features and class names."""
     make, backbone, size = CASES[case]
-    file = Path(os.environ["FROZENCAL_DATASETS"], f"shifted-{make.__name__}-{backbone}-{size}.npz")
+    file = Path(os.environ["FROZENCAL_DATASETS"], f"{make.__name__}-{FIRST}-{backbone}-{size}.npz")
     if not file.exists():
         random = np.random.default_rng(0)
         sets = make(random)

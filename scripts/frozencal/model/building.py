@@ -15,7 +15,7 @@ from frozencal.calibrators import Calibrator
 from frozencal.features import FeatureSet
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run
-from frozencal.model.cases import fit_cases
+from frozencal.model.cases import Cases, fit_cases, labelled_cases
 from frozencal.model.choosing import choose_candidate, held_out_losses
 from frozencal.model.drift import PARTS, change_by_fold, fit_look, judged_columns, looks_by_fold
 from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
@@ -23,7 +23,7 @@ from frozencal.model.folder import BackboneCard, Card, FeatureLayout
 from frozencal.model.memory import learnt_rows
 from frozencal.model.model import Model
 from frozencal.model.promise import Evidence
-from frozencal.model.rehearsal import changed_copies, outcomes_of
+from frozencal.model.rehearsal import calibrated_copies, changed_copies
 from frozencal.model.rule_fitting import fit_rules
 from frozencal.model.rules import HeldOut, Policy
 from frozencal.neighbours import unit_length
@@ -61,7 +61,7 @@ def build_model(
     rows = pd.Index(val.examples.ids).get_indexer(group.examples.ids)
     once = ~pd.Index(rows).duplicated()  # with more seeds than folds, several hold an image out
     held_out = rows[once], fit.held_out[once]
-    rehearsal = _held_out_copies(damaged, heads) if damaged else None
+    rehearsal = _held_out_copies(damaged, val, heads) if damaged else None
     model = fit_model(
         average_heads(heads), fit.calibrator, train, val, *held_out, policy, rehearsal
     )
@@ -82,7 +82,9 @@ def build_model(
     return model
 
 
-def _held_out_copies(damaged: FeatureSet, heads: Sequence[Head]) -> tuple[FeatureSet, Array]:
+def _held_out_copies(
+    damaged: FeatureSet, val: FeatureSet, heads: Sequence[Head]
+) -> tuple[FeatureSet, Array]:
     """The copies whose originals some head never saw, and that head's logits."""
     folds = damaged.examples.folds
     parts = [np.flatnonzero((folds == head.run.fold) | (head.run.fold is None)) for head in heads]
@@ -90,8 +92,11 @@ def _held_out_copies(damaged: FeatureSet, heads: Sequence[Head]) -> tuple[Featur
         [head.logits(damaged.values[rows]) for head, rows in zip(heads, parts, strict=True)]
     )
     rows = np.concatenate(parts)
-    copies = replace(damaged, values=damaged.values[rows], examples=damaged.examples.take(rows))
-    return copies, logits
+    examples = damaged.examples.take(rows)
+    # Each set numbers its groups anew. With few shots, `val` lacks some of the originals.
+    group_of = dict(zip(val.examples.ids, val.examples.groups, strict=True))
+    examples = replace(examples, groups=np.array([group_of.get(id_, -1) for id_ in examples.ids]))
+    return replace(damaged, values=damaged.values[rows], examples=examples), logits
 
 
 def average_heads(heads: Sequence[Head]) -> Head:
@@ -125,13 +130,11 @@ def fit_model(
     """
     is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
     classes = list(val.examples.classes)
-    labels, groups = val.examples.labels[held_out_rows], val.examples.groups[held_out_rows]
-    reference = scores = None
+    reference = reference_groups = None
     if train is not None and policy.unfamiliar_rate is not None:
         kept = reference_rows(train.examples.labels)
         reference = unit_length(final_features(train)[kept])
-        own_groups = (groups, train.examples.groups[kept]) if is_pool else None
-        scores = unfamiliarity(final_features(val)[held_out_rows], reference, own_groups)
+        reference_groups = train.examples.groups[kept] if is_pool else None
     if is_pool or train is None:
         folds = val.examples.folds if is_pool else val.examples.groups % PARTS
         looks = looks_by_fold(val, folds)
@@ -140,18 +143,29 @@ def fit_model(
             val.examples.folds,
             {0: fit_look(judged_columns(train.values, train.final_width))},
         )
-    change = change_by_fold(val, folds, looks)[held_out_rows]
-    held_out = HeldOut(held_out_logits, labels, groups, scores, change, held_out_rows)
+
+    def as_if_new(images: FeatureSet, folds: Array, rows: Array, logits: Array) -> HeldOut:
+        """The distances of these rows leave out their own group and fold."""
+        labels, groups, scores = images.examples.labels[rows], images.examples.groups[rows], None
+        if reference is not None:
+            own_groups = None if reference_groups is None else (groups, reference_groups)
+            scores = unfamiliarity(final_features(images)[rows], reference, own_groups)
+        change = change_by_fold(images, folds, looks)[rows]
+        return HeldOut(logits, labels, groups, scores, change, rows)
+
+    held_out = as_if_new(val, folds, held_out_rows, held_out_logits)
     pooling, rehearsed, unnoticed = None, None, 1.0
     if policy.answer_for == "group":  # from here on, a row is a case
         held_out, pooling = fit_cases(held_out, val.examples.take(held_out_rows))
     if rehearsal:
         assert held_out.change is not None
         copies, logits = rehearsal
-        change = change_by_fold(copies, copies.examples.folds, looks)
-        rehearsed = changed_copies(copies.examples, logits, change, held_out.change, bool(pooling))
+        every = np.arange(len(logits))
+        cases = labelled_cases(copies.examples)[0] if pooling else Cases(every)
+        scored = as_if_new(copies, copies.examples.folds, every, logits)
+        rehearsed = changed_copies(scored, cases, held_out.change)
         unnoticed = 1 - len(rehearsed) / max(1, len(logits))
-    on_copies = outcomes_of(rehearsed, calibrator, pooling)
+    on_copies = calibrated_copies(rehearsed, calibrator, pooling)
     evidence: Evidence = "out_of_fold" if is_pool else "validation"
     layout = FeatureLayout(
         width=head.weight.shape[1],

@@ -23,7 +23,7 @@ from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_b
 from frozencal.model.familiarity import copies, final_features, reference_rows, unfamiliarity
 from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
-from frozencal.model.rehearsal import outcomes_of
+from frozencal.model.rehearsal import calibrated_copies
 from frozencal.model.rule_fitting import fit_rules
 from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, probabilities_of
 from frozencal.neighbours import unit_length
@@ -124,7 +124,7 @@ def with_new_rules(
         model.classes,
         policy,
         evidence,
-        rehearsed=outcomes_of(model.rehearsed, model.calibrator, model.pooling, model.shift),
+        rehearsed=calibrated_copies(model.rehearsed, model.calibrator, model.pooling, model.shift),
         unnoticed=model.rules.unnoticed_damage,
         kept=kept,
         drawn=drawn,

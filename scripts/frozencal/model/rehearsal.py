@@ -1,42 +1,42 @@
 """The damaged copies that a model keeps, so that each new calibrator can judge them again.
 
-They are one array [copies, 2 + classes]: the label, the case, and the head's own logits.
+They are one array [copies, 3 + classes]: the label, the case, the unfamiliarity, and the head's own
+logits.
 """
+
+from dataclasses import replace
 
 import numpy as np
 
-from frozencal.analysis.results import Outcomes
 from frozencal.arrays import Array
 from frozencal.calibrators import Calibrator
-from frozencal.features import Examples
-from frozencal.model.cases import Cases, Pooling, labelled_cases
-from frozencal.model.rules import ShareShift, probabilities_of
+from frozencal.model.cases import Cases, Pooling
+from frozencal.model.rules import HeldOut, ShareShift
 
 _USUAL_SHARE = 0.9  # of ordinary images do not look clearly changed
 
 
-def changed_copies(
-    copies: Examples, logits: Array, change: Array, ordinary_change: Array, by_case: bool
-) -> Array:
+def changed_copies(copies: HeldOut, cases: Cases, ordinary_change: Array) -> Array:
     """Those that clearly look changed. The others say nothing about images that do."""
-    cases = labelled_cases(copies)[0] if by_case else Cases(np.arange(len(logits)))
-    is_changed = cases.mean(change) > np.quantile(ordinary_change, _USUAL_SHARE)
-    return np.column_stack([copies.labels, cases.of_row, logits])[is_changed[cases.of_row]]
+    assert copies.change is not None
+    is_changed = cases.mean(copies.change) > np.quantile(ordinary_change, _USUAL_SHARE)
+    scores = np.zeros(len(copies.labels)) if copies.unfamiliarity is None else copies.unfamiliarity
+    columns = [copies.labels, cases.of_row, scores, copies.logits]
+    return np.column_stack(columns)[is_changed[cases.of_row]]
 
 
-def outcomes_of(
+def calibrated_copies(
     copies: Array | None,
     calibrator: Calibrator | None,
     pooling: Pooling | None,
     shift: ShareShift | None = None,
-) -> Outcomes | None:
+) -> HeldOut | None:
     """What a model with these parts makes of the copies, or of their cases."""
     if copies is None:
         return None
-    (labels, case_of), logits = copies[:, :2].T.astype(np.int64), copies[:, 2:]
+    (labels, case_of), logits = copies[:, :2].T.astype(np.int64), copies[:, 3:]
     logits = calibrator.apply(logits) if calibrator else logits
+    rows = HeldOut(logits, labels, case_of, unfamiliarity=copies[:, 2])
     if pooling and len(copies):
-        cases = Cases(np.unique(case_of, return_inverse=True)[1])
-        labels, logits = labels[cases.first], pooling.logits(logits, cases)
-    probabilities = probabilities_of(shift.apply(logits) if shift else logits)
-    return Outcomes(labels, np.arange(len(labels)), probabilities.argmax(1), probabilities.max(1))
+        rows = pooling.rows(rows, Cases(np.unique(case_of, return_inverse=True)[1]))
+    return replace(rows, logits=shift.apply(rows.logits)) if shift else rows

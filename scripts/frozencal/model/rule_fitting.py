@@ -52,7 +52,7 @@ _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold o
 # Shares of ordinary images whose answers are given up, to be safer on changed ones.
 _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
 _ALLOWANCE = {0.03: 0.025, 0.035: 0.08}  # with rehearsal, by the lesser rate in `_allowance`
-_RAISING_PART = 1 / 3  # of that. The rest widens what counts as changed
+_RAISING_PART = 3 / 4  # of that. The rest widens what counts as changed
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def fit_rules(
     policy: Policy,
     evidence: Evidence = "validation",
     *,
-    rehearsed: Outcomes | None = None,
+    rehearsed: HeldOut | None = None,
     unnoticed: float = 1,
     kept: Rules | None = None,
     drawn: Array | None = None,
@@ -156,7 +156,7 @@ def fit_set_floors(
 
 
 def _with_rehearsal(
-    rules: Rules, trial: _Trial, rehearsed: Outcomes, kept: Rules | None
+    rules: Rules, trial: _Trial, rehearsed: HeldOut, kept: Rules | None
 ) -> tuple[Rules, float]:
     """Add stricter thresholds for changed images. Also returns a raised threshold for all."""
     outcomes, change = trial.outcomes, trial.rows.change
@@ -165,7 +165,10 @@ def _with_rehearsal(
     raised = trial.promise(rules, spare=int(spare * _RAISING_PART))
     spare -= trial.promise(rules).answered - raised.answered
 
-    strict = _thresholds_for_changed(rehearsed, len(trial.classes), rules.policy.target_error)
+    # The flag stops the worst copies whatever their confidence, so they must not set a threshold.
+    unflagged = rehearsed.take(replace(trial, rows=rehearsed).answered(rules))
+    copies = replace(trial, rows=unflagged).outcomes
+    strict = _thresholds_for_changed(copies, len(trial.classes), rules.policy.target_error)
     at_stake = trial.answered(rules) & (outcomes.confidence >= (raised.threshold or 0))
     at_stake &= outcomes.confidence < strict[outcomes.predicted]
     limit = (kept and kept.changed_above) or _limit_of_change(change, at_stake, spare)
@@ -191,7 +194,7 @@ def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) ->
     def needed(rows: Array) -> float:
         meets = np.cumsum(~rehearsed.correct[rows]) <= target * np.arange(1, len(rows) + 1)
         refused = rehearsed.confidence[rows[np.flatnonzero(meets).max(initial=-1) + 1 :]]
-        return float(max(1 - 2 * target, np.nextafter(refused.max(initial=0), 2)))
+        return float(max(1 - 3 * target, np.nextafter(refused.max(initial=0), 2)))
 
     surest_first = np.argsort(-rehearsed.confidence, kind="stable")
     of_class = [surest_first[rehearsed.predicted[surest_first] == k] for k in range(classes)]
@@ -250,7 +253,8 @@ def fit_promise(
     """The threshold for held-out answers, of which only the `passing` ones can be given.
 
     A good model meets its target at almost any threshold, but its unsure answers are where changed
-    images land. So it gives up to `spare` of them, and answers nothing under `least`.
+    images land. So it gives up to `spare` of them, and answers nothing under `least`, the
+    threshold that it had before the other rules were added.
     """
     labels, groups, correct = held_out.labels, held_out.groups, held_out.correct
     confidence = held_out.confidence.astype(np.float64)
@@ -258,6 +262,9 @@ def fit_promise(
     curve = Curve.of(confidence[passing], correct[passing], groups[passing])
     threshold = find_threshold(curve, policy.target_error, policy.assurance)
     if threshold is not None:
+        # If all that passed the other rules are answered, a lower threshold passes the same test.
+        if least and threshold <= curve.levels[-1]:
+            threshold = least
         given = np.sort(confidence[passing & (confidence >= threshold)])
         surer = min(1 - 2 * policy.target_error, given[: spare + 1][-1]) if spare else 0
         threshold = float(max(threshold, surer, least))

@@ -11,7 +11,7 @@ import pytest
 import frozencal
 from frozencal.model.building import fit_model
 from frozencal.model.cases import Cases, as_cases, fit_pooling
-from frozencal.model.rehearsal import outcomes_of
+from frozencal.model.rehearsal import calibrated_copies
 from frozencal.model.rules import Policy, probabilities_of
 from tests.unit.model import made_up
 from tests.unit.model.test_folder import edit_card
@@ -143,8 +143,8 @@ def test_rehearsal_is_by_case():
     rehearsal = damaged, plain.head_logits(damaged.values)
     model = fit_model(*parts, plain.logits(val.values), Policy(answer_for="group"), rehearsal)
     expected = model.predict_proba(**given(damaged)).max(axis=1)
-    found = outcomes_of(model.rehearsed, model.calibrator, model.pooling)
-    np.testing.assert_allclose(found.confidence, expected, atol=1e-5)
+    found = calibrated_copies(model.rehearsed, model.calibrator, model.pooling)
+    np.testing.assert_allclose(probabilities_of(found.logits).max(axis=1), expected, atol=1e-5)
 
 
 def test_groups_must_come_just_where_the_model_answers_for_them(model):

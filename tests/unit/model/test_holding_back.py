@@ -9,9 +9,10 @@ import pytest
 import frozencal
 from frozencal.analysis.results import Outcomes
 from frozencal.calibrators import TemperatureScaling
-from frozencal.model.building import fit_model
+from frozencal.model.building import _held_out_copies, fit_model
 from frozencal.model.drift import change_of, fit_look
 from frozencal.model.promise import catch_floor
+from frozencal.model.rehearsal import calibrated_copies
 from frozencal.model.rule_fitting import fit_promise, fit_rules
 from frozencal.model.rules import HeldOut, Policy, decide, probabilities_of
 from frozencal.neighbours import unit_length
@@ -271,14 +272,53 @@ def test_only_a_weak_model_that_overlooks_damage_gives_up_many_answers(
     assert renewed.rules.unnoticed_damage == pytest.approx(unnoticed / 600, abs=0.03)
 
 
+def held_out_rows(*rows):
+    """Each is a label, the answer, its confidence, the unfamiliarity and the change."""
+    labels, answers, confidence, *distances = map(np.array, zip(*rows, strict=True))
+    is_answer = answers[:, None] == np.arange(3)
+    probabilities = np.where(is_answer, confidence[:, None], (1 - confidence[:, None]) / 2)
+    return HeldOut(np.log(probabilities), labels, np.arange(len(rows)), *distances)
+
+
+def test_copies_that_the_flag_stops_make_no_threshold_stricter():
+    copies = held_out_rows(*[(0, 0, 0.95, 0, 9)] * 60, *[(1, 0, 0.99, 1.9, 9)] * 20)
+
+    def needed(**policy):
+        rules = fit_rules(rehearsed_model().held_out, CLASSES, Policy(**policy), rehearsed=copies)
+        return rules.changed_thresholds[0]
+
+    assert needed() == pytest.approx(0.85)
+    assert needed(unfamiliar_rate=None) == pytest.approx(0.99)
+
+
+def test_a_copy_is_not_familiar_through_its_own_original():
+    pool, model = images(200, 1), made_up.model()
+    pool = replace(pool, examples=replace(pool.examples, folds=np.arange(200) % 5))
+    rows = np.arange(100, 200)
+    renumbered = replace(pool.examples.take(rows), groups=np.arange(100))
+    copies = replace(pool, values=pool.values[rows].copy(), examples=renumbered)
+    copies.values[:, WIDTH] += 30
+    parts = model.head, None, pool, pool, np.arange(200), model.head.logits(pool.values)
+    model = fit_model(*parts, Policy(), _held_out_copies(copies, pool, [model.head]))
+    kept = calibrated_copies(model.rehearsed, None, None)
+    np.testing.assert_allclose(kept.unfamiliarity, model.held_out.unfamiliarity[rows], atol=1e-6)
+
+
+def test_the_threshold_does_not_rise_because_another_rule_took_the_unsure_rows():
+    sure = [(row % 3, row % 3, 0.999, 0, row / 300) for row in range(300)]
+    rows, copies = held_out_rows(*sure, (0, 0, 0.7, 0, 2)), held_out_rows(*sure)
+    rules = fit_rules(rows, CLASSES, Policy(), rehearsed=copies)
+    assert rules.promise.answered == 300
+    assert rules.promise.threshold == pytest.approx(0.9)
+
+
 def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():
     copies = [(0, 0, 0.95)] * 60 + [(1, 1, 0.9999)] * 5 + [(2, 1, 0.6), (2, 1, 0.99), (2, 1, 0.999)]
-    labels, predicted, confidence = map(np.array, zip(*copies, strict=True))
-    rehearsed = Outcomes(labels, np.arange(68), predicted, confidence)
+    rehearsed = held_out_rows(*[(*copy, 0, 9) for copy in copies])
     rules = fit_rules(rehearsed_model().held_out, CLASSES, Policy(), rehearsed=rehearsed)
     # The third class was never answered, so it takes what all the copies needed together.
-    np.testing.assert_allclose(rules.changed_thresholds, [0.9, 0.999, 0.9])
-    probabilities = np.array([[0.99, 0.01, 0], [0.01, 0.99, 0], [0.001, 0.999, 0], [0, 1.0, 0]])
+    np.testing.assert_allclose(rules.changed_thresholds, [0.85, 0.999, 0.85])
+    probabilities = np.array([[0.99, 0.01, 0], [0.01, 0.99, 0], [0.002, 0.998, 0], [0, 1.0, 0]])
     changed, ordinary = (decide(rules, probabilities, change=np.full(4, each)) for each in (9, 0))
     assert changed.abstain.tolist() == [False, True, True, False]
     assert not ordinary.abstain.any()
@@ -288,4 +328,4 @@ def test_a_new_calibrator_moves_the_stricter_thresholds_with_the_confidences():
     model, rows = rehearsed_model(signal=3.0), images(600, 7, signal=1.5)
     new = model.recalibrate(features=rows.values, labels=rows.examples.labels)
     assert new.calibrator.temperature > 1.5 * model.calibrator.temperature
-    assert 0.9 <= new.promise.changed_threshold < model.promise.changed_threshold - 0.02
+    assert 0.85 <= new.promise.changed_threshold < model.promise.changed_threshold - 0.02
