@@ -53,7 +53,8 @@ def main(arguments: list[str] | None = None) -> None:
     except InputError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
-        resumes = arguments[:1] == ["predict"] and "--output" in arguments
+        has_output = any(each.startswith(("--output", "-o")) for each in arguments)
+        resumes = arguments[:1] == ["predict"] and has_output
         print("\nInterrupted." + " Run the same command to go on." * resumes, file=sys.stderr)
         sys.exit(_INTERRUPTED_STATUS)
 

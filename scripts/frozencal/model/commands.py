@@ -17,7 +17,7 @@ from frozencal.files import to_plain
 from frozencal.findings import Finding, warn
 from frozencal.model import comparing
 from frozencal.model.folder import require_room
-from frozencal.model.labelling import holds_labels, stream_labels, write_labels
+from frozencal.model.labelling import stream_labels, write_labels
 from frozencal.model.model import Model, load_model
 from frozencal.model.promise import NOUNS
 from frozencal.model.reader import READING_KEYS, listed
@@ -59,7 +59,7 @@ def run(options: Namespace) -> None:
 def predict(model: Model, options: Namespace) -> None:
     output, [first, *others] = options.output, options.images
     if output:
-        _require_free(output, options.overwrite or (output.is_file() and holds_labels(output)))
+        _require_free(output, options.overwrite)
     files = [Path(str(each)) for each in listed(options.images)]
     root = first if first.is_dir() and not others else None
     if output:
@@ -102,7 +102,7 @@ def compare(model: Model, options: Namespace) -> None:
 def suggest(model: Model, options: Namespace) -> None:
     output = options.output
     if output:
-        _require_free(output, options.overwrite)  # not even its own table, which may be filled in
+        _require_free(output, options.overwrite)
     require_count(options.count)
     files = listed(options.images)
     for file in (odd := {file for file in files if _UNDECODED.search(str(file))}):
@@ -150,6 +150,7 @@ def export(model: Model, options: Namespace) -> None:
 
 
 def _require_free(output: Path, may_replace: bool) -> None:
+    """Even our own earlier table is kept, since the user may have filled it in."""
     if output.exists() and not output.is_file():
         raise InputError(f"{output} is no plain file. Name one, or leave out --output to print.")
     if output.exists() and not may_replace:

@@ -47,12 +47,6 @@ class _LabelledBatch:
     drift_scores: dict[str, list[float]]
 
 
-def holds_labels(file: Path) -> bool:
-    """Whether `write_labels` wrote this file."""
-    with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        return stream.readline().rstrip() in map(",".join, COLUMNS.values())
-
-
 def write_labels(
     output: PathLike,
     model: Model,

@@ -58,18 +58,19 @@ def test_rows_are_written_before_later_images_are_read(cnn_model, photos, monkey
     assert lines_so_far[::4] == [0, 5, 9]
 
 
-def test_predict_prints_rows_and_replaces_only_its_own_output(cnn_model, photos, tmp_path, capsys):
+def test_predict_prints_rows_and_keeps_a_corrected_table(cnn_model, photos, tmp_path, capsys):
     image, output = photos / "cat/p0_cat.png", tmp_path / "labels.csv"
     run("predict", cnn_model, image)
     printed = capsys.readouterr().out
     assert pd.read_csv(io.StringIO(printed))["path"].tolist() == [str(image)]
-    for _ in range(2):
-        run("predict", cnn_model, image, "--output", output)
+    run("predict", cnn_model, image, "--output", output)
     assert output.read_text() == printed
-    output.write_text("path,label\n")
+    output.write_text(corrected := printed + "new.png,dog\n")
     with pytest.raises(SystemExit, match="--overwrite"):
         run("predict", cnn_model, image, "--output", output)
-    assert output.read_text() == "path,label\n"
+    assert output.read_text() == corrected
+    run("predict", cnn_model, image, "--output", output, "--overwrite")
+    assert output.read_text() == printed
 
 
 @pytest.mark.parametrize("make", [os.mkfifo, os.mkdir])
