@@ -23,7 +23,7 @@ from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_b
 from frozencal.model.familiarity import copies, final_features, reference_rows, unfamiliarity
 from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
-from frozencal.model.rehearsal import calibrated_copies
+from frozencal.model.rehearsal import as_familiar, calibrated_copies
 from frozencal.model.rule_fitting import fit_rules
 from frozencal.model.rules import HeldOut, Policy, Rules, ShareShift, probabilities_of
 from frozencal.neighbours import unit_length
@@ -82,7 +82,7 @@ def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind
     if new.values.shape[1] < model.about.features.final_width + model.about.features.middle_width:
         held_out, look = replace(held_out, change=None), None
     refitted = replace(model, calibrator=fit.calibrator, reference=reference, look=look, shift=None)
-    refitted.pooling = None
+    refitted.pooling, refitted.rehearsed = None, as_familiar(model.rehearsed)
     if policy.answer_for == "group":
         held_out, refitted.pooling = fit_cases(held_out, new.examples)
     evidence: Evidence = "reused" if count_reused(model, new.values) else "calibration"

@@ -25,6 +25,11 @@ def changed_copies(copies: HeldOut, cases: Cases, ordinary_change: Array) -> Arr
     return np.column_stack(columns)[is_changed[cases.of_row]]
 
 
+def as_familiar(copies: Array | None) -> Array | None:
+    """For a flag with another reference, against which the copies' scores do not hold."""
+    return None if copies is None else np.where(np.arange(copies.shape[1]) == 2, 0, copies)
+
+
 def calibrated_copies(
     copies: Array | None,
     calibrator: Calibrator | None,

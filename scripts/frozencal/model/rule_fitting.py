@@ -166,8 +166,9 @@ def _with_rehearsal(
     spare -= trial.promise(rules).answered - raised.answered
 
     # The flag stops the worst copies whatever their confidence, so they must not set a threshold.
-    unflagged = rehearsed.take(replace(trial, rows=rehearsed).answered(rules))
-    copies = replace(trial, rows=unflagged).outcomes
+    if rehearsed.unfamiliarity is not None and rules.unfamiliar_above is not None:
+        rehearsed = rehearsed.take(rehearsed.unfamiliarity <= rules.unfamiliar_above)
+    copies = replace(trial, rows=rehearsed).outcomes
     strict = _thresholds_for_changed(copies, len(trial.classes), rules.policy.target_error)
     at_stake = trial.answered(rules) & (outcomes.confidence >= (raised.threshold or 0))
     at_stake &= outcomes.confidence < strict[outcomes.predicted]
@@ -262,7 +263,7 @@ def fit_promise(
     curve = Curve.of(confidence[passing], correct[passing], groups[passing])
     threshold = find_threshold(curve, policy.target_error, policy.assurance)
     if threshold is not None:
-        # If all that passed the other rules are answered, a lower threshold passes the same test.
+        # The other rules may have taken every less sure row. Then `least` passes the same test.
         if least and threshold <= curve.levels[-1]:
             threshold = least
         given = np.sort(confidence[passing & (confidence >= threshold)])

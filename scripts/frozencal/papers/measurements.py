@@ -155,7 +155,7 @@ class Measurements:
         wanted = {"dataset": dataset, "backbone": backbone}
         if protocol is not None:
             wanted["protocol"] = protocol
-        changes = [text for text in where(self.studies, **wanted).changes if text]
+        changes = [t for t in where(self.studies, **wanted).changes if t not in ("", OTHER_VIEWS)]
         reasons = [f"ran only with changes: {text}" for text in changes]
         return next(iter([*reasons, *where(self.not_run, **wanted).reason]), "")
 

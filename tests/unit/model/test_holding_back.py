@@ -280,7 +280,7 @@ def held_out_rows(*rows):
     return HeldOut(np.log(probabilities), labels, np.arange(len(rows)), *distances)
 
 
-def test_copies_that_the_flag_stops_make_no_threshold_stricter():
+def test_copies_that_the_flag_stops_do_not_count():
     copies = held_out_rows(*[(0, 0, 0.95, 0, 9)] * 60, *[(1, 0, 0.99, 1.9, 9)] * 20)
 
     def needed(**policy):
@@ -289,6 +289,18 @@ def test_copies_that_the_flag_stops_make_no_threshold_stricter():
 
     assert needed() == pytest.approx(0.85)
     assert needed(unfamiliar_rate=None) == pytest.approx(0.99)
+
+
+def test_all_copies_count_again_once_the_flag_has_another_reference():
+    model, new = rehearsed_model(), images(300, 6)
+    for calibrator, is_kept in {"keep": True, None: False}.items():
+        renewed = model.recalibrate(
+            features=new.values, labels=new.examples.labels, calibrator=calibrator
+        )
+        before, after = (calibrated_copies(m.rehearsed, None, None) for m in (model, renewed))
+        assert before.unfamiliarity.all()
+        np.testing.assert_array_equal(after.unfamiliarity, before.unfamiliarity * is_kept)
+        np.testing.assert_array_equal(after.logits, before.logits)
 
 
 def test_a_copy_is_not_familiar_through_its_own_original():
@@ -302,6 +314,8 @@ def test_a_copy_is_not_familiar_through_its_own_original():
     model = fit_model(*parts, Policy(), _held_out_copies(copies, pool, [model.head]))
     kept = calibrated_copies(model.rehearsed, None, None)
     np.testing.assert_allclose(kept.unfamiliarity, model.held_out.unfamiliarity[rows], atol=1e-6)
+    few_shots = replace(pool, examples=pool.examples.take(np.arange(150)))
+    assert len(_held_out_copies(copies, few_shots, [model.head])[1]) == 100
 
 
 def test_the_threshold_does_not_rise_because_another_rule_took_the_unsure_rows():
@@ -310,6 +324,15 @@ def test_the_threshold_does_not_rise_because_another_rule_took_the_unsure_rows()
     rules = fit_rules(rows, CLASSES, Policy(), rehearsed=copies)
     assert rules.promise.answered == 300
     assert rules.promise.threshold == pytest.approx(0.9)
+
+
+def test_the_threshold_never_falls_to_a_level_that_failed():
+    correct = np.arange(300) < 200
+    outcomes = Outcomes(
+        1 - correct, np.arange(300), np.zeros(300, int), np.where(correct, 0.99, 0.8)
+    )
+    promise = fit_promise(outcomes, CLASSES, Policy(), least=0.6)
+    assert (promise.answered, promise.wrong) == (200, 0)
 
 
 def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():

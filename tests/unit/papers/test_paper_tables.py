@@ -155,7 +155,9 @@ def test_a_run_with_fewer_views_stands_beside_the_published_scores_and_says_so()
         run = Run("calshift")
         scores = [prompt("zero_shot", 96), prompt("coop", 97)]
         run.prompts("caltech101/clip_b16", scores, protocol="base_to_new", deviations=deviations)
-        rows = written(run, table).dropna(subset="ours").fillna({"note": ""})
+        rows = written(run, table).fillna({"note": ""})
+        assert f"ran only with changes: {OTHER_VIEWS}" not in set(rows.note)
+        rows = rows.dropna(subset="ours")
         return set(zip(rows.ours.round(2), rows.note, strict=True))
 
     assert ran("references", OTHER_VIEWS) == {(0.96, ""), (0.97, OTHER_VIEWS)}
