@@ -14,6 +14,7 @@ from frozencal.features import FeatureSet
 from frozencal.metrics import risk_coverage
 from frozencal.model.building import build_model
 from frozencal.model.estimator import make_pool
+from frozencal.model.familiarity import fit_limit
 from frozencal.model.rule_fitting import fit_promise
 from frozencal.model.rules import Policy, Rules, probabilities_of
 from frozencal.probing.training import train_probes
@@ -47,7 +48,8 @@ def build(final_width, sets, seed=0):
 
 def by_threshold_alone(model):
     """The lowest threshold that passes its test, and the flag."""
-    rows, limit = model.held_out, model.rules.unfamiliar_above
+    rows = model.held_out
+    limit = fit_limit(rows.unfamiliarity, rows.groups, POLICY.unfamiliar_rate)
     probabilities = probabilities_of(rows.logits)
     outcomes = Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
     promise = fit_promise(outcomes, model.classes, POLICY, passing=rows.unfamiliarity <= limit)

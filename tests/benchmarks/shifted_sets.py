@@ -19,7 +19,8 @@ from tests.unit.backbones.tiny import store_weights
 
 LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
 # Where each shuffle is read from. The images before these and at its end settled the method.
-FIRST, FIRST_OTHER = 1600, 600
+FIRST, FIRST_OTHER = 1600, 900
+FIRST_PHOTO = 800  # PACS has too few photos for new ones, so they are only dealt anew
 
 
 def from_array(pixels):
@@ -68,15 +69,15 @@ def shuffled(files, label_of, random):
 
 
 def opened(rows, start, count):
-    """Past the end it starts again, since PACS has too few photos."""
+    """Past the end it starts again."""
     return [(Image.open(file).convert("RGB"), label) for file, label in (rows * 2)[start:][:count]]
 
 
-def labelled_and_clean(files, label_of, random):
+def labelled_and_clean(files, label_of, random, first=FIRST):
     rows = shuffled(files, label_of, random)
     return {
-        "labelled": opened(rows, FIRST, LABELLED),
-        "clean": opened(rows, FIRST + LABELLED, CLEAN),
+        "labelled": opened(rows, first, LABELLED),
+        "clean": opened(rows, first + LABELLED, CLEAN),
     }
 
 
@@ -100,7 +101,7 @@ def pacs(random):
         name: opened(shuffled(root.glob(f"{name}/*/*"), folder_name, random), FIRST_OTHER, OTHER)
         for name in ("art_painting", "cartoon", "sketch")
     }
-    return labelled_and_clean(root.glob("photo/*/*"), folder_name, random) | others
+    return labelled_and_clean(root.glob("photo/*/*"), folder_name, random, FIRST_PHOTO) | others
 
 
 def cifar_sets(random):

@@ -52,7 +52,8 @@ _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold o
 # Shares of ordinary images whose answers are given up, to be safer on changed ones.
 _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
 _ALLOWANCE = {0.03: 0.025, 0.035: 0.08}  # with rehearsal, by the lesser rate in `_allowance`
-_RAISING_PART = 3 / 4  # of that. The rest widens what counts as changed
+_WIDENING_COST = 1 / 60  # of that, kept for counting more images as changed
+_DOUBT_IF_SURE = 0.6  # of the target: 1 - threshold, for a model that is nearly always sure
 
 
 @dataclass(frozen=True)
@@ -162,8 +163,12 @@ def _with_rehearsal(
     outcomes, change = trial.outcomes, trial.rows.change
     assert change is not None
     spare = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
-    raised = trial.promise(rules, spare=int(spare * _RAISING_PART))
-    spare -= trial.promise(rules).answered - raised.answered
+    fewest_answers = trial.promise(rules).answered - spare
+    if sure := _for_a_sure_model(rules, trial, rehearsed, kept, fewest_answers):
+        rules, raised = sure
+    else:
+        raised = trial.promise(rules, spare=spare - int(len(change) * _WIDENING_COST))
+    spare = max(0, raised.answered - fewest_answers)
 
     # The flag stops the worst copies whatever their confidence, so they must not set a threshold.
     if rehearsed.unfamiliarity is not None and rules.unfamiliar_above is not None:
@@ -175,6 +180,27 @@ def _with_rehearsal(
     limit = (kept and kept.changed_above) or _limit_of_change(change, at_stake, spare)
     stricter = replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist()))
     return stricter, raised.threshold or 0
+
+
+def _for_a_sure_model(
+    rules: Rules, trial: _Trial, rehearsed: HeldOut, kept: Rules | None, fewest_answers: int
+) -> tuple[Rules, Promise] | None:
+    """A very high threshold and a wider flag, if they leave `fewest_answers`.
+
+    That threshold stops unknown classes better than the flag does. So the flag need no longer stop
+    images as far off as the copies that were labelled rightly.
+    """
+    policy, limit = rules.policy, rules.unfamiliar_above
+    is_kept = kept is not None and limit == kept.unfamiliar_above
+    was_widened = is_kept and kept is not None and kept.flag_is_widened
+    ordinary, damaged = trial.rows.unfamiliarity, rehearsed.unfamiliarity
+    if not is_kept and limit is not None and ordinary is not None and damaged is not None:
+        harmless = np.append(ordinary, damaged[replace(trial, rows=rehearsed).outcomes.correct])
+        limit = max(limit, float(np.quantile(harmless, 1 - (policy.unfamiliar_rate or 0))))
+    is_widened = was_widened or limit != rules.unfamiliar_above
+    rules = replace(rules, unfamiliar_above=limit, flag_is_widened=is_widened)
+    promise = trial.promise(rules, least=1 - _DOUBT_IF_SURE * policy.target_error)
+    return (rules, promise) if was_widened or promise.answered >= max(1, fewest_answers) else None
 
 
 def _allowance(error: float, unnoticed_damage: float) -> float:

@@ -78,6 +78,7 @@ class Rules:
     promise: Promise
     set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
     unfamiliar_above: float | None = None  # None flags nothing
+    flag_is_widened: bool = False  # to damaged images, which is safe only with a high threshold
     changed_above: float | None = None  # from this `change` on, the stricter thresholds apply
     changed_thresholds: tuple[float, ...] = ()  # by the class that would be answered
     unnoticed_damage: float = 1  # the share of rehearsed copies that did not look changed

@@ -323,7 +323,23 @@ def test_the_threshold_does_not_rise_because_another_rule_took_the_unsure_rows()
     rows, copies = held_out_rows(*sure, (0, 0, 0.7, 0, 2)), held_out_rows(*sure)
     rules = fit_rules(rows, CLASSES, Policy(), rehearsed=copies)
     assert rules.promise.answered == 300
-    assert rules.promise.threshold == pytest.approx(0.9)
+    assert rules.promise.threshold == pytest.approx(0.97)
+
+
+def test_only_a_model_that_is_nearly_always_sure_widens_its_flag_and_then_stays_strict():
+    def rules_for(unsure, kept=None):
+        confidences = [0.92] * unsure + [0.999] * (300 - unsure)
+        rows = [(0, 0, each, row / 1000, row) for row, each in enumerate(confidences)]
+        copies = held_out_rows(*[(0, 0, 0.999, 0.5, 900)] * 50, *[(1, 0, 0.5, 0.8, 900)] * 50)
+        return fit_rules(held_out_rows(*rows), CLASSES, Policy(), rehearsed=copies, kept=kept)
+
+    sure, doubtful = rules_for(3), rules_for(30)
+    assert (sure.promise.threshold, sure.unfamiliar_above) == pytest.approx((0.97, 0.5))
+    assert doubtful.promise.threshold < 0.93
+    assert doubtful.unfamiliar_above < 0.3
+    retested = rules_for(30, kept=rules_for(30, kept=sure))
+    assert (retested.promise.threshold, retested.unfamiliar_above) == pytest.approx((0.97, 0.5))
+    assert rules_for(3, kept=doubtful).unfamiliar_above == doubtful.unfamiliar_above
 
 
 def test_the_threshold_never_falls_to_a_level_that_failed():
