@@ -153,7 +153,7 @@ _READ_BY_THE_PLANNER = {
     *field_names(ResolvedProtocol),
     *("protocols", "seeds", "grids", "views", "validation_shots", "select_on"),
 }
-_TEXT_FLOPS_PER_TOKEN = 2.3e8  # CLIP's text tower, forward and backward
+_TEXT_FLOPS_PER_TOKEN = 1.5e8  # CLIP's text tower, forward and back, without weight gradients
 _TOKENS_PER_NAME = 4
 _FEW_SHOT_EPOCHS = 300
 _SIGLIP_FLOPS_PER_NAME = 64 * 3.4e8  # its prompts are padded to 64 tokens, and share none
