@@ -187,8 +187,8 @@ def _for_a_sure_model(
 ) -> tuple[Rules, Promise] | None:
     """A very high threshold and a wider flag, if they leave `fewest_answers`.
 
-    That threshold stops unknown classes better than the flag does. So the flag need no longer stop
-    images as far off as the copies that were labelled rightly.
+    That threshold stops most images of unknown classes. So the flag need no longer stop images as
+    far off as the copies that were labelled rightly.
     """
     policy, limit = rules.policy, rules.unfamiliar_above
     is_kept = kept is not None and limit == kept.unfamiliar_above
@@ -280,8 +280,7 @@ def fit_promise(
     """The threshold for held-out answers, of which only the `passing` ones can be given.
 
     A good model meets its target at almost any threshold, but its unsure answers are where changed
-    images land. So it gives up to `spare` of them, and answers nothing under `least`, the
-    threshold that it had before the other rules were added.
+    images land. So it gives up to `spare` of them, and answers nothing under `least`.
     """
     labels, groups, correct = held_out.labels, held_out.groups, held_out.correct
     confidence = held_out.confidence.astype(np.float64)

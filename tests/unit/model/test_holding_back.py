@@ -357,7 +357,8 @@ def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():
     rules = fit_rules(rehearsed_model().held_out, CLASSES, Policy(), rehearsed=rehearsed)
     # The third class was never answered, so it takes what all the copies needed together.
     np.testing.assert_allclose(rules.changed_thresholds, [0.85, 0.999, 0.85])
-    probabilities = np.array([[0.99, 0.01, 0], [0.01, 0.99, 0], [0.002, 0.998, 0], [0, 1.0, 0]])
+    surest_mistake = probabilities_of(rehearsed.logits)[-1]
+    probabilities = np.array([[0.99, 0.01, 0], [0.01, 0.99, 0], surest_mistake, [0, 1.0, 0]])
     changed, ordinary = (decide(rules, probabilities, change=np.full(4, each)) for each in (9, 0))
     assert changed.abstain.tolist() == [False, True, True, False]
     assert not ordinary.abstain.any()
