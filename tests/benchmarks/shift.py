@@ -19,11 +19,12 @@ from frozencal.model.rule_fitting import fit_promise
 from frozencal.model.rules import Policy, Rules, probabilities_of
 from frozencal.probing.training import train_probes
 from frozencal.registry import built_in_methods
-from tests.benchmarks.shifted_sets import CASES, features_of
+from tests.benchmarks.shifted_sets import CASES, DECEPTIVE, features_of
 from tests.benchmarks.timing import against, print_table, run
 
 POLICY, BATCH = Policy(), 200
 NOT_SHIFTED = ("labelled", "rehearsed", "clean")
+VEHICLES = ("airplane", "automobile", "ship", "truck")
 
 
 def build(final_width, sets, seed=0):
@@ -66,12 +67,15 @@ def counts(model, values, names):
 
 
 def measure(model, sets):
-    shifted = {name: counts(model, *sets[name]) for name in sets if name not in NOT_SHIFTED}
+    pooled = [name for name in sets if name not in (*NOT_SHIFTED, *DECEPTIVE)]
+    shifted = {name: counts(model, *sets[name]) for name in pooled}
     images, answered, wrong, answerable = np.sum(list(shifted.values()), axis=0)
     worst = max(shifted, key=lambda name: shifted[name][2] / shifted[name][0])
-    clean = counts(model, *sets["clean"])
+    values, names = sets["clean"]
+    clean, probabilities = counts(model, values, names), model.predict_proba(features=values)
     return {
-        "accuracy": np.mean(model.predict(features=sets["clean"][0])["label"] == sets["clean"][1]),
+        "accuracy": np.mean(model.predict(features=values)["label"] == names),
+        "nll": -np.log(probabilities[names[:, None] == np.array(model.classes)]).mean(),
         "clean": clean[1] / clean[0],
         "clean error": clean[2] / max(1, clean[1]),
         "answered": answered / images,
@@ -109,7 +113,7 @@ def row_of(case, rule, draws, judged):
     mean = {key: np.mean([each[key] for each in draws]) for key in draws[0] if key != "worst set"}
     worst = [each["worst set"] for each in draws]
     return [
-        case, rule,
+        case, rule, f"{mean['nll']:.3f}",
         *(f"{mean[key]:.1%}" for key in ("accuracy", "clean", "clean error", "answered")),
         against(mean["error"], "{:.1%}", most=0.075 if judged else None),
         against(mean["of answerable"], "{:.2f}", least=0.75 if judged else None),
@@ -118,27 +122,56 @@ def row_of(case, rule, draws, judged):
     ]  # fmt: skip
 
 
+def on_deceptive_images(case, models, sets):
+    for name in sorted(sets.keys() & DECEPTIVE.keys()):
+        images, answered, wrong, _ = np.mean([counts(each, *sets[name]) for each in models], axis=0)
+        alarms = sum(each.drift(features=sets[name][0]).drifted for each in models)
+        in_100 = against(100 * wrong / images, "{:.1f}", most=5)
+        yield [case, name, f"{answered / images:.1%}", in_100, f"{alarms} of {len(models)}"]
+
+
+def on_unknown_classes():
+    """The share answered of a class that PACS's photos were left without, and of vehicles."""
+    (width, sets), (others, kinds) = features_of("PACS photos"), features_of("CIFAR-10")[1]["clean"]
+    (values, names), shares = sets["clean"], {"Default": [], "Threshold and flag alone": []}
+    for left_out in np.unique(names):
+        known = {name: (x[y != left_out], y[y != left_out]) for name, (x, y) in sets.items()}
+        model, unknown = (
+            build(width, known),
+            (values[names == left_out], others[np.isin(kinds, VEHICLES)]),
+        )
+        for found, each in zip(shares.values(), (model, by_threshold_alone(model)), strict=True):
+            found.append([1 - each.decisions(rows).abstain.mean() for rows in unknown])
+    return [[rule, *map("{:.1%}".format, np.mean(found, axis=0))] for rule, found in shares.items()]
+
+
 def main(quick):
     if not all(map(os.environ.get, ("FROZENCAL_TEST_DATA", "FROZENCAL_DATASETS"))):
         print("Set FROZENCAL_TEST_DATA and FROZENCAL_DATASETS to measure answers under shift.")
         return
     warnings.simplefilter("ignore")
-    rows, drift_rows, random = [], [], np.random.default_rng(0)
+    rows, drift_rows, deceived, random = [], [], [], np.random.default_rng(0)
     for case in list(CASES)[: 1 if quick else None]:
         width, sets = features_of(case)
         models = [build(width, sets, seed) for seed in range(1 if quick else 5)]
         plain = [measure(by_threshold_alone(model), sets) for model in models]
         rows.append(row_of(case, "Threshold and flag alone", plain, judged=False))
         rows.append(row_of(case, "Default", [measure(each, sets) for each in models], judged=True))
+        deceived += on_deceptive_images(case, models, sets)
         alarms = [drift_alarms(model, sets, random) for model in models]
         joined = [[one for each in alarms for one in each[kind]] for kind in alarms[0]]
         drift_rows.append([case, *(f"{sum(each)} of {len(each)}" for each in joined)])
-    header = ["Data", "Rules", "Clean: accuracy", "Answered", "Wrong", "Shifted: answered", "Wrong"]
-    header += ["Of the answerable", "Most wrong in 100 images", "On"]
+    header = ["Data", "Rules", "Clean: NLL", "Accuracy", "Answered", "Wrong", "Shifted: answered"]
+    header += ["Wrong", "Of the answerable", "Most wrong in 100 images", "On"]
     print_table("Answers at a 5% target, in the mean over five deals of the folds", header, rows)
     header = ["Data", "Clean", "Other class shares", "The same, with repeated images"]
     header += ["Error over twice the target", "All shifted"]
     print_table(f"Batches of {BATCH} that were reported as drifted", header, drift_rows)
+    if not quick:
+        header = ["Data", "Images", "Answered", "Wrong in 100 images", "Drifted"]
+        print_table("What still gets through", header, deceived)
+        header = ["Rules", "A class left out", "Vehicles"]
+        print_table("Unknown classes that were answered", header, on_unknown_classes())
 
 
 if __name__ == "__main__":

@@ -4,13 +4,15 @@ FROZENCAL_TEST_DATA holds cifar10_5k.tar.gz. FROZENCAL_DATASETS holds whole copi
 the Grocery Store Dataset, and the features are kept there between runs.
 """
 
+import hashlib
 import os
 import tarfile
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 
 from frozencal.backbones.encoder import load_encoder
 from frozencal.backbones.views import CORRUPTIONS, corrupt, damage
@@ -18,9 +20,9 @@ from frozencal.config.loading import defaults
 from tests.unit.backbones.tiny import store_weights
 
 LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
-# Where each shuffle is read from. The images before these and at its end settled the method.
-FIRST, FIRST_OTHER = 1600, 900
-FIRST_PHOTO = 800  # PACS has too few photos for new ones, so they are only dealt anew
+# Where each shuffle is read from. Test images before these and at its end settled the method.
+FIRST_LABELLED, FIRST_CLEAN, FIRST_OTHER = 1600, 2800, 1200
+FIRST_PHOTOS = 800, 1600  # PACS has too few photos for new ones
 
 
 def from_array(pixels):
@@ -60,6 +62,8 @@ NEVER_REHEARSED = {
     "tilt": lambda image: image.rotate(20, Image.BICUBIC),
     "screenshot": screenshot,
 }
+# They can make a picture look like a sure member of another class, so they are counted apart.
+DECEPTIVE = {"inverted": ImageOps.invert, "upside down": lambda image: image.rotate(180)}
 
 
 def shuffled(files, label_of, random):
@@ -73,19 +77,16 @@ def opened(rows, start, count):
     return [(Image.open(file).convert("RGB"), label) for file, label in (rows * 2)[start:][:count]]
 
 
-def labelled_and_clean(files, label_of, random, first=FIRST):
+def labelled_and_clean(files, label_of, random, first=(FIRST_LABELLED, FIRST_CLEAN)):
     rows = shuffled(files, label_of, random)
-    return {
-        "labelled": opened(rows, first, LABELLED),
-        "clean": opened(rows, first + LABELLED, CLEAN),
-    }
+    return {"labelled": opened(rows, first[0], LABELLED), "clean": opened(rows, first[1], CLEAN)}
 
 
 def with_damage(sets, random):
     test = sets["clean"][:SHIFTED]
     for kind in CORRUPTIONS:
         sets[kind] = [(corrupt(image, kind, 3, random), label) for image, label in test]
-    for kind, change in NEVER_REHEARSED.items():
+    for kind, change in (NEVER_REHEARSED | DECEPTIVE).items():
         sets[kind] = [(change(image), label) for image, label in test]
     return sets
 
@@ -101,7 +102,7 @@ def pacs(random):
         name: opened(shuffled(root.glob(f"{name}/*/*"), folder_name, random), FIRST_OTHER, OTHER)
         for name in ("art_painting", "cartoon", "sketch")
     }
-    return labelled_and_clean(root.glob("photo/*/*"), folder_name, random, FIRST_PHOTO) | others
+    return labelled_and_clean(root.glob("photo/*/*"), folder_name, random, FIRST_PHOTOS) | others
 
 
 def cifar_sets(random):
@@ -139,25 +140,35 @@ CASES = {
 }
 
 
+@cache
+def encoder_of(backbone, size):
+    spec = {key: each for key, each in defaults()["backbones"][backbone].items() if key != "family"}
+    with tempfile.TemporaryDirectory() as folder:
+        store_weights(spec, Path(folder, "weights"))
+        return load_encoder(Path(folder, "weights"), {"image_size": size})
+
+
+def kept_file(images, backbone, size):
+    content = hashlib.sha256(b"".join(hashlib.sha256(each.tobytes()).digest() for each in images))
+    name = f"{backbone}-{size}-{content.hexdigest()[:16]}.npy"
+    return Path(os.environ["FROZENCAL_DATASETS"], "features", name)
+
+
+def images_of(make):
+    random = np.random.default_rng(0)
+    sets = make(random)
+    return sets | {"rehearsed": [(damage(im, random), y) for im, y in sets["labelled"][:REHEARSED]]}
+
+
+@cache
 def features_of(case):
     """The final width, and each set's features and class names."""
     make, backbone, size = CASES[case]
-    file = Path(os.environ["FROZENCAL_DATASETS"], f"{make.__name__}-{FIRST}-{backbone}-{size}.npz")
-    if not file.exists():
-        random = np.random.default_rng(0)
-        sets = make(random)
-        sets["rehearsed"] = [(damage(im, random), y) for im, y in sets["labelled"][:REHEARSED]]
-        spec = {
-            key: each for key, each in defaults()["backbones"][backbone].items() if key != "family"
-        }
-        with tempfile.TemporaryDirectory() as folder:
-            store_weights(spec, Path(folder, "weights"))
-            encoder = load_encoder(Path(folder, "weights"), {"image_size": size})
-        arrays = {"final_width": encoder.final_width}
-        for name, rows in sets.items():
-            images, labels = zip(*rows, strict=True)
-            arrays |= {f"{name}/x": encoder.encode(images), f"{name}/y": labels}
-        np.savez(file, **arrays)
-    arrays = np.load(file)
-    names = [name.removesuffix("/x") for name in arrays if name.endswith("/x")]
-    return int(arrays["final_width"]), {n: (arrays[f"{n}/x"], arrays[f"{n}/y"]) for n in names}
+    encoder, sets = encoder_of(backbone, size), {}
+    for name, rows in images_of(make).items():
+        images, labels = zip(*rows, strict=True)
+        if not (file := kept_file(images, backbone, size)).exists():
+            file.parent.mkdir(exist_ok=True)
+            np.save(file, encoder.encode(images))
+        sets[name] = np.load(file), np.array(labels)
+    return encoder.final_width, sets

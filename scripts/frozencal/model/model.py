@@ -203,6 +203,11 @@ class Model:
                 "Another answer_for needs a new calibrator. Give labelled images, without "
                 'class_shares or calibrator="keep".'
             )
+        if keeps_calibrator and asked.get("unfamiliar_rate") and self.reference is None:
+            raise InputError(
+                "This model has no unfamiliar flag to give a rate. To add one, give labelled "
+                'images, without class_shares or calibrator="keep".'
+            )
         if class_shares is None:
             find_relatives = options.pop("find_relatives", True)
             given = checking.Given(images, features, labels, groups, find_relatives=find_relatives)

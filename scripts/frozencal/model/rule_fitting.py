@@ -54,6 +54,7 @@ _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
 _ALLOWANCE = {0.03: 0.025, 0.035: 0.08}  # with rehearsal, by the lesser rate in `_allowance`
 _WIDENING_COST = 1 / 60  # of that, kept for counting more images as changed
 _DOUBT_IF_SURE = 0.6  # of the target: 1 - threshold, for a model that is nearly always sure
+_EVEN_ODDS = 0.5  # a less confident answer is more likely wrong than right
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class _Trial:
     def answered(self, rules: Rules) -> Array:
         return ~decide(rules, self.probabilities, self.rows.unfamiliarity, self.rows.change).abstain
 
-    def promise(self, others: Rules, spare: int = 0, least: float = 0) -> Promise:
+    def promise(self, others: Rules, spare: int | None = None, least: float = 0) -> Promise:
         """It is tested on the rows that the `others` let through, so it holds for all together."""
         given = self.outcomes, self.classes, others.policy, self.evidence, self.answered(others)
         strictest = max(others.changed_thresholds, default=None)
@@ -104,7 +105,8 @@ def fit_rules(
     trial = whole if drawn is None else replace(whole, rows=held_out.take(drawn))
     others = _sets_and_flag(trial, policy, kept)
     if rehearsed is None or held_out.change is None:
-        promise = trial.promise(others, spare=int(len(trial.rows.labels) * _RAISING_COST))
+        least = _sure_threshold(policy) if others.flag_is_widened else 0
+        promise = trial.promise(others, int(len(trial.rows.labels) * _RAISING_COST), least)
     else:
         others = replace(others, unnoticed_damage=unnoticed)
         others, raised = _with_rehearsal(others, trial, rehearsed, kept)
@@ -129,16 +131,16 @@ def fit_rules(
 
 def _sets_and_flag(trial: _Trial, policy: Policy, kept: Rules | None) -> Rules:
     """Rules that answer at any confidence."""
-    rows, floors, limit = trial.rows, None, None
+    rows, floors, limit, is_widened = trial.rows, None, None, False
     if policy.set_coverage is not None:
         asked = policy.set_coverage, policy.sets_per_class
         floors = fit_set_floors(trial.probabilities, rows.labels, rows.groups, *asked)
     if rows.unfamiliarity is not None and policy.unfamiliar_rate is not None:
-        is_kept = kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate
-        limit = kept.unfamiliar_above if kept and is_kept else None
+        if kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate:
+            limit, is_widened = kept.unfamiliar_above, kept.flag_is_widened
         limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
     promise = Promise(threshold=0, target_error=policy.target_error)
-    return Rules(policy, promise, floors, limit, sets_hold_likeliest=True)
+    return Rules(policy, promise, floors, limit, is_widened, sets_hold_likeliest=True)
 
 
 def fit_set_floors(
@@ -164,8 +166,11 @@ def _with_rehearsal(
     assert change is not None
     spare = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
     fewest_answers = trial.promise(rules).answered - spare
-    if sure := _for_a_sure_model(rules, trial, rehearsed, kept, fewest_answers):
-        rules, raised = sure
+    noticed = replace(trial, rows=rehearsed)
+    if_sure = rules if kept else _with_wider_flag(rules, trial.rows.unfamiliarity, noticed)
+    raised = trial.promise(if_sure, least=_sure_threshold(rules.policy))
+    if rules.flag_is_widened or raised.answered >= max(1, fewest_answers):
+        rules = if_sure
     else:
         raised = trial.promise(rules, spare=spare - int(len(change) * _WIDENING_COST))
     spare = max(0, raised.answered - fewest_answers)
@@ -182,25 +187,19 @@ def _with_rehearsal(
     return stricter, raised.threshold or 0
 
 
-def _for_a_sure_model(
-    rules: Rules, trial: _Trial, rehearsed: HeldOut, kept: Rules | None, fewest_answers: int
-) -> tuple[Rules, Promise] | None:
-    """A very high threshold and a wider flag, if they leave `fewest_answers`.
+def _sure_threshold(policy: Policy) -> float:
+    """It stops most images of unknown classes. Only a model that is seldom unsure can afford it."""
+    return 1 - _DOUBT_IF_SURE * policy.target_error
 
-    That threshold stops most images of unknown classes. So the flag need no longer stop images as
-    far off as the copies that were labelled rightly.
-    """
-    policy, limit = rules.policy, rules.unfamiliar_above
-    is_kept = kept is not None and limit == kept.unfamiliar_above
-    was_widened = is_kept and kept is not None and kept.flag_is_widened
-    ordinary, damaged = trial.rows.unfamiliarity, rehearsed.unfamiliarity
-    if not is_kept and limit is not None and ordinary is not None and damaged is not None:
-        harmless = np.append(ordinary, damaged[replace(trial, rows=rehearsed).outcomes.correct])
-        limit = max(limit, float(np.quantile(harmless, 1 - (policy.unfamiliar_rate or 0))))
-    is_widened = was_widened or limit != rules.unfamiliar_above
-    rules = replace(rules, unfamiliar_above=limit, flag_is_widened=is_widened)
-    promise = trial.promise(rules, least=1 - _DOUBT_IF_SURE * policy.target_error)
-    return (rules, promise) if was_widened or promise.answered >= max(1, fewest_answers) else None
+
+def _with_wider_flag(rules: Rules, ordinary: Array | None, copies: _Trial) -> Rules:
+    """Behind the sure threshold, the flag need not stop images as far off as harmless copies."""
+    limit, rate = rules.unfamiliar_above, rules.policy.unfamiliar_rate
+    if limit is None or rate is None or ordinary is None or copies.rows.unfamiliarity is None:
+        return rules
+    harmless = np.append(ordinary, copies.rows.unfamiliarity[copies.outcomes.correct])
+    wider = max(limit, float(np.quantile(harmless, 1 - rate)))
+    return replace(rules, unfamiliar_above=wider, flag_is_widened=wider > limit)
 
 
 def _allowance(error: float, unnoticed_damage: float) -> float:
@@ -221,12 +220,15 @@ def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) ->
     def needed(rows: Array) -> float:
         meets = np.cumsum(~rehearsed.correct[rows]) <= target * np.arange(1, len(rows) + 1)
         refused = rehearsed.confidence[rows[np.flatnonzero(meets).max(initial=-1) + 1 :]]
-        return float(max(1 - 3 * target, np.nextafter(refused.max(initial=0), 2)))
+        return float(np.nextafter(refused.max(initial=0), 2))
 
     surest_first = np.argsort(-rehearsed.confidence, kind="stable")
     of_class = [surest_first[rehearsed.predicted[surest_first] == k] for k in range(classes)]
     overall = needed(surest_first)
-    return np.array([needed(rows) if len(rows) >= _FEWEST_COPIES else overall for rows in of_class])
+    own = [needed(rows) if len(rows) >= _FEWEST_COPIES else overall for rows in of_class]
+    # A class's few copies may have been right by luck, so what all of them needed counts too.
+    thresholds: Array = np.maximum(own, np.clip(overall, 1 - 3 * target, 1 - 2 * target))
+    return thresholds
 
 
 def _limit_of_change(change: Array, at_stake: Array, spare: int) -> float:
@@ -274,7 +276,7 @@ def fit_promise(
     policy: Policy,
     evidence: Evidence = "validation",
     passing: Array | None = None,
-    spare: int = 0,
+    spare: int | None = None,
     least: float = 0,
 ) -> Promise:
     """The threshold for held-out answers, of which only the `passing` ones can be given.
@@ -291,9 +293,12 @@ def fit_promise(
         # The other rules may have taken every less sure row. Then `least` passes the same test.
         if least and threshold <= curve.levels[-1]:
             threshold = least
-        given = np.sort(confidence[passing & (confidence >= threshold)])
-        surer = min(1 - 2 * policy.target_error, given[: spare + 1][-1]) if spare else 0
-        threshold = float(max(threshold, surer, least))
+        if spare is not None:
+            given = np.sort(confidence[passing & (confidence >= threshold)])
+            surer = min(1 - 2 * policy.target_error, given[: spare + 1][-1]) if spare else 0
+            # A lax target is the user's way of asking for unsure answers too.
+            threshold = max(threshold, surer, min(_EVEN_ODDS, 1 - 10 * policy.target_error))
+        threshold = float(max(threshold, least))
     answered = passing & (confidence >= (np.inf if threshold is None else threshold))
     group_count = len(np.unique(groups))
     caveats = _caveats(policy, evidence, grouped=group_count < len(groups))

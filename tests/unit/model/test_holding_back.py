@@ -342,6 +342,39 @@ def test_only_a_model_that_is_nearly_always_sure_widens_its_flag_and_then_stays_
     assert rules_for(3, kept=doubtful).unfamiliar_above == doubtful.unfamiliar_above
 
 
+def test_a_wider_flag_keeps_its_threshold_on_rows_without_middle_features():
+    rows = [(0, 0, 0.6 if row < 30 else 0.999, row / 1000, row) for row in range(300)]
+    copies = held_out_rows(*[(0, 0, 0.999, 0.5, 900)] * 50)
+    sure = fit_rules(held_out_rows(*rows[30:]), CLASSES, Policy(), rehearsed=copies)
+    final_only = replace(held_out_rows(*rows), change=None)
+    retested = fit_rules(final_only, CLASSES, Policy(), rehearsed=copies, kept=sure)
+    assert (retested.promise.threshold, retested.unfamiliar_above) == pytest.approx((0.97, 0.5))
+
+
+@pytest.mark.parametrize("rehearses", [True, False])
+@pytest.mark.parametrize(("target", "threshold"), [(0.01, 0.5), (0.05, 0.5), (0.2, 0.4)])
+def test_only_a_lax_target_allows_answers_that_are_more_likely_wrong(rehearses, target, threshold):
+    rows = [(0, 0, 0.4 if row < 30 else 0.999, 0, row) for row in range(600)]
+    copies = held_out_rows(*[(0, 0, 0.999, 0, 900)] * 50) if rehearses else None
+    rules = fit_rules(held_out_rows(*rows), CLASSES, Policy(target), rehearsed=copies)
+    assert rules.promise.threshold == pytest.approx(threshold)
+
+
+@pytest.mark.parametrize(("mistaken_at", "least"), [(0.6, 0.85), (0.88, 0.88), (0.99, 0.9)])
+def test_a_class_whose_few_copies_were_right_learns_from_the_others(mistaken_at, least):
+    copies = held_out_rows(*[(0, 0, 0.7, 0, 9)] * 5, *[(2, 1, mistaken_at, 0, 9)] * 30)
+    rules = fit_rules(rehearsed_model().held_out, CLASSES, Policy(), rehearsed=copies)
+    assert rules.changed_thresholds[0] == pytest.approx(least)
+
+
+def test_a_flag_cannot_be_added_without_a_new_calibration():
+    model, new = made_up.model(unfamiliar_rate=None), made_up.features(300, 6)
+    given = {"features": new.values, "labels": new.examples.labels, "unfamiliar_rate": 0.02}
+    with pytest.raises(frozencal.InputError, match="no unfamiliar flag"):
+        model.recalibrate(**given, calibrator="keep")
+    assert model.recalibrate(**given).rules.unfamiliar_above > 0
+
+
 def test_the_threshold_never_falls_to_a_level_that_failed():
     correct = np.arange(300) < 200
     outcomes = Outcomes(
