@@ -1,4 +1,4 @@
-# A part of each paper in about four hours on four cores: the STL-10 rows of the probing paper's
+# A part of each paper in about three hours on four cores: the STL-10 rows of the probing paper's
 # Table 1, and few-shot CalShift on EuroSAT.
 name: laptop
 paper: [probing, calshift]

@@ -213,7 +213,7 @@ def matmul_rate(device_name: str) -> tuple[float, str]:
     size = 1536 if device.type == "cpu" else 4096
     matrix = torch.rand(size, size, device=device)
     times = []
-    for _ in range(5):
+    for _ in range(12):  # other work on the machine slows some of them
         started = time.perf_counter()
         product(matrix, matrix)[0, 0].item()  # reading a value waits for the device
         times.append(time.perf_counter() - started)

@@ -402,6 +402,8 @@ class FeaturePlanner:
         images = sum(each.images for each in sets)
         if first.view.kind == "plain":
             images = min(images, dataset.rows)
+        elif first.view.kind == "augmented":  # a seed's sets share most of their shots
+            images = sum({each.stage.view.seed: each.images for each in reversed(sets)}.values())
         count = max(math.ceil(images / IMAGES_PER_JOB), 1)
         stages = (each.stage for each in sets)
         stage = EncodePart(

@@ -27,7 +27,7 @@ from frozencal.workflow.jobs import (
 from frozencal.workflow.lost import read_losers
 from frozencal.workflow.worker import SPARES, spare_file, usage_file
 
-SHARE_OF_PEAK = 0.5  # of the matmul rate, for networks and sweeps alike
+SHARE_OF_PEAK = 0.6  # of the matmul rate, for networks and sweeps alike
 ASSUMED_GPU_FLOPS = 2e13  # about an A100's published float32 rate
 _SKIPPING = Cost(seconds=0.2)
 _SHRUNK_BY = {
@@ -174,7 +174,7 @@ def _assumptions(machine: Machine) -> list[str]:
     cores = f"{machine.cores} core{'s' if machine.cores > 1 else ''}"
     lines = [
         "Times are rough: they count every epoch, leave out downloading, price a network that is "
-        "not built in as a ViT-B, and take half of the "
+        f"not built in as a ViT-B, and take {SHARE_OF_PEAK:.0%} of the "
         f"{machine.flops_per_second / 1e9:,.0f} GFLOP/s just measured on {machine.device} with "
         f"{cores}."
     ]

@@ -37,8 +37,8 @@ def test_the_costs_of_few_rows_grow_no_faster_than_their_width(tmp_path):
     assert (costs(8000) / costs(800) <= [10, 1.1]).all()
 
 
-def test_the_laptop_preset_is_priced_at_about_four_hours_and_says_what_was_shrunk(tmp_path):
-    assert 3 < FOUR_CORES.seconds_for(Project(tmp_path, preset("laptop")).plan().jobs) / 3600 < 5
+def test_the_laptop_preset_is_priced_at_about_three_hours_and_says_what_was_shrunk(tmp_path):
+    assert 2 < FOUR_CORES.seconds_for(Project(tmp_path, preset("laptop")).plan().jobs) / 3600 < 4
     assert f"{preset('laptop')['prompting']['views']} augmented views" in preset("laptop")["note"]
 
 
@@ -57,3 +57,13 @@ def test_the_overview_names_the_key_that_shrinks_the_costliest_stage(tmp_path, c
 
     assert f"To shrink it, change {key}" in text
     assert "NOT MEASURED" in text
+
+
+def test_shots_that_lie_within_others_are_priced_once(tmp_path):
+    def encoding(shots):
+        project = Project(tmp_path / str(shots), preset("laptop"))
+        project.change(prompting={"shots": shots, "protocols": ["few_shot"]})
+        jobs = project.plan().jobs
+        return sum(job.cost.flops for job in jobs if "/augmented-" in job.label)
+
+    assert encoding([1, 4, 16]) == encoding([16]) == 4 * encoding([4]) > 0
