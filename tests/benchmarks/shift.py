@@ -10,6 +10,7 @@ from frozencal.analysis.predictions import SetUse, in_memory, predict
 from frozencal.analysis.results import Outcomes
 from frozencal.analysis.scoring import score_study
 from frozencal.analysis.studies import AnalysisSettings, Study
+from frozencal.config.loading import defaults, preset
 from frozencal.features import FeatureSet
 from frozencal.metrics import risk_coverage
 from frozencal.model.building import build_model
@@ -17,6 +18,7 @@ from frozencal.model.estimator import make_pool
 from frozencal.model.familiarity import fit_limit
 from frozencal.model.rule_fitting import fit_promise
 from frozencal.model.rules import Policy, Rules, probabilities_of
+from frozencal.probing.recipe import Recipe
 from frozencal.probing.training import train_probes
 from frozencal.registry import built_in_methods
 from tests.benchmarks.shifted_sets import CASES, DECEPTIVE, features_of
@@ -28,17 +30,24 @@ VEHICLES = ("airplane", "automobile", "ship", "truck")
 
 
 def build(final_width, sets, seed=0):
-    """As `images=` builds it: the converged heads on five folds, then the rules."""
+    """As `images=` builds it: that preset's candidates on five folds, then the rules."""
     (values, names), copies = sets["labelled"], sets["rehearsed"][0]
     classes, labels = np.unique(names, return_inverse=True)
     pool = replace(make_pool(values, labels, classes, None, 5, seed, True), final_width=final_width)
-    folds = dict(enumerate(range(5)))
+    folds, probing = dict(enumerate(range(5))), preset("own_images")["probing"]
     trained, _ = train_probes(
-        pool, pool, methods=["logistic", "lda", "blend"], folds_of_seeds=folds
+        pool,
+        pool,
+        methods=probing["methods"],
+        folds_of_seeds=folds,
+        variants=probing["variants"],
+        grids={"ce": {"lr": [*map(float, probing["learning_rates"])]}},
+        recipe=Recipe(conditioning=probing["conditioning"]),
     )
     uses = [SetUse(eval_set="val", fold=fold, runs={"seed": fold}) for fold in folds]
     blocks = [in_memory(predict(trained, pool, use)) for use in uses]
-    methods, settings = built_in_methods("probing"), AnalysisSettings(calibrators=["ts"])
+    methods = built_in_methods("probing")
+    settings = AnalysisSettings(calibrators=defaults()["analysis"]["calibrators"])
     study = Study(track="probing", dataset="", backbone="", folds=True, methods=methods)
     results = score_study(study, blocks, settings)
     damaged = FeatureSet(copies, final_width, pool.examples.take(np.arange(len(copies))))
@@ -130,19 +139,19 @@ def on_deceptive_images(case, models, sets):
         yield [case, name, f"{answered / images:.1%}", in_100, f"{alarms} of {len(models)}"]
 
 
-def on_unknown_classes():
-    """The share answered of a class that PACS's photos were left without, and of vehicles."""
-    (width, sets), (others, kinds) = features_of("PACS photos"), features_of("CIFAR-10")[1]["clean"]
+def on_unknown_classes(case):
+    """The share answered of every seventh class, which is left out in turn, and of vehicles."""
+    (width, sets), (others, kinds) = features_of(case), features_of("CIFAR-10")[1]["clean"]
     (values, names), shares = sets["clean"], {"Default": [], "Threshold and flag alone": []}
-    for left_out in np.unique(names):
-        known = {name: (x[y != left_out], y[y != left_out]) for name, (x, y) in sets.items()}
-        model, unknown = (
-            build(width, known),
-            (values[names == left_out], others[np.isin(kinds, VEHICLES)]),
-        )
+    for first in range(7):
+        left_out = np.unique(sets["labelled"][1])[first::7]
+        known = {name: (x[keep := ~np.isin(y, left_out)], y[keep]) for name, (x, y) in sets.items()}
+        model = build(width, known)
+        unknown = values[np.isin(names, left_out)], others[np.isin(kinds, VEHICLES)]
         for found, each in zip(shares.values(), (model, by_threshold_alone(model)), strict=True):
             found.append([1 - each.decisions(rows).abstain.mean() for rows in unknown])
-    return [[rule, *map("{:.1%}".format, np.mean(found, axis=0))] for rule, found in shares.items()]
+    for rule, found in shares.items():
+        yield [case, rule, *map("{:.1%}".format, np.mean(found, axis=0))]
 
 
 def main(quick):
@@ -170,8 +179,9 @@ def main(quick):
     if not quick:
         header = ["Data", "Images", "Answered", "Wrong in 100 images", "Drifted"]
         print_table("What still gets through", header, deceived)
-        header = ["Rules", "A class left out", "Vehicles"]
-        print_table("Unknown classes that were answered", header, on_unknown_classes())
+        header = ["Data", "Rules", "Classes left out", "Vehicles"]
+        rows = [*on_unknown_classes("PACS photos"), *on_unknown_classes("Groceries")]
+        print_table("Unknown classes that were answered", header, rows)
 
 
 if __name__ == "__main__":

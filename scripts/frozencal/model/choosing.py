@@ -21,6 +21,8 @@ from frozencal.findings import Finding
 from frozencal.registry import Method
 
 _LEAST_GAIN = 1e-4  # in mean NLL; float32 logits and a solver's tolerance can account for less
+# In summed NLL, about the cost of one sure mistake. Rows without any reward overconfidence alone.
+_LEAST_TOTAL_GAIN = 5
 # A larger calibrator is a second classifier, trained on the rows that are meant to judge it.
 _MOST_CALIBRATOR_WEIGHTS = 1000
 _VALIDATION_GROUPS_A_WEIGHT = 10
@@ -127,7 +129,9 @@ def choose_candidate(
 def default_unless_beaten(losses: Array, default: int, groups: Array, alpha: float) -> int:
     """Of `losses` [candidates, examples], the lowest that clearly beats `default`, if any does."""
     for index in np.argsort(losses.mean(axis=1), kind="stable"):
-        if is_clearly_lower(losses[index], losses[default], groups, alpha / len(losses)):
+        own, rival = losses[index], losses[default]
+        is_worthwhile = (rival - own).sum() > _LEAST_TOTAL_GAIN
+        if is_worthwhile and is_clearly_lower(own, rival, groups, alpha / len(losses)):
             return int(index)
     return default
 

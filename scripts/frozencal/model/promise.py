@@ -104,7 +104,8 @@ class Promise:
         """The promise and its grounds, or what it would take to make one."""
         words = str(self.as_caution()) if self.threshold is None else _described(self)
         catches = [each for each in self.catches if self.threshold is not None or each.needed]
-        return " ".join([words, *(_catch(each, self.assurance) for each in catches)])
+        caught = [_catch(each, self.assurance) for each in catches]
+        return " ".join([*caught, words] if self.all_referred else [words, *caught])
 
 
 def _described(promise: Promise) -> str:

@@ -25,6 +25,7 @@ from frozencal.model.promise import (
     shortfall,
 )
 from frozencal.model.rules import (
+    SURE,
     UNTESTED,
     HeldOut,
     Policy,
@@ -53,7 +54,6 @@ _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold o
 _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
 _ALLOWANCE = {0.03: 0.025, 0.035: 0.08}  # with rehearsal, by the lesser rate in `_allowance`
 _WIDENING_COST = 1 / 60  # of that, kept for counting more images as changed
-_DOUBT_IF_SURE = 0.6  # of the target: 1 - threshold, for a model that is nearly always sure
 _EVEN_ODDS = 0.5  # a less confident answer is more likely wrong than right
 
 
@@ -77,11 +77,11 @@ class _Trial:
     def answered(self, rules: Rules) -> Array:
         return ~decide(rules, self.probabilities, self.rows.unfamiliarity, self.rows.change).abstain
 
-    def promise(self, others: Rules, spare: int | None = None, least: float = 0) -> Promise:
+    def promise(self, others: Rules, least: float = 0) -> Promise:
         """It is tested on the rows that the `others` let through, so it holds for all together."""
         given = self.outcomes, self.classes, others.policy, self.evidence, self.answered(others)
         strictest = max(others.changed_thresholds, default=None)
-        return replace(fit_promise(*given, spare, least), changed_threshold=strictest)
+        return replace(fit_promise(*given, least), changed_threshold=strictest)
 
 
 def fit_rules(
@@ -105,12 +105,11 @@ def fit_rules(
     trial = whole if drawn is None else replace(whole, rows=held_out.take(drawn))
     others = _sets_and_flag(trial, policy, kept)
     if rehearsed is None or held_out.change is None:
-        least = _sure_threshold(policy) if others.flag_is_widened else 0
-        promise = trial.promise(others, int(len(trial.rows.labels) * _RAISING_COST), least)
+        least = _raised_threshold(others, trial, int(len(trial.rows.labels) * _RAISING_COST))
     else:
         others = replace(others, unnoticed_damage=unnoticed)
-        others, raised = _with_rehearsal(others, trial, rehearsed, kept)
-        promise = trial.promise(others, least=raised)
+        others, least = _with_rehearsal(others, trial, replace(trial, rows=rehearsed), kept)
+    promise = trial.promise(others, least)
     rules = replace(others, promise=promise)
 
     catches, floors = _fit_catches(held_out, whole.answered(rules), classes, policy)
@@ -131,16 +130,16 @@ def fit_rules(
 
 def _sets_and_flag(trial: _Trial, policy: Policy, kept: Rules | None) -> Rules:
     """Rules that answer at any confidence."""
-    rows, floors, limit, is_widened = trial.rows, None, None, False
+    rows, floors, limit, if_sure = trial.rows, None, None, None
     if policy.set_coverage is not None:
         asked = policy.set_coverage, policy.sets_per_class
         floors = fit_set_floors(trial.probabilities, rows.labels, rows.groups, *asked)
     if rows.unfamiliarity is not None and policy.unfamiliar_rate is not None:
         if kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate:
-            limit, is_widened = kept.unfamiliar_above, kept.flag_is_widened
+            limit, if_sure = kept.unfamiliar_above, kept.unfamiliar_if_sure
         limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
     promise = Promise(threshold=0, target_error=policy.target_error)
-    return Rules(policy, promise, floors, limit, is_widened, sets_hold_likeliest=True)
+    return Rules(policy, promise, floors, limit, if_sure, sets_hold_likeliest=True)
 
 
 def fit_set_floors(
@@ -158,48 +157,58 @@ def fit_set_floors(
     return (floor(slice(None)),) * classes
 
 
+def _raised_threshold(rules: Rules, trial: _Trial, spare: int) -> float:
+    """The tested threshold, raised at the cost of about `spare` answers.
+
+    A good model meets its target at almost any threshold, but its unsure answers are where changed
+    images land.
+    """
+    target, tested = rules.policy.target_error, trial.promise(rules).threshold or 0
+    confidence = trial.outcomes.confidence
+    given = np.sort(confidence[trial.answered(rules) & (confidence >= tested)])
+    affordable = min(1 - 2 * target, given[: spare + 1].max(initial=0))
+    # It fades as the target nears 10%, since a lax one asks for unsure answers too.
+    at_any_cost = min(_EVEN_ODDS, 1 - 10 * target)
+    return float(max(tested, affordable, at_any_cost))
+
+
 def _with_rehearsal(
-    rules: Rules, trial: _Trial, rehearsed: HeldOut, kept: Rules | None
+    rules: Rules, trial: _Trial, copies: _Trial, kept: Rules | None
 ) -> tuple[Rules, float]:
-    """Add stricter thresholds for changed images. Also returns a raised threshold for all."""
-    outcomes, change = trial.outcomes, trial.rows.change
+    """Spend the allowance: on a raised threshold, which is returned, and then on changed images."""
+    outcomes, change, target = trial.outcomes, trial.rows.change, rules.policy.target_error
     assert change is not None
-    spare = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
-    fewest_answers = trial.promise(rules).answered - spare
-    noticed = replace(trial, rows=rehearsed)
-    if_sure = rules if kept else _with_wider_flag(rules, trial.rows.unfamiliarity, noticed)
-    raised = trial.promise(if_sure, least=_sure_threshold(rules.policy))
-    if rules.flag_is_widened or raised.answered >= max(1, fewest_answers):
-        rules = if_sure
+    allowance = _allowance((~outcomes.correct).mean(), rules.unnoticed_damage)
+    fewest_answers = trial.promise(rules).answered - int(len(change) * allowance)
+    reserve = int(len(change) * _WIDENING_COST)
+
+    wider = rules if kept else _with_wider_flag(rules, trial.rows.unfamiliarity, copies)
+    least = max(SURE, 1 - 2 * target)
+    if trial.promise(wider, least).answered >= max(1, fewest_answers + reserve):
+        rules = wider
     else:
-        raised = trial.promise(rules, spare=spare - int(len(change) * _WIDENING_COST))
-    spare = max(0, raised.answered - fewest_answers)
+        least = _raised_threshold(rules, trial, int(len(change) * allowance) - reserve)
 
-    # The flag stops the worst copies whatever their confidence, so they must not set a threshold.
-    if rehearsed.unfamiliarity is not None and rules.unfamiliar_above is not None:
-        rehearsed = rehearsed.take(rehearsed.unfamiliarity <= rules.unfamiliar_above)
-    copies = replace(trial, rows=rehearsed).outcomes
-    strict = _thresholds_for_changed(copies, len(trial.classes), rules.policy.target_error)
-    at_stake = trial.answered(rules) & (outcomes.confidence >= (raised.threshold or 0))
-    at_stake &= outcomes.confidence < strict[outcomes.predicted]
+    # The flag stops the worst copies, so they must not set a threshold.
+    unflagged = replace(copies, rows=copies.rows.take(copies.answered(rules))).outcomes
+    strict = _thresholds_for_changed(unflagged, len(trial.classes), target)
+    answered = trial.answered(rules) & (outcomes.confidence >= least)
+    at_stake = answered & (outcomes.confidence < strict[outcomes.predicted])
+    spare = max(0, int(answered.sum()) - fewest_answers)
     limit = (kept and kept.changed_above) or _limit_of_change(change, at_stake, spare)
-    stricter = replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist()))
-    return stricter, raised.threshold or 0
-
-
-def _sure_threshold(policy: Policy) -> float:
-    """It stops most images of unknown classes. Only a model that is seldom unsure can afford it."""
-    return 1 - _DOUBT_IF_SURE * policy.target_error
+    return replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist())), least
 
 
 def _with_wider_flag(rules: Rules, ordinary: Array | None, copies: _Trial) -> Rules:
-    """Behind the sure threshold, the flag need not stop images as far off as harmless copies."""
-    limit, rate = rules.unfamiliar_above, rules.policy.unfamiliar_rate
-    if limit is None or rate is None or ordinary is None or copies.rows.unfamiliarity is None:
+    """Let sure answers lie as far from the training images as harmless copies do.
+
+    That is only for a model that is nearly always sure. Others are also sure of unknown classes.
+    """
+    rate = rules.policy.unfamiliar_rate
+    if rate is None or ordinary is None or copies.rows.unfamiliarity is None:
         return rules
     harmless = np.append(ordinary, copies.rows.unfamiliarity[copies.outcomes.correct])
-    wider = max(limit, float(np.quantile(harmless, 1 - rate)))
-    return replace(rules, unfamiliar_above=wider, flag_is_widened=wider > limit)
+    return replace(rules, unfamiliar_if_sure=float(np.quantile(harmless, 1 - rate)))
 
 
 def _allowance(error: float, unnoticed_damage: float) -> float:
@@ -276,29 +285,20 @@ def fit_promise(
     policy: Policy,
     evidence: Evidence = "validation",
     passing: Array | None = None,
-    spare: int | None = None,
     least: float = 0,
 ) -> Promise:
     """The threshold for held-out answers, of which only the `passing` ones can be given.
 
-    A good model meets its target at almost any threshold, but its unsure answers are where changed
-    images land. So it gives up to `spare` of them, and answers nothing under `least`.
+    Given a `least`, it is that wherever that passes the test.
     """
     labels, groups, correct = held_out.labels, held_out.groups, held_out.correct
     confidence = held_out.confidence.astype(np.float64)
     passing = np.ones(len(labels), bool) if passing is None else passing
     curve = Curve.of(confidence[passing], correct[passing], groups[passing])
     threshold = find_threshold(curve, policy.target_error, policy.assurance)
-    if threshold is not None:
-        # The other rules may have taken every less sure row. Then `least` passes the same test.
-        if least and threshold <= curve.levels[-1]:
-            threshold = least
-        if spare is not None:
-            given = np.sort(confidence[passing & (confidence >= threshold)])
-            surer = min(1 - 2 * policy.target_error, given[: spare + 1][-1]) if spare else 0
-            # A lax target is the user's way of asking for unsure answers too.
-            threshold = max(threshold, surer, min(_EVEN_ODDS, 1 - 10 * policy.target_error))
-        threshold = float(max(threshold, least))
+    if threshold is not None and least:
+        # Where every row passes, any lower threshold answers the same rows and passes too.
+        threshold = least if threshold <= curve.levels[-1] else max(threshold, least)
     answered = passing & (confidence >= (np.inf if threshold is None else threshold))
     group_count = len(np.unique(groups))
     caveats = _caveats(policy, evidence, grouped=group_count < len(groups))

@@ -10,11 +10,12 @@ import frozencal
 from frozencal.analysis.results import Outcomes
 from frozencal.calibrators import TemperatureScaling
 from frozencal.model.building import _held_out_copies, fit_model
+from frozencal.model.choosing import default_unless_beaten
 from frozencal.model.drift import change_of, fit_look
 from frozencal.model.promise import catch_floor
 from frozencal.model.rehearsal import calibrated_copies
 from frozencal.model.rule_fitting import fit_promise, fit_rules
-from frozencal.model.rules import HeldOut, Policy, decide, probabilities_of
+from frozencal.model.rules import REASONS, HeldOut, Policy, decide, probabilities_of, with_threshold
 from frozencal.neighbours import unit_length
 from tests.unit.model import made_up
 from tests.unit.model.made_up import CLASSES, WIDTH
@@ -326,29 +327,71 @@ def test_the_threshold_does_not_rise_because_another_rule_took_the_unsure_rows()
     assert rules.promise.threshold == pytest.approx(0.97)
 
 
-def test_only_a_model_that_is_nearly_always_sure_widens_its_flag_and_then_stays_strict():
-    def rules_for(unsure, kept=None):
-        confidences = [0.92] * unsure + [0.999] * (300 - unsure)
-        rows = [(0, 0, each, row / 1000, row) for row, each in enumerate(confidences)]
-        copies = held_out_rows(*[(0, 0, 0.999, 0.5, 900)] * 50, *[(1, 0, 0.5, 0.8, 900)] * 50)
-        return fit_rules(held_out_rows(*rows), CLASSES, Policy(), rehearsed=copies, kept=kept)
+def rules_for(unsure, kept=None, target=0.05):
+    """Of 300 right rows, with copies that are right at 0.5 from the training images."""
+    confidences = [0.92] * unsure + [0.999] * (300 - unsure)
+    rows = [(0, 0, each, row / 1000, row) for row, each in enumerate(confidences)]
+    copies = held_out_rows(*[(0, 0, 0.999, 0.5, 900)] * 50, *[(1, 0, 0.5, 0.8, 900)] * 50)
+    return fit_rules(held_out_rows(*rows), CLASSES, Policy(target), rehearsed=copies, kept=kept)
 
+
+def test_only_a_model_that_is_nearly_always_sure_widens_its_flag():
     sure, doubtful = rules_for(3), rules_for(30)
-    assert (sure.promise.threshold, sure.unfamiliar_above) == pytest.approx((0.97, 0.5))
+    assert (sure.promise.threshold, sure.unfamiliar_if_sure) == pytest.approx((0.97, 0.5))
+    assert sure.unfamiliar_above == doubtful.unfamiliar_above < 0.3
     assert doubtful.promise.threshold < 0.93
-    assert doubtful.unfamiliar_above < 0.3
-    retested = rules_for(30, kept=rules_for(30, kept=sure))
-    assert (retested.promise.threshold, retested.unfamiliar_above) == pytest.approx((0.97, 0.5))
-    assert rules_for(3, kept=doubtful).unfamiliar_above == doubtful.unfamiliar_above
+    assert doubtful.unfamiliar_if_sure is None
+    assert rules_for(30, kept=sure).unfamiliar_if_sure == sure.unfamiliar_if_sure
+    assert rules_for(3, kept=doubtful).unfamiliar_if_sure is None
 
 
-def test_a_wider_flag_keeps_its_threshold_on_rows_without_middle_features():
-    rows = [(0, 0, 0.6 if row < 30 else 0.999, row / 1000, row) for row in range(300)]
-    copies = held_out_rows(*[(0, 0, 0.999, 0.5, 900)] * 50)
-    sure = fit_rules(held_out_rows(*rows[30:]), CLASSES, Policy(), rehearsed=copies)
-    final_only = replace(held_out_rows(*rows), change=None)
-    retested = fit_rules(final_only, CLASSES, Policy(), rehearsed=copies, kept=sure)
-    assert (retested.promise.threshold, retested.unfamiliar_above) == pytest.approx((0.97, 0.5))
+def test_a_sure_threshold_leaves_answers_to_spare_for_changed_images():
+    """Of 7 answers 5 are kept for those, and the wider flag gives 5 back."""
+    assert [rules_for(unsure).promise.threshold > 0.96 for unsure in (7, 8)] == [True, False]
+
+
+def test_the_wider_flag_is_for_sure_answers_whatever_the_threshold():
+    rules = with_threshold(rules_for(3), 0.5, 0.05)
+    probabilities = np.array([[0.96, 0.04, 0], [0.98, 0.02, 0], [0.98, 0.02, 0], [0.96, 0.04, 0]])
+    decisions = decide(rules, probabilities, np.array([0.4, 0.4, 0.6, 0.2]), np.zeros(4))
+    assert decisions.abstain.tolist() == decisions.unfamiliar.tolist() == [True, False, True, False]
+
+
+def test_onnx_excuses_sure_answers_and_holds_back_changed_ones_as_python_does(tmp_path):
+    model = rehearsed_model()
+    # Without a backbone the file takes the head's columns, so the head gets the middle ones too.
+    model.head = replace(model.head, weight=np.pad(model.head.weight, [(0, 0), (0, 8)]))
+    model.about = replace(model.about, features=replace(model.about.features, width=WIDTH + 8))
+    rows = np.vstack([images(300, 4).values, images(300, 5, damaged=True).values])
+    limits = np.quantile(model.decisions(rows).unfamiliarity, [0.5, 0.9]).tolist()
+    model.rules = replace(model.rules, unfamiliar_above=limits[0], unfamiliar_if_sure=limits[1])
+    model.export_onnx(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    [reason], expected = session.run(["reason"], {"features": rows}), model.decisions(rows)
+    assert 0.1 < expected.unfamiliar.mean() < 0.45
+    assert REASONS.index("changed image") in reason
+    np.testing.assert_array_equal(reason, expected.reason)
+
+
+def test_a_laxer_target_never_answers_fewer():
+    for unsure in (3, 30):
+        answered = [rules_for(unsure, target=t).promise.answered for t in (0.02, 0.05, 0.2, 0.5)]
+        assert answered == sorted(answered)
+
+
+def test_even_odds_hold_where_only_the_rule_for_changed_images_lets_a_threshold_pass():
+    sure = [(0, 0, 0.999, 0.1, row / 300) for row in range(300)]
+    copies = held_out_rows(*[(0, 0, 0.999, 0.1, 2)] * 60, *[(1, 0, 0.9995, 0.1, 2)] * 5)
+    first = fit_rules(held_out_rows(*sure), CLASSES, Policy(), rehearsed=copies)
+    fresh = [(0, 0, 0.99, 0.1, 0)] * 100 + [(0, 0, 0.4, 0.1, 0)] * 9 + [(1, 0, 0.995, 0.1, 2)] * 15
+    rules = fit_rules(held_out_rows(*fresh), CLASSES, Policy(), rehearsed=copies, kept=first)
+    assert rules.promise.threshold == 0.5
+
+
+def test_rows_without_a_mistake_do_not_choose_the_most_overconfident_candidate():
+    rows, sharpest = np.arange(350), np.full(350, 1e-5)
+    assert default_unless_beaten(np.array([sharpest + 0.003, sharpest]), 0, rows, 0.05) == 0
+    assert default_unless_beaten(np.array([sharpest + 0.03, sharpest]), 0, rows, 0.05) == 1
 
 
 @pytest.mark.parametrize("rehearses", [True, False])
