@@ -21,7 +21,7 @@ from frozencal.model.rules import Policy, Rules, probabilities_of
 from frozencal.probing.recipe import Recipe
 from frozencal.probing.training import train_probes
 from frozencal.registry import built_in_methods
-from tests.benchmarks.shifted_sets import CASES, DECEPTIVE, features_of
+from tests.benchmarks.shifted_sets import CASES, DECEPTIVE, draws_of, features_of
 from tests.benchmarks.timing import against, print_table, run
 
 POLICY, BATCH = Policy(), 200
@@ -126,6 +126,7 @@ def row_of(case, rule, draws, judged):
         *(f"{mean[key]:.1%}" for key in ("accuracy", "clean", "clean error", "answered")),
         against(mean["error"], "{:.1%}", most=0.075 if judged else None),
         against(mean["of answerable"], "{:.2f}", least=0.75 if judged else None),
+        f"{sum(each['of answerable'] < 0.75 for each in draws)} of {len(draws)}",
         against(mean["worst"], "{:.1f}", most=5 if judged else None),
         max(worst, key=worst.count),
     ]  # fmt: skip
@@ -162,17 +163,18 @@ def main(quick):
     rows, drift_rows, deceived, random = [], [], [], np.random.default_rng(0)
     for case in list(CASES)[: 1 if quick else None]:
         width, sets = features_of(case)
-        models = [build(width, sets, seed) for seed in range(1 if quick else 5)]
-        plain = [measure(by_threshold_alone(model), sets) for model in models]
+        draws = draws_of(sets)[: 1 if quick else None]
+        models = [build(width, drawn, seed) for seed, drawn in enumerate(draws)]
+        plain = [*map(measure, map(by_threshold_alone, models), draws)]
         rows.append(row_of(case, "Threshold and flag alone", plain, judged=False))
-        rows.append(row_of(case, "Default", [measure(each, sets) for each in models], judged=True))
+        rows.append(row_of(case, "Default", [*map(measure, models, draws)], judged=True))
         deceived += on_deceptive_images(case, models, sets)
-        alarms = [drift_alarms(model, sets, random) for model in models]
+        alarms = [drift_alarms(*each, random) for each in zip(models, draws, strict=True)]
         joined = [[one for each in alarms for one in each[kind]] for kind in alarms[0]]
         drift_rows.append([case, *(f"{sum(each)} of {len(each)}" for each in joined)])
     header = ["Data", "Rules", "Clean: NLL", "Accuracy", "Answered", "Wrong", "Shifted: answered"]
-    header += ["Wrong", "Of the answerable", "Most wrong in 100 images", "On"]
-    print_table("Answers at a 5% target, in the mean over five deals of the folds", header, rows)
+    header += ["Wrong", "Of the answerable", "Models under 0.75", "Most wrong in 100 images", "On"]
+    print_table("Answers at a 5% target, in the mean over models", header, rows)
     header = ["Data", "Clean", "Other class shares", "The same, with repeated images"]
     header += ["Error over twice the target", "All shifted"]
     print_table(f"Batches of {BATCH} that were reported as drifted", header, drift_rows)

@@ -19,7 +19,7 @@ from frozencal.backbones.views import CORRUPTIONS, corrupt, damage
 from frozencal.config.loading import defaults
 from tests.unit.backbones.tiny import store_weights
 
-LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
+LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 540
 # Where each shuffle is read from. Test images before these and at its end settled the method.
 FIRST_LABELLED, FIRST_CLEAN, FIRST_OTHER = 1600, 2800, 1200
 FIRST_PHOTOS = 800, 1600  # PACS has too few photos for new ones
@@ -157,7 +157,12 @@ def kept_file(images, backbone, size):
 def images_of(make):
     random = np.random.default_rng(0)
     sets = make(random)
-    return sets | {"rehearsed": [(damage(im, random), y) for im, y in sets["labelled"][:REHEARSED]]}
+    originals = {"rehearsed": sets["labelled"][:REHEARSED]}
+    if make is pacs:
+        originals["other copies"] = sets["labelled"][REHEARSED:] + sets["clean"]
+    return sets | {
+        name: [(damage(im, random), y) for im, y in originals[name]] for name in originals
+    }
 
 
 @cache
@@ -172,3 +177,21 @@ def features_of(case):
             np.save(file, encoder.encode(images))
         sets[name] = np.load(file), np.array(labels)
     return encoder.final_width, sets
+
+
+def draws_of(sets):
+    """The sets of each model. PACS's photos are drawn anew, as no shifted set is made from them."""
+    if "other copies" not in sets:
+        return [sets] * 5
+
+    def joined(*names):
+        return [np.concatenate(parts) for parts in zip(*map(sets.get, names), strict=True)]
+
+    (values, names), (copies, _) = joined("labelled", "clean"), joined("rehearsed", "other copies")
+    shifted, draws = {name: sets[name] for name in sets if name != "other copies"}, []
+    for seed in range(10):
+        labelled, clean = np.split(np.random.default_rng(seed).permutation(len(names)), [LABELLED])
+        drawn = {"labelled": (values, labelled), "clean": (values, clean)}
+        drawn["rehearsed"] = copies, labelled[:REHEARSED]
+        draws.append(shifted | {name: (x[rows], names[rows]) for name, (x, rows) in drawn.items()})
+    return draws
