@@ -178,8 +178,8 @@ def _with_rehearsal(
     """Spend the allowance: on a raised threshold, which is returned, and then on changed images."""
     outcomes, change, target = trial.outcomes, trial.rows.change, rules.policy.target_error
     assert change is not None
-    allowance = _allowance((~outcomes.correct).mean(), rules.unnoticed_damage)
-    fewest_answers = trial.promise(rules).answered - int(len(change) * allowance)
+    allowance = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
+    fewest_answers = trial.promise(rules).answered - allowance
     reserve = int(len(change) * _WIDENING_COST)
 
     wider = rules if kept else _with_wider_flag(rules, trial.rows.unfamiliarity, copies)
@@ -187,7 +187,7 @@ def _with_rehearsal(
     if trial.promise(wider, least).answered >= max(1, fewest_answers + reserve):
         rules = wider
     else:
-        least = _raised_threshold(rules, trial, int(len(change) * allowance) - reserve)
+        least = _raised_threshold(rules, trial, allowance - reserve)
 
     # The flag stops the worst copies, so they must not set a threshold.
     unflagged = replace(copies, rows=copies.rows.take(copies.answered(rules))).outcomes
