@@ -21,7 +21,7 @@ from frozencal.model.rules import Policy, Rules, probabilities_of
 from frozencal.probing.recipe import Recipe
 from frozencal.probing.training import train_probes
 from frozencal.registry import built_in_methods
-from tests.benchmarks.shifted_sets import CASES, DECEPTIVE, draws_of, features_of
+from tests.benchmarks.shifted_sets import CASES, draws_of, features_of
 from tests.benchmarks.timing import against, print_table, run
 
 POLICY, BATCH = Policy(), 200
@@ -76,8 +76,7 @@ def counts(model, values, names):
 
 
 def measure(model, sets):
-    pooled = [name for name in sets if name not in (*NOT_SHIFTED, *DECEPTIVE)]
-    shifted = {name: counts(model, *sets[name]) for name in pooled}
+    shifted = {name: counts(model, *sets[name]) for name in sets if name not in NOT_SHIFTED}
     images, answered, wrong, answerable = np.sum(list(shifted.values()), axis=0)
     worst = max(shifted, key=lambda name: shifted[name][2] / shifted[name][0])
     values, names = sets["clean"]
@@ -132,14 +131,6 @@ def row_of(case, rule, draws, judged):
     ]  # fmt: skip
 
 
-def on_deceptive_images(case, models, sets):
-    for name in sorted(sets.keys() & DECEPTIVE.keys()):
-        images, answered, wrong, _ = np.mean([counts(each, *sets[name]) for each in models], axis=0)
-        alarms = sum(each.drift(features=sets[name][0]).drifted for each in models)
-        in_100 = against(100 * wrong / images, "{:.1f}", most=5)
-        yield [case, name, f"{answered / images:.1%}", in_100, f"{alarms} of {len(models)}"]
-
-
 def on_unknown_classes(case):
     """The share answered of every seventh class, which is left out in turn, and of vehicles."""
     (width, sets), (others, kinds) = features_of(case), features_of("CIFAR-10")[1]["clean"]
@@ -160,7 +151,7 @@ def main(quick):
         print("Set FROZENCAL_TEST_DATA and FROZENCAL_DATASETS to measure answers under shift.")
         return
     warnings.simplefilter("ignore")
-    rows, drift_rows, deceived, random = [], [], [], np.random.default_rng(0)
+    rows, drift_rows, random = [], [], np.random.default_rng(0)
     for case in list(CASES)[: 1 if quick else None]:
         width, sets = features_of(case)
         draws = draws_of(sets)[: 1 if quick else None]
@@ -168,7 +159,6 @@ def main(quick):
         plain = [*map(measure, map(by_threshold_alone, models), draws)]
         rows.append(row_of(case, "Threshold and flag alone", plain, judged=False))
         rows.append(row_of(case, "Default", [*map(measure, models, draws)], judged=True))
-        deceived += on_deceptive_images(case, models, sets)
         alarms = [drift_alarms(*each, random) for each in zip(models, draws, strict=True)]
         joined = [[one for each in alarms for one in each[kind]] for kind in alarms[0]]
         drift_rows.append([case, *(f"{sum(each)} of {len(each)}" for each in joined)])
@@ -179,8 +169,6 @@ def main(quick):
     header += ["Error over twice the target", "All shifted"]
     print_table(f"Batches of {BATCH} that were reported as drifted", header, drift_rows)
     if not quick:
-        header = ["Data", "Images", "Answered", "Wrong in 100 images", "Drifted"]
-        print_table("What still gets through", header, deceived)
         header = ["Data", "Rules", "Classes left out", "Vehicles"]
         rows = [*on_unknown_classes("PACS photos"), *on_unknown_classes("Groceries")]
         print_table("Unknown classes that were answered", header, rows)

@@ -19,9 +19,9 @@ from frozencal.backbones.views import CORRUPTIONS, corrupt, damage
 from frozencal.config.loading import defaults
 from tests.unit.backbones.tiny import store_weights
 
-LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 540
+LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
 # Where each shuffle is read from. Test images before these and at its end settled the method.
-FIRST_LABELLED, FIRST_CLEAN, FIRST_OTHER = 1600, 2800, 1200
+FIRST_LABELLED, FIRST_CLEAN, FIRST_OTHER = 1600, 3200, 1740
 FIRST_PHOTOS = 800, 1600  # PACS has too few photos for new ones
 
 
@@ -54,6 +54,14 @@ def screenshot(image):
     return page
 
 
+def ripple(image):
+    pixels = np.asarray(image)
+    shifts = image.width / 25 * np.sin(np.linspace(0, 8 * np.pi, image.height))
+    return from_array(
+        np.array([np.roll(row, round(by), 0) for row, by in zip(pixels, shifts, strict=True)])
+    )
+
+
 NEVER_REHEARSED = {
     "grey": lambda image: image.convert("L").convert("RGB"),
     "pixelate": pixelate,
@@ -61,9 +69,10 @@ NEVER_REHEARSED = {
     "fog": fog,
     "tilt": lambda image: image.rotate(20, Image.BICUBIC),
     "screenshot": screenshot,
+    "dark": lambda image: from_array(120 * (np.asarray(image) / 255) ** 2),
+    "ripple": ripple,
 }
-# They can make a picture look like a sure member of another class, so they are counted apart.
-DECEPTIVE = {"inverted": ImageOps.invert, "upside down": lambda image: image.rotate(180)}
+ALSO_REHEARSED = {"inverted": ImageOps.invert, "upside down": lambda image: image.rotate(180)}
 
 
 def shuffled(files, label_of, random):
@@ -86,7 +95,7 @@ def with_damage(sets, random):
     test = sets["clean"][:SHIFTED]
     for kind in CORRUPTIONS:
         sets[kind] = [(corrupt(image, kind, 3, random), label) for image, label in test]
-    for kind, change in (NEVER_REHEARSED | DECEPTIVE).items():
+    for kind, change in (ALSO_REHEARSED | NEVER_REHEARSED).items():
         sets[kind] = [(change(image), label) for image, label in test]
     return sets
 

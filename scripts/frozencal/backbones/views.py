@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageFilter, ImageOps
 
 from frozencal.arrays import Array
 from frozencal.backbones.shards import KEY
@@ -152,12 +152,20 @@ def drawing(image: Image.Image, strength: int) -> Image.Image:
     return _to_image(pixels)
 
 
+# Turned pictures are the hardest to notice, so they are drawn twice as often.
+_DAMAGE = (*CORRUPTIONS, "drawing", "inversion", "turn", "turn")
+
+
 def damage(image: Image.Image, random: np.random.Generator) -> Image.Image:
-    """What a model rehearses: any of the corruptions or a drawing, at any strength."""
-    kind, strength = str(random.choice([*CORRUPTIONS, "drawing"])), int(random.integers(1, 6))
-    if kind in CORRUPTIONS:
-        return corrupt(image, kind, strength, random)
-    return drawing(_reduced(image), strength)
+    """What a model rehearses: a corruption or a drawing at any strength, a negative, or a turn."""
+    kind, strength = str(random.choice(_DAMAGE)), int(random.integers(1, 6))
+    if kind == "turn":
+        return image.rotate(int(random.choice([90, 180, 270])), expand=True)
+    if kind == "inversion":
+        return ImageOps.invert(image)
+    if kind == "drawing":
+        return drawing(_reduced(image), strength)
+    return corrupt(image, kind, strength, random)
 
 
 def _reduced(image: Image.Image) -> Image.Image:
@@ -187,6 +195,8 @@ class View:
         """Its folder in the cache. The number of views is left out, so raising it reuses them."""
         if self.kind == "augmented":
             return f"augmented-seed{self.seed}"
+        if self.kind == "damaged":  # copies from another choice of damage must not be reused
+            return f"damaged-{len(_DAMAGE)}"
         return f"{self.corruption}-{self.strength}" if self.kind == "corrupted" else self.kind
 
     def keys(self, hashes: Iterable[str], copy: int) -> Array:

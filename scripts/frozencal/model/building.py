@@ -16,8 +16,8 @@ from frozencal.features import FeatureSet
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run
 from frozencal.model.cases import Cases, fit_cases, labelled_cases
+from frozencal.model.change import PARTS, ChangeByFold, fit_damage_axes, fit_look, judged_columns
 from frozencal.model.choosing import choose_candidate, held_out_losses
-from frozencal.model.drift import PARTS, change_by_fold, fit_look, judged_columns, looks_by_fold
 from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
 from frozencal.model.folder import BackboneCard, Card, FeatureLayout
 from frozencal.model.memory import learnt_rows
@@ -135,25 +135,29 @@ def fit_model(
         kept = reference_rows(train.examples.labels)
         reference = unit_length(final_features(train)[kept])
         reference_groups = train.examples.groups[kept] if is_pool else None
-    if is_pool or train is None:
-        folds = val.examples.folds if is_pool else val.examples.groups % PARTS
-        looks = looks_by_fold(val, folds)
-    else:
-        folds, looks = (
-            val.examples.folds,
-            {0: fit_look(judged_columns(train.values, train.final_width))},
-        )
 
-    def as_if_new(images: FeatureSet, folds: Array, rows: Array, logits: Array) -> HeldOut:
+    def folds_of(images: FeatureSet) -> Array:
+        return images.examples.folds if is_pool else images.examples.groups % PARTS
+
+    if is_pool or train is None:
+        change = ChangeByFold.fit(val, folds_of(val))
+    else:
+        change = ChangeByFold({0: fit_look(judged_columns(train.values, train.final_width))})
+    if rehearsal:
+        copies = rehearsal[0]
+        axes = fit_damage_axes(val.values, folds_of(val), copies.values, folds_of(copies))
+        change = change.with_axes(axes, val, folds_of(val))
+
+    def as_if_new(images: FeatureSet, rows: Array, logits: Array) -> HeldOut:
         """The distances of these rows leave out their own group and fold."""
         labels, groups, scores = images.examples.labels[rows], images.examples.groups[rows], None
         if reference is not None:
             own_groups = None if reference_groups is None else (groups, reference_groups)
             scores = unfamiliarity(final_features(images)[rows], reference, own_groups)
-        change = change_by_fold(images, folds, looks)[rows]
-        return HeldOut(logits, labels, groups, scores, change, rows)
+        changes = change.of(images, folds_of(images))[rows]
+        return HeldOut(logits, labels, groups, scores, changes, rows)
 
-    held_out = as_if_new(val, folds, held_out_rows, held_out_logits)
+    held_out = as_if_new(val, held_out_rows, held_out_logits)
     pooling, rehearsed, unnoticed = None, None, 1.0
     if policy.answer_for == "group":  # from here on, a row is a case
         held_out, pooling = fit_cases(held_out, val.examples.take(held_out_rows))
@@ -162,10 +166,11 @@ def fit_model(
         copies, logits = rehearsal
         every = np.arange(len(logits))
         cases = labelled_cases(copies.examples)[0] if pooling else Cases(every)
-        scored = as_if_new(copies, copies.examples.folds, every, logits)
+        scored = as_if_new(copies, every, logits)
         rehearsed = changed_copies(scored, cases, held_out.change)
         unnoticed = 1 - len(rehearsed) / max(1, len(logits))
     on_copies = calibrated_copies(rehearsed, calibrator, pooling)
+    look, damage_axis = change.for_new_rows()
     evidence: Evidence = "out_of_fold" if is_pool else "validation"
     layout = FeatureLayout(
         width=head.weight.shape[1],
@@ -182,7 +187,8 @@ def fit_model(
         ),
         about=Card(features=layout, class_names=list(val.class_names or classes)),
         reference=reference,
-        look=looks[min(looks)],
+        look=look,
+        damage_axis=damage_axis,
         held_out=held_out.sample(),
         rehearsed=rehearsed,
         pooling=pooling,

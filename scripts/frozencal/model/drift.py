@@ -1,85 +1,19 @@
-"""Whether images have changed (covariate shift), judged without labels.
-
-An image's `change` is the Mahalanobis distance of its middle features from the labelled images'.
-Those see a change of source, such as noise or another camera, to which the final ones are blind.
-"""
+"""Whether a batch of images has drifted from the held-out ones (covariate shift)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from frozencal.arrays import Array
-from frozencal.features import FeatureSet
 from frozencal.model.familiarity import ROUNDING
 from frozencal.model.promise import running_units
-from frozencal.neighbours import unit_length
-from frozencal.spans import principal_axes
 
-PARTS = 5  # into which rows without folds are dealt
-_MOST_ROWS, _MOST_DIRECTIONS = 1024, 256
-_SHRINKAGE = 0.1  # of the covariance, towards its mean variance
 _FEWEST_ROWS_A_CLASS = 10
 _LEAST_EFFECT = 0.1  # by which the mean rank must differ from a half
 _STANDARD_ERRORS = 3
 FEWEST_TO_TELL = 30
 # A changed minority hardly moves the mean rank, but shows among the furthest rows.
 _TAIL, _LEAST_EXCESS, _STANDARD_ERRORS_OF_TAIL = 0.05, 0.04, 4
-
-
-def judged_columns(values: Array, final_width: int) -> Array:
-    """The middle features, or the final ones where there are no others."""
-    return values[:, final_width:] if values.shape[1] > final_width else values
-
-
-def fit_look(values: Array) -> Array:
-    """How these rows usually look: [1 + directions, width], their mean and then their axes.
-
-    Each axis is as long as the share of a distance along it that is ordinary.
-    """
-    rows = unit_length(values[:: 1 + len(values) // _MOST_ROWS])
-    mean = rows.mean(axis=0)
-    variances, axes = principal_axes(rows - mean, _MOST_DIRECTIONS)
-    beyond = variances[_MOST_DIRECTIONS:].sum() / max(1, len(mean) - _MOST_DIRECTIONS)
-    floor = _SHRINKAGE / (1 - _SHRINKAGE) * variances.sum() / len(mean) + 1e-12
-    ordinary = 1 - (beyond + floor) / (variances[: len(axes)] + floor)
-    look: Array = np.vstack([mean, axes * np.sqrt(ordinary.clip(0))[:, None]])
-    return look
-
-
-def squared_distance(unit_rows: Any, look: Any) -> Any:
-    """For rows of length 1, as arrays or as tensors."""
-    centred = unit_rows - look[0]
-    return (centred**2).sum(1) - ((centred @ look[1:].T) ** 2).sum(1)
-
-
-def change_of(values: Array, look: Array) -> Array:
-    change: Array = squared_distance(unit_length(values).astype(np.float64), look)
-    return change
-
-
-def looks_by_fold(rows: FeatureSet, folds: Array) -> dict[int, Array]:
-    """For each fold, the look of all the others, so that its own rows score as new ones would."""
-    values = judged_columns(rows.values, rows.final_width)
-    others = {fold: np.flatnonzero(folds != fold) for fold in np.unique(folds).tolist()}
-    return {
-        fold: fit_look(values[each[:: 1 + len(each) // _MOST_ROWS]] if len(each) else values)
-        for fold, each in others.items()
-    }
-
-
-def change_by_fold(rows: FeatureSet, folds: Array, looks: dict[int, Array]) -> Array:
-    """Rows of a fold that has no look of its own take the first."""
-    values, change = judged_columns(rows.values, rows.final_width), np.empty(len(folds))
-    for fold in np.unique(folds).tolist():
-        members = np.flatnonzero(folds == fold)
-        for some in np.array_split(members, 1 + len(members) // _MOST_ROWS):
-            change[some] = change_of(values[some], looks.get(fold, looks[min(looks)]))
-    return change
-
-
-# A whole batch against the held-out rows.
-
 _SIGNS = {
     "change": "they look different",
     "unfamiliarity": "their distance from the training images differs",

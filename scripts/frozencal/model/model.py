@@ -27,7 +27,8 @@ from frozencal.model.cases import (
     labelled_cases,
     require_groups,
 )
-from frozencal.model.drift import Drift, change_of, find_drift, judged_columns
+from frozencal.model.change import change_of
+from frozencal.model.drift import Drift, find_drift
 from frozencal.model.evaluation import Scorecard
 from frozencal.model.familiarity import unfamiliarity
 from frozencal.model.folder import Card, card_of, find_model, read_parts, write_model
@@ -74,7 +75,8 @@ class Model:
     rules: Rules
     about: Card
     reference: Array | None = None  # [rows, final width] training features of length 1
-    look: Array | None = None  # how the labelled images look; see drift.py
+    look: Array | None = None  # how the labelled images look; see change.py
+    damage_axis: Array | None = None  # from those toward their rehearsed copies
     pooling: Pooling | None = None  # if it answers for groups
     held_out: HeldOut | None = None  # a row for each image, or for each case
     rehearsed: Array | None = None  # damaged copies; see rehearsal.py
@@ -281,7 +283,7 @@ class Model:
         layout = self.about.features
         if self.look is None or features.shape[1] < layout.final_width + layout.middle_width:
             return None
-        change = change_of(judged_columns(features, layout.final_width), self.look)
+        change = change_of(features, layout.final_width, self.look, self.damage_axis)
         return cases.mean(change) if cases else change
 
     def decisions(self, features: Array, cases: Cases | None = None) -> Decisions:

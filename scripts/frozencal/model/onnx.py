@@ -21,7 +21,7 @@ from frozencal.backbones.encoder import Encoder, load_encoder
 from frozencal.errors import InputError
 from frozencal.files import atomic, seal
 from frozencal.model.cases import SAME_IMAGE, Cases
-from frozencal.model.drift import squared_distance
+from frozencal.model.change import along, squared_distance
 from frozencal.model.folder import Card
 from frozencal.model.model import Model
 from frozencal.model.rules import decide, probabilities_of, reasons_of
@@ -68,16 +68,19 @@ class Decider(nn.Module):
         self.look = None
         if model.look is not None and self.rules.changed_above is not None:
             self.look = _constant(model.look)
+        self.damage_axis = None if model.damage_axis is None else _constant(model.damage_axis)
 
     def forward(self, images: Tensor, groups: Tensor | None = None) -> dict[str, Tensor]:
         features, pooling, shift = self.backbone(images), self.model.pooling, self.model.shift
         final, change = features[:, : self.layout.final_width], None
-        if self.look is not None:
-            change = squared_distance(normalize(features[:, -self.look.shape[1] :]), self.look)
-        features = features[:, : self.layout.width]
         if self.layout.normalize:
             parts = [final, features[:, self.layout.final_width :]]
             features = torch.cat([normalize(part) for part in parts if part.shape[1]], dim=1)
+        if self.look is not None:
+            change = squared_distance(normalize(features[:, -self.look.shape[1] :]), self.look)
+            if self.damage_axis is not None:
+                change = torch.maximum(change, along(features, self.damage_axis))
+        features = features[:, : self.layout.width]
         logits = (normalize(features) if self.unit_length else features) @ self.weight + self.bias
         total = (logits / self.temperature).logsumexp(dim=1, keepdim=True)
         terms = torch.cat([logits, total, torch.ones_like(total)], dim=1)

@@ -19,7 +19,8 @@ from frozencal.features import FeatureSet
 from frozencal.findings import Finding, warn
 from frozencal.inputs import as_numbers, class_indices
 from frozencal.model.cases import Cases, fit_cases, labelled_cases
-from frozencal.model.drift import FEWEST_TO_TELL, PARTS, change_by_fold, looks_by_fold
+from frozencal.model.change import PARTS, ChangeByFold
+from frozencal.model.drift import FEWEST_TO_TELL
 from frozencal.model.familiarity import copies, final_features, reference_rows, unfamiliarity
 from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
@@ -74,14 +75,16 @@ def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind
             reference = np.concatenate([earlier, reference])
             owners = np.concatenate([np.full(len(earlier), -1), owners])
         scores = unfamiliarity(new.values, reference, (groups, owners))
-    looks = looks_by_fold(new, groups % PARTS)
-    held_out = HeldOut(
-        fit.held_out, labels, groups, scores, change_by_fold(new, groups % PARTS, looks)
-    )
-    look: Array | None = looks[min(looks)]
-    if new.values.shape[1] < model.about.features.final_width + model.about.features.middle_width:
-        held_out, look = replace(held_out, change=None), None
-    refitted = replace(model, calibrator=fit.calibrator, reference=reference, look=look, shift=None)
+    held_out, layout = HeldOut(fit.held_out, labels, groups, scores), model.about.features
+    refitted = replace(model, calibrator=fit.calibrator, reference=reference, shift=None)
+    refitted.look = refitted.damage_axis = None
+    if new.values.shape[1] >= layout.final_width + layout.middle_width:
+        folds = groups % PARTS
+        change = ChangeByFold.fit(new, folds)
+        if model.damage_axis is not None:
+            change = change.with_axes(dict.fromkeys(range(PARTS), model.damage_axis), new, folds)
+        held_out = replace(held_out, change=change.of(new, folds))
+        refitted.look, refitted.damage_axis = change.for_new_rows()
     refitted.pooling, refitted.rehearsed = None, as_familiar(model.rehearsed)
     if policy.answer_for == "group":
         held_out, refitted.pooling = fit_cases(held_out, new.examples)

@@ -11,15 +11,14 @@ import numpy as np
 from frozencal.arrays import Array
 from frozencal.calibrators import Calibrator
 from frozencal.model.cases import Cases, Pooling
+from frozencal.model.change import USUAL_SHARE
 from frozencal.model.rules import HeldOut, ShareShift
-
-_USUAL_SHARE = 0.9  # of ordinary images do not look clearly changed
 
 
 def changed_copies(copies: HeldOut, cases: Cases, ordinary_change: Array) -> Array:
     """Those that clearly look changed. The others say nothing about images that do."""
     assert copies.change is not None
-    is_changed = cases.mean(copies.change) > np.quantile(ordinary_change, _USUAL_SHARE)
+    is_changed = cases.mean(copies.change) > np.quantile(ordinary_change, USUAL_SHARE)
     scores = np.zeros(len(copies.labels)) if copies.unfamiliarity is None else copies.unfamiliarity
     columns = [copies.labels, cases.of_row, scores, copies.logits]
     return np.column_stack(columns)[is_changed[cases.of_row]]

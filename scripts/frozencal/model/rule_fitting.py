@@ -25,7 +25,6 @@ from frozencal.model.promise import (
     shortfall,
 )
 from frozencal.model.rules import (
-    SURE,
     UNTESTED,
     HeldOut,
     Policy,
@@ -52,8 +51,11 @@ _JUST_UNDER = 1 - 1e-5  # so that the row which set a floor reaches it after any
 _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold of its own
 # Shares of ordinary images whose answers are given up, to be safer on changed ones.
 _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
-_ALLOWANCE = {0.03: 0.025, 0.035: 0.08}  # with rehearsal, by the lesser rate in `_allowance`
+_ALLOWANCE = 0.025, 0.08  # with rehearsal. It rises as both of the next rates cross their ranges
+_ERROR_RANGE, _UNNOTICED_RANGE = (0.03, 0.035), (0.07, 0.11)
 _WIDENING_COST = 1 / 60  # of that, kept for counting more images as changed
+# A model is nearly always sure if it can afford the first threshold. It needs at most the second.
+_SURE = 0.9, 0.98
 _EVEN_ODDS = 0.5  # a less confident answer is more likely wrong than right
 
 
@@ -130,16 +132,20 @@ def fit_rules(
 
 def _sets_and_flag(trial: _Trial, policy: Policy, kept: Rules | None) -> Rules:
     """Rules that answer at any confidence."""
-    rows, floors, limit, if_sure = trial.rows, None, None, None
+    rows, promise = trial.rows, Promise(threshold=0, target_error=policy.target_error)
+    rules = Rules(policy, promise, sets_hold_likeliest=True)
     if policy.set_coverage is not None:
         asked = policy.set_coverage, policy.sets_per_class
         floors = fit_set_floors(trial.probabilities, rows.labels, rows.groups, *asked)
-    if rows.unfamiliarity is not None and policy.unfamiliar_rate is not None:
-        if kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate:
-            limit, if_sure = kept.unfamiliar_above, kept.unfamiliar_if_sure
-        limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
-    promise = Promise(threshold=0, target_error=policy.target_error)
-    return Rules(policy, promise, floors, limit, if_sure, sets_hold_likeliest=True)
+        rules = replace(rules, set_floors=floors)
+    if rows.unfamiliarity is None or policy.unfamiliar_rate is None:
+        return rules
+    limit = None
+    if kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate:
+        limit = kept.unfamiliar_above
+        rules = replace(rules, unfamiliar_if_sure=kept.unfamiliar_if_sure, sure_from=kept.sure_from)
+    limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
+    return replace(rules, unfamiliar_above=limit)
 
 
 def fit_set_floors(
@@ -165,11 +171,16 @@ def _raised_threshold(rules: Rules, trial: _Trial, spare: int) -> float:
     """
     target, tested = rules.policy.target_error, trial.promise(rules).threshold or 0
     confidence = trial.outcomes.confidence
-    given = np.sort(confidence[trial.answered(rules) & (confidence >= tested)])
-    affordable = min(1 - 2 * target, given[: spare + 1].max(initial=0))
+    given = confidence[trial.answered(rules) & (confidence >= tested)]
+    affordable = min(1 - 2 * target, _at_cost(given, spare))
     # It fades as the target nears 10%, since a lax one asks for unsure answers too.
     at_any_cost = min(_EVEN_ODDS, 1 - 10 * target)
     return float(max(tested, affordable, at_any_cost))
+
+
+def _at_cost(confidence: Array, spare: int) -> float:
+    """The highest threshold that gives up at most `spare` of these answers."""
+    return float(np.sort(confidence)[: spare + 1].max(initial=0))
 
 
 def _with_rehearsal(
@@ -179,15 +190,17 @@ def _with_rehearsal(
     outcomes, change, target = trial.outcomes, trial.rows.change, rules.policy.target_error
     assert change is not None
     allowance = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
-    fewest_answers = trial.promise(rules).answered - allowance
+    tested = trial.promise(rules)
+    fewest_answers = tested.answered - allowance
     reserve = int(len(change) * _WIDENING_COST)
 
-    wider = rules if kept else _with_wider_flag(rules, trial.rows.unfamiliarity, copies)
-    least = max(SURE, 1 - 2 * target)
-    if trial.promise(wider, least).answered >= max(1, fewest_answers + reserve):
-        rules = wider
-    else:
-        least = _raised_threshold(rules, trial, allowance - reserve)
+    least = _raised_threshold(rules, trial, allowance - reserve)
+    # Taken from the model's own confidences, since its few mistakes set their scale only roughly.
+    passing = outcomes.confidence[outcomes.confidence >= (tested.threshold or 0)]
+    sure = min(_at_cost(passing, allowance - reserve), _SURE[1])
+    if sure >= _SURE[0]:
+        least = max(least, min(sure, 1 - 0.4 * target))
+        rules = rules if kept else _with_wider_flag(rules, sure, trial.rows.unfamiliarity, copies)
 
     # The flag stops the worst copies, so they must not set a threshold.
     unflagged = replace(copies, rows=copies.rows.take(copies.answered(rules))).outcomes
@@ -199,7 +212,7 @@ def _with_rehearsal(
     return replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist())), least
 
 
-def _with_wider_flag(rules: Rules, ordinary: Array | None, copies: _Trial) -> Rules:
+def _with_wider_flag(rules: Rules, sure: float, ordinary: Array | None, copies: _Trial) -> Rules:
     """Let sure answers lie as far from the training images as harmless copies do.
 
     That is only for a model that is nearly always sure. Others are also sure of unknown classes.
@@ -208,7 +221,7 @@ def _with_wider_flag(rules: Rules, ordinary: Array | None, copies: _Trial) -> Ru
     if rate is None or ordinary is None or copies.rows.unfamiliarity is None:
         return rules
     harmless = np.append(ordinary, copies.rows.unfamiliarity[copies.outcomes.correct])
-    return replace(rules, unfamiliar_if_sure=float(np.quantile(harmless, 1 - rate)))
+    return replace(rules, unfamiliar_if_sure=float(np.quantile(harmless, 1 - rate)), sure_from=sure)
 
 
 def _allowance(error: float, unnoticed_damage: float) -> float:
@@ -217,7 +230,8 @@ def _allowance(error: float, unnoticed_damage: float) -> float:
     An accurate model has little to hold back. And where nearly all damage clearly looks changed,
     counting more images as changed would hold back only ordinary ones.
     """
-    return float(np.interp(min(error, unnoticed_damage), [*_ALLOWANCE], [*_ALLOWANCE.values()]))
+    by_error = np.interp(error, _ERROR_RANGE, _ALLOWANCE)
+    return float(min(by_error, np.interp(unnoticed_damage, _UNNOTICED_RANGE, _ALLOWANCE)))
 
 
 def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) -> Array:

@@ -22,7 +22,6 @@ from frozencal.model.promise import (
 )
 
 DAMAGED = "damaged images"  # the set of test images with the damage that a model rehearses
-SURE = 0.97  # a confidence that images of unrelated classes seldom reach
 
 # How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
 _KEPT_LOGITS, _KEPT_ROWS = 2_000_000, (2_000, 20_000)
@@ -79,7 +78,8 @@ class Rules:
     promise: Promise
     set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
     unfamiliar_above: float | None = None  # None flags nothing
-    unfamiliar_if_sure: float | None = None  # a wider limit, from a confidence of `SURE` on
+    unfamiliar_if_sure: float | None = None  # a wider limit, for answers that are sure
+    sure_from: float = 1  # the confidence from which that limit applies
     changed_above: float | None = None  # from this `change` on, the stricter thresholds apply
     changed_thresholds: tuple[float, ...] = ()  # by the class that would be answered
     unnoticed_damage: float = 1  # the share of rehearsed copies that did not look changed
@@ -199,8 +199,8 @@ def decide(
     else:
         unfamiliar = unfamiliarity > rules.unfamiliar_above
         if rules.unfamiliar_if_sure is not None:
-            is_excused = (confidence >= SURE) & (unfamiliarity <= rules.unfamiliar_if_sure)
-            unfamiliar = unfamiliar & ~is_excused
+            is_sure = confidence >= rules.sure_from
+            unfamiliar = unfamiliar & ~(is_sure & (unfamiliarity <= rules.unfamiliar_if_sure))
         reason = xp.where(unfamiliar, REASONS.index("unfamiliar"), reason)
     sets = None
     if rules.set_floors is not None:

@@ -334,8 +334,8 @@ def _damaged_line(model: RecommendedModel) -> str:
     if choice.threshold is None or not (found := choice.assessments.get(DAMAGED)):
         return ""
     text = (
-        f"On test {model.noun}s that are noisy, blurred, compressed, faded or redrawn, "
-        f"its accuracy is {share(found.accuracy)}. "
+        f"On test {model.noun}s that are noisy, blurred, compressed, faded, redrawn, "
+        f"inverted or turned, its accuracy is {share(found.accuracy)}. "
         f"It answers {out_of(found.answered, found.images)}"
     )
     return f"{text}, and {found.wrong:,} of those wrongly." if found.answered else f"{text}."

@@ -5,6 +5,7 @@ from PIL import Image
 from scipy.stats import ks_2samp
 from torchvision import transforms
 
+from frozencal.backbones import views as viewing
 from frozencal.backbones.views import (
     CORRUPTIONS,
     Preprocessing,
@@ -90,3 +91,11 @@ def test_a_drawing_has_flat_colours_and_outlines(size):
     assert len(cartoon.getcolors()) <= 7
     assert set(np.unique(lines)) <= {0, 255}
     assert (np.asarray(lines) == 0).mean() == pytest.approx(0.08 * (size != (1, 1)), abs=0.03)
+
+
+def test_rehearsal_draws_whole_turns_and_negatives():
+    pixels, random = np.arange(36, dtype=np.uint8).reshape(3, 4, 3), np.random.default_rng(0)
+    copies = [np.asarray(viewing.damage(Image.fromarray(pixels), random)) for _ in range(600)]
+    wanted = [*(np.rot90(pixels, turns) for turns in (1, 2, 3)), 255 - pixels]
+    shares = [np.mean([np.array_equal(copy, each) for copy in copies]) for each in wanted]
+    np.testing.assert_allclose(shares, [1 / 12] * 3 + [1 / 8], atol=0.035)

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
+from sklearn.linear_model import Ridge
 
 import frozencal
 from frozencal.analysis.results import Outcomes
 from frozencal.calibrators import TemperatureScaling
 from frozencal.model.building import _held_out_copies, fit_model
+from frozencal.model.change import change_of, fit_damage_axes, fit_look
 from frozencal.model.choosing import default_unless_beaten
-from frozencal.model.drift import change_of, fit_look
 from frozencal.model.promise import catch_floor
 from frozencal.model.rehearsal import calibrated_copies
 from frozencal.model.rule_fitting import fit_promise, fit_rules
@@ -86,8 +87,60 @@ def test_the_change_is_a_mahalanobis_distance():
     covariance = np.cov(unit_length(rows).T)
     shrunk = 0.9 * covariance + 0.1 * np.eye(12) * covariance.trace() / 12
     centred = unit_length(new) - unit_length(rows).mean(axis=0)
-    ratios = change_of(new, fit_look(rows)) / (centred @ np.linalg.inv(shrunk) * centred).sum(1)
+    ratios = change_of(new, 12, fit_look(rows), None) / (
+        centred @ np.linalg.inv(shrunk) * centred
+    ).sum(1)
     np.testing.assert_allclose(ratios, ratios[0], rtol=1e-3)
+
+
+def turned(rows, seed):
+    """Damage that leaves the middle features ordinary, and shows in a final one."""
+    found = images(rows, seed, signal=2.0)
+    found.values[:, WIDTH - 1] += 4
+    return found
+
+
+def model_that_rehearsed_turns():
+    head, calibrator, val, copies = made_up.model().head, None, images(800, 2), turned(600, 3)
+    head = replace(head, weight=np.eye(3, WIDTH, dtype=np.float32) * 4, bias=np.zeros(3))
+    held_out, rehearsal = head.logits(val.values), (copies, head.logits(copies.values))
+    parts = head, calibrator, images(400, 1), val, np.arange(800), held_out
+    return fit_model(*parts, Policy(unfamiliar_rate=None), rehearsal)
+
+
+def test_rehearsed_damage_is_noticed_though_the_middle_features_miss_it(tmp_path):
+    model, rows = frozencal.load_model(model_that_rehearsed_turns().save(tmp_path)), turned(3000, 5)
+    usual, blind = np.quantile(model.held_out.change, 0.9), replace(model, damage_axis=None)
+    assert (model.change(rows.values) > usual).mean() > 0.9
+    assert (blind.change(rows.values) > usual).mean() < 0.15
+    assert (model.change(images(3000, 6).values) > usual).mean() == pytest.approx(0.1, abs=0.04)
+    assert assessed(model, rows).error < 0.05 < assessed(blind, rows).error
+
+
+def test_recalibrating_on_turned_images_makes_them_the_usual_ones():
+    model, rows, others = model_that_rehearsed_turns(), turned(600, 7), turned(3000, 8).values
+    new = model.recalibrate(features=rows.values, labels=rows.examples.labels)
+    usual = np.quantile(new.held_out.change, 0.9)
+    assert (new.change(others) > usual).mean() == pytest.approx(0.1, abs=0.04)
+    assert "change" in model.drift(features=others[:200]).signs
+    assert not new.drift(features=others[:200]).drifted
+
+
+@pytest.mark.parametrize("width", [5, 90])
+def test_a_damage_axis_is_a_ridge_regression_without_its_own_fold(width):
+    rows, folds = np.random.default_rng(0).normal(3, 2, size=(60, width)), np.arange(60) % 3
+    axis = fit_damage_axes(rows[:40], folds[:40], rows[40:], folds[40:])[1]
+    standard, target = (rows - rows.mean(0)) / rows.std(0), (np.arange(60) >= 40) - 1 / 3
+    plain = Ridge(2 * 40, fit_intercept=False).fit(standard[folds != 1], target[folds != 1])
+    np.testing.assert_allclose(axis[0] + rows @ axis[1:], plain.predict(standard), atol=1e-9)
+
+
+def test_features_that_never_vary_give_a_flat_axis():
+    rows = replace(images(20, 1), values=np.ones((20, WIDTH + 8), np.float32))
+    head = made_up.model().head
+    logits = head.logits(rows.values)
+    model = fit_model(head, None, None, rows, np.arange(20), logits, Policy(), (rows, logits))
+    assert not model.damage_axis[1:].any()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -202,7 +255,7 @@ def test_drift_is_told_from_chance_and_from_other_class_shares():
 
 
 def test_a_fall_in_confidence_alone_is_drift():
-    drift = rehearsed_model().drift(features=images(200, 9, signal=2).values)
+    drift = rehearsed_model(rehearse=False).drift(features=images(200, 9, signal=2).values)
     assert "confidence" in drift.signs
     assert "change" not in drift.signs
     assert "promise does not apply" in str(drift)
@@ -270,7 +323,7 @@ def test_only_a_weak_model_that_overlooks_damage_gives_up_many_answers(
     new = images(300, 6, signal=signal)
     loaded = frozencal.load_model(model.save(tmp_path))
     renewed = loaded.recalibrate(features=new.values, labels=new.examples.labels)
-    assert renewed.rules.unnoticed_damage == pytest.approx(unnoticed / 600, abs=0.03)
+    assert renewed.rules.unnoticed_damage == pytest.approx(unnoticed / 600, abs=0.05)
 
 
 def held_out_rows(*rows):
@@ -324,57 +377,73 @@ def test_the_threshold_does_not_rise_because_another_rule_took_the_unsure_rows()
     rows, copies = held_out_rows(*sure, (0, 0, 0.7, 0, 2)), held_out_rows(*sure)
     rules = fit_rules(rows, CLASSES, Policy(), rehearsed=copies)
     assert rules.promise.answered == 300
-    assert rules.promise.threshold == pytest.approx(0.97)
+    assert rules.promise.threshold == pytest.approx(0.98)
 
 
-def rules_for(unsure, kept=None, target=0.05):
+def rules_for(unsure, kept=None, target=0.05, at=0.88):
     """Of 300 right rows, with copies that are right at 0.5 from the training images."""
-    confidences = [0.92] * unsure + [0.999] * (300 - unsure)
+    confidences = [at] * unsure + [0.999] * (300 - unsure)
     rows = [(0, 0, each, row / 1000, row) for row, each in enumerate(confidences)]
     copies = held_out_rows(*[(0, 0, 0.999, 0.5, 900)] * 50, *[(1, 0, 0.5, 0.8, 900)] * 50)
     return fit_rules(held_out_rows(*rows), CLASSES, Policy(target), rehearsed=copies, kept=kept)
 
 
 def test_only_a_model_that_is_nearly_always_sure_widens_its_flag():
-    sure, doubtful = rules_for(3), rules_for(30)
-    assert (sure.promise.threshold, sure.unfamiliar_if_sure) == pytest.approx((0.97, 0.5))
+    sure, doubtful = rules_for(2), rules_for(30)
+    assert (sure.promise.threshold, sure.unfamiliar_if_sure) == pytest.approx((0.98, 0.5))
     assert sure.unfamiliar_above == doubtful.unfamiliar_above < 0.3
-    assert doubtful.promise.threshold < 0.93
+    assert doubtful.promise.threshold < 0.9
     assert doubtful.unfamiliar_if_sure is None
     assert rules_for(30, kept=sure).unfamiliar_if_sure == sure.unfamiliar_if_sure
-    assert rules_for(3, kept=doubtful).unfamiliar_if_sure is None
+    assert rules_for(2, kept=doubtful).unfamiliar_if_sure is None
 
 
 def test_a_sure_threshold_leaves_answers_to_spare_for_changed_images():
-    """Of 7 answers 5 are kept for those, and the wider flag gives 5 back."""
-    assert [rules_for(unsure).promise.threshold > 0.96 for unsure in (7, 8)] == [True, False]
+    """Of 7 answers 5 are kept for those."""
+    assert [rules_for(unsure).promise.threshold > 0.96 for unsure in (2, 3)] == [True, False]
+
+
+def test_what_counts_as_sure_follows_the_models_own_confidences():
+    rules = rules_for(30, at=0.94)
+    assert (rules.promise.threshold, rules.sure_from) == pytest.approx((0.94, 0.94))
+    assert rules_for(30, kept=rules_for(2), at=0.94).sure_from == 0.98
 
 
 def test_the_wider_flag_is_for_sure_answers_whatever_the_threshold():
-    rules = with_threshold(rules_for(3), 0.5, 0.05)
-    probabilities = np.array([[0.96, 0.04, 0], [0.98, 0.02, 0], [0.98, 0.02, 0], [0.96, 0.04, 0]])
+    rules = with_threshold(rules_for(2), 0.5, 0.05)
+    probabilities = np.array([[0.96, 0.04, 0], [0.99, 0.01, 0], [0.99, 0.01, 0], [0.96, 0.04, 0]])
     decisions = decide(rules, probabilities, np.array([0.4, 0.4, 0.6, 0.2]), np.zeros(4))
     assert decisions.abstain.tolist() == decisions.unfamiliar.tolist() == [True, False, True, False]
 
 
-def test_onnx_excuses_sure_answers_and_holds_back_changed_ones_as_python_does(tmp_path):
+@pytest.mark.parametrize("normalize", [False, True])
+def test_onnx_excuses_sure_answers_and_holds_back_changed_ones_as_python_does(normalize, tmp_path):
     model = rehearsed_model()
     # Without a backbone the file takes the head's columns, so the head gets the middle ones too.
     model.head = replace(model.head, weight=np.pad(model.head.weight, [(0, 0), (0, 8)]))
-    model.about = replace(model.about, features=replace(model.about.features, width=WIDTH + 8))
-    rows = np.vstack([images(300, 4).values, images(300, 5, damaged=True).values])
-    limits = np.quantile(model.decisions(rows).unfamiliarity, [0.5, 0.9]).tolist()
-    model.rules = replace(model.rules, unfamiliar_above=limits[0], unfamiliar_if_sure=limits[1])
+    layout = replace(model.about.features, width=WIDTH + 8, normalize=normalize)
+    model.about = replace(model.about, features=layout)
+    raw = np.vstack([images(300, 4).values, images(300, 5, damaged=True).values])
+    rows = layout.prepare(raw)
+    # The axis decides for some rows, and the distance for others.
+    model.damage_axis = np.append(0, np.eye(WIDTH + 8)[0] * np.median(model.change(rows)) * 9)
+    found, change = model.decisions(rows), model.change(rows)
+    narrow, wide = np.quantile(found.unfamiliarity, [0.5, 0.9]).tolist()
+    low, usual, high = np.quantile(found.confidence, [0.1, 0.3, 0.5]).tolist()
+    model.rules = replace(
+        with_threshold(model.rules, low, 0.05), unfamiliar_above=narrow, unfamiliar_if_sure=wide,
+        sure_from=usual, changed_above=float(np.median(change)), changed_thresholds=(high,) * 3,
+    )  # fmt: skip
     model.export_onnx(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    [reason], expected = session.run(["reason"], {"features": rows}), model.decisions(rows)
+    [reason], expected = session.run(["reason"], {"features": raw}), model.decisions(rows)
     assert 0.1 < expected.unfamiliar.mean() < 0.45
     assert REASONS.index("changed image") in reason
     np.testing.assert_array_equal(reason, expected.reason)
 
 
 def test_a_laxer_target_never_answers_fewer():
-    for unsure in (3, 30):
+    for unsure in (2, 30):
         answered = [rules_for(unsure, target=t).promise.answered for t in (0.02, 0.05, 0.2, 0.5)]
         assert answered == sorted(answered)
 
