@@ -31,6 +31,7 @@ from frozencal.model.rules import (
     Rules,
     counted_on,
     decide,
+    limit_reached,
     probabilities_of,
 )
 
@@ -53,7 +54,8 @@ _FEWEST_COPIES = 3  # answered as a class, for it to have a stricter threshold o
 _RAISING_COST = 0.02  # without rehearsal, all of it for raising the threshold
 _ALLOWANCE = 0.025, 0.08  # with rehearsal. It rises as both of the next rates cross their ranges
 _ERROR_RANGE, _UNNOTICED_RANGE = (0.03, 0.035), (0.07, 0.11)
-_WIDENING_COST = 1 / 60  # of that, kept for counting more images as changed
+_FOR_THRESHOLD = 1 / 3  # of that. The rest is for counting more images as changed
+_UNCHANGED_SHARE = 0.1  # of ordinary images, which need no more than the threshold
 # A model is nearly always sure if it can afford the first threshold. It needs at most the second.
 _SURE = 0.9, 0.98
 _EVEN_ODDS = 0.5  # a less confident answer is more likely wrong than right
@@ -192,12 +194,12 @@ def _with_rehearsal(
     allowance = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
     tested = trial.promise(rules)
     fewest_answers = tested.answered - allowance
-    reserve = int(len(change) * _WIDENING_COST)
+    for_threshold = int(allowance * _FOR_THRESHOLD)
 
-    least = _raised_threshold(rules, trial, allowance - reserve)
+    least = _raised_threshold(rules, trial, for_threshold)
     # Taken from the model's own confidences, since its few mistakes set their scale only roughly.
     passing = outcomes.confidence[outcomes.confidence >= (tested.threshold or 0)]
-    sure = min(_at_cost(passing, allowance - reserve), _SURE[1])
+    sure = min(_at_cost(passing, for_threshold), _SURE[1])
     if sure >= _SURE[0]:
         least = max(least, min(sure, 1 - 0.4 * target))
         rules = rules if kept else _with_wider_flag(rules, sure, trial.rows.unfamiliarity, copies)
@@ -205,11 +207,14 @@ def _with_rehearsal(
     # The flag stops the worst copies, so they must not set a threshold.
     unflagged = replace(copies, rows=copies.rows.take(copies.answered(rules))).outcomes
     strict = _thresholds_for_changed(unflagged, len(trial.classes), target)
-    answered = trial.answered(rules) & (outcomes.confidence >= least)
-    at_stake = answered & (outcomes.confidence < strict[outcomes.predicted])
-    spare = max(0, int(answered.sum()) - fewest_answers)
-    limit = (kept and kept.changed_above) or _limit_of_change(change, at_stake, spare)
-    return replace(rules, changed_above=limit, changed_thresholds=tuple(strict.tolist())), least
+    if kept and kept.changed_above is not None:
+        start, limit = kept.changed_from, kept.changed_above
+    else:
+        answered = trial.answered(rules) & (outcomes.confidence >= least)
+        start, limit = _range_of_change(trial, strict, answered, fewest_answers)
+    return replace(
+        rules, changed_from=start, changed_above=limit, changed_thresholds=tuple(strict.tolist())
+    ), least
 
 
 def _with_wider_flag(rules: Rules, sure: float, ordinary: Array | None, copies: _Trial) -> Rules:
@@ -254,10 +259,16 @@ def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) ->
     return thresholds
 
 
-def _limit_of_change(change: Array, at_stake: Array, spare: int) -> float:
-    """As low as it can be for `spare` of the answers at stake, down to the median."""
-    costly = np.sort(change[at_stake])[::-1][spare : spare + 1]
-    return float(max([np.median(change), *costly]))
+def _range_of_change(
+    trial: _Trial, strict: Array, answered: Array, fewest_answers: int
+) -> tuple[float, float]:
+    """Over which the need rises. It ends as low as the answers allow, down to the median."""
+    change, confidence = trial.rows.change, trial.outcomes.confidence
+    assert change is not None
+    start, median = np.quantile(change, [_UNCHANGED_SHARE, 0.5]).tolist()
+    needed, spare = strict[trial.outcomes.predicted], max(0, int(answered.sum()) - fewest_answers)
+    at_stake = limit_reached(change, confidence, needed, start)[answered & (confidence < needed)]
+    return start, float(max([median, *np.sort(at_stake)[::-1][spare : spare + 1]]))
 
 
 def _fit_catches(

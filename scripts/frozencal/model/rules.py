@@ -22,6 +22,7 @@ from frozencal.model.promise import (
 )
 
 DAMAGED = "damaged images"  # the set of test images with the damage that a model rehearses
+_LEAST_DOUBT = 1e-7  # about what float32 can tell from certainty
 
 # How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
 _KEPT_LOGITS, _KEPT_ROWS = 2_000_000, (2_000, 20_000)
@@ -80,7 +81,8 @@ class Rules:
     unfamiliar_above: float | None = None  # None flags nothing
     unfamiliar_if_sure: float | None = None  # a wider limit, for answers that are sure
     sure_from: float = 1  # the confidence from which that limit applies
-    changed_above: float | None = None  # from this `change` on, the stricter thresholds apply
+    changed_from: float = 0  # from this `change` on, an answer needs more and more confidence
+    changed_above: float | None = None  # and from this on, the whole of a stricter threshold
     changed_thresholds: tuple[float, ...] = ()  # by the class that would be answered
     unnoticed_damage: float = 1  # the share of rehearsed copies that did not look changed
     class_floors: tuple[float, ...] | None = None  # the probability that refers another's answer
@@ -169,6 +171,15 @@ class Decisions:
 ANSWER_COLUMNS = tuple(Decisions(*np.zeros((4, 0), int)).table([]))
 
 
+def limit_reached(change: Any, confidence: Any, strict: Any, start: float, xp: Any = np) -> Any:
+    """An answer under its `strict` threshold is held back by any `changed_above` below this.
+
+    Half way from `start` to that limit, it needs half of the threshold's nines: 0.9 for 0.99.
+    """
+    has, needs = (xp.log(xp.clip(1 - each, _LEAST_DOUBT, None)) for each in (confidence, strict))
+    return start + (change - start) * needs / has
+
+
 def decide(
     rules: Rules, probabilities: Any, unfamiliarity: Any = None, change: Any = None, xp: Any = np
 ) -> Decisions:
@@ -182,8 +193,11 @@ def decide(
     # Of the reasons that apply, the last one stands.
     reason = xp.zeros_like(predicted)
     if rules.changed_thresholds:
-        unsure = confidence < xp.asarray(rules.changed_thresholds)[predicted]
-        unsure = unsure if change is None else unsure & (change > rules.changed_above)
+        strict = xp.asarray(rules.changed_thresholds)[predicted]
+        unsure = confidence < strict
+        if change is not None:
+            reach = limit_reached(change, confidence, strict, rules.changed_from, xp)
+            unsure = unsure & (reach > rules.changed_above)
         reason = xp.where(unsure, REASONS.index("changed image"), reason)
     reason = xp.where(
         confidence < (promise.threshold or 0), REASONS.index("low confidence"), reason

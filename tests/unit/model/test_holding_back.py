@@ -509,6 +509,17 @@ def test_only_the_class_that_damage_is_taken_for_needs_more_confidence():
     assert not ordinary.abstain.any()
 
 
+@pytest.mark.parametrize(
+    ("change", "needed"), [(3, 1 - 0.01**0.25), (4, 0.9), (6, 0.99), (60, 0.99)]
+)
+def test_the_confidence_that_is_needed_rises_with_the_change(change, needed):
+    rules = with_threshold(rules_for(2), 0.4, 0.05)
+    rules = replace(rules, changed_from=2, changed_above=6, changed_thresholds=(0.99,) * 3)
+    probabilities = np.array([[each, 1 - each, 0] for each in (needed - 1e-3, needed + 1e-3, 1)])
+    assert decide(rules, probabilities, change=np.full(3, change)).abstain.tolist() == [1, 0, 0]
+    assert not decide(rules, probabilities, change=np.full(3, 1)).abstain.any()
+
+
 def test_a_new_calibrator_moves_the_stricter_thresholds_with_the_confidences():
     model, rows = rehearsed_model(signal=3.0), images(600, 7, signal=1.5)
     new = model.recalibrate(features=rows.values, labels=rows.examples.labels)
