@@ -194,7 +194,7 @@ def _with_rehearsal(
     allowance = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
     tested = trial.promise(rules)
     fewest_answers = tested.answered - allowance
-    for_threshold = int(allowance * _FOR_THRESHOLD)
+    for_threshold = round(allowance * _FOR_THRESHOLD)
 
     least = _raised_threshold(rules, trial, for_threshold)
     # Taken from the model's own confidences, since its few mistakes set their scale only roughly.

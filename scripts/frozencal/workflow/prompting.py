@@ -14,7 +14,13 @@ from frozencal.features import base_class_count, read_features
 from frozencal.files import atomic, require_unchanged, write_text
 from frozencal.findings import Finding
 from frozencal.heads import Head, Heads, Run, read_heads, write_heads
-from frozencal.prompting.methods import PROMPT_METHODS, MiniatureRecipe, PromptRecipe, template_list
+from frozencal.prompting.methods import (
+    PROMPT_METHODS,
+    MiniatureRecipe,
+    Penalties,
+    PromptRecipe,
+    template_list,
+)
 from frozencal.registry import Declaration, built_in, load_plugins
 from frozencal.workflow.code_keys import STORAGE, method_key
 from frozencal.workflow.costs import MB, TORCH_MB, network
@@ -279,6 +285,10 @@ class _Cells:
         given = keys_for(PromptRecipe, prompting, _READ_BY_THE_PLANNER)
         if given["epochs"] == "auto":
             given["epochs"] = coop_epochs(shots, self.setting.dataset.name)
+        if method.name in PROMPT_METHODS:  # a penalty's option must not retrain cells without it
+            used = PROMPT_METHODS[method.name](Penalties(), **params)
+            weights = {"fisher_scale": used.fisher, "cmp_form": used.misalignment}
+            given = {key: value for key, value in given.items() if weights.get(key) != 0}
         recipe = PromptRecipe(**given)
         views = min(prompting.views, recipe.epochs)
         train = self._features(f"{shots}shot-seed{seed}", "train", shots, seed, views)

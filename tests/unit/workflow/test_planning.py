@@ -96,6 +96,17 @@ def test_a_setting_reruns_no_training_that_ignores_it(plan, change, rerun):
     assert [job.arguments.get("method") for job in new] == rerun
 
 
+@pytest.mark.parametrize(
+    ("option", "method"),
+    [({"fisher_scale": "sum"}, "coop_fim"), ({"cmp_form": "complement"}, "coop_cmp")],
+)
+def test_another_reading_of_a_penalty_retrains_only_the_prompts_with_it(plan, option, method):
+    before = plan(preset("laptop")).jobs.by_output
+    after = plan(overlay(preset("laptop"), {"prompting": option})).jobs.by_output
+    new = [job for path, job in after.items() if path not in before and job.rule == "prompt_cell"]
+    assert {job.arguments["method"] for job in new} == {method, "calshift"}
+
+
 def test_seeds_hold_out_different_folds_and_keep_them_when_one_is_added():
     usual = [42, 123, 456, 789, 1024]
     assert sorted(assign_folds(usual, 5).values()) == [0, 1, 2, 3, 4]
