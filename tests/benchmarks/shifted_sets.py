@@ -20,8 +20,8 @@ from frozencal.config.loading import defaults
 from tests.unit.backbones.tiny import store_weights
 
 LABELLED, REHEARSED, CLEAN, SHIFTED, OTHER = 800, 600, 400, 200, 300
-# Where each shuffle is read from. Test images before these and at its end settled the method.
-FIRST_LABELLED, FIRST_CLEAN, FIRST_OTHER = 1600, 3600, 1740
+# Where each shuffle is read from. Images before these and at its end settled the method.
+FIRST_LABELLED, FIRST_CLEAN, FIRST_OTHER = 1600, 3600, 2040
 FIRST_PHOTOS = 800, 1600  # PACS has too few photos for new ones
 
 

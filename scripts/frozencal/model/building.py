@@ -18,7 +18,12 @@ from frozencal.heads import Head, Heads, Run
 from frozencal.model.cases import Cases, fit_cases, labelled_cases
 from frozencal.model.change import PARTS, ChangeByFold, fit_damage_axes, fit_look, judged_columns
 from frozencal.model.choosing import choose_candidate, held_out_losses
-from frozencal.model.familiarity import final_features, reference_rows, unfamiliarity
+from frozencal.model.familiarity import (
+    final_features,
+    reference_rows,
+    rival_distance,
+    unfamiliarity,
+)
 from frozencal.model.folder import BackboneCard, Card, FeatureLayout
 from frozencal.model.memory import learnt_rows
 from frozencal.model.model import Model
@@ -130,11 +135,12 @@ def fit_model(
     """
     is_pool = train is not None and list(train.examples.ids) == list(val.examples.ids)
     classes = list(val.examples.classes)
-    reference = reference_groups = None
+    reference = reference_groups = reference_labels = None
     if train is not None and policy.unfamiliar_rate is not None:
         kept = reference_rows(train.examples.labels)
         reference = unit_length(final_features(train)[kept])
         reference_groups = train.examples.groups[kept] if is_pool else None
+        reference_labels = train.examples.labels[kept] if rehearsal else None
 
     def folds_of(images: FeatureSet) -> Array:
         return images.examples.folds if is_pool else images.examples.groups % PARTS
@@ -150,12 +156,15 @@ def fit_model(
 
     def as_if_new(images: FeatureSet, rows: Array, logits: Array) -> HeldOut:
         """The distances of these rows leave out their own group and fold."""
-        labels, groups, scores = images.examples.labels[rows], images.examples.groups[rows], None
+        labels, groups = images.examples.labels[rows], images.examples.groups[rows]
+        final, scores, rival = final_features(images)[rows], None, None
         if reference is not None:
             own_groups = None if reference_groups is None else (groups, reference_groups)
-            scores = unfamiliarity(final_features(images)[rows], reference, own_groups)
+            scores = unfamiliarity(final, reference, own_groups)
+            if reference_labels is not None:
+                rival = rival_distance(final, reference, reference_labels, own_groups)
         changes = change.of(images, folds_of(images))[rows]
-        return HeldOut(logits, labels, groups, scores, changes, rows)
+        return HeldOut(logits, labels, groups, scores, changes, rows, rival)
 
     held_out = as_if_new(val, held_out_rows, held_out_logits)
     pooling, rehearsed, unnoticed = None, None, 1.0
@@ -187,6 +196,7 @@ def fit_model(
         ),
         about=Card(features=layout, class_names=list(val.class_names or classes)),
         reference=reference,
+        reference_labels=reference_labels,
         look=look,
         damage_axis=damage_axis,
         held_out=held_out.sample(),

@@ -1,5 +1,8 @@
 """How unlike the training images a new one is: the cosine distance to the nearest of them."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from frozencal.arrays import Array
@@ -31,13 +34,35 @@ def unfamiliarity(
     With `groups`, those of the features and those of the reference, no row is compared with its
     own group. So training rows score as new ones would.
     """
+    return _distances(features, reference, groups, lambda cosines: cosines.max(axis=1))
+
+
+def rival_distance(
+    features: Array, reference: Array, labels: Array, groups: tuple[Array, Array] | None = None
+) -> Array:
+    """Likewise, to the nearest reference row that has another label than the nearest of all."""
+    return _distances(features, reference, groups, lambda cosines: rival_cosine(cosines, labels))
+
+
+def rival_cosine(cosines: Any, labels: Any, xp: Any = np) -> Any:
+    """With torch as `xp`, ONNX can trace this."""
+    is_rival = labels[xp.argmax(cosines, 1)][:, None] != labels
+    return xp.amax(xp.where(is_rival, cosines, -1.0), 1)
+
+
+def _distances(
+    features: Array,
+    reference: Array,
+    groups: tuple[Array, Array] | None,
+    chosen: Callable[[Array], Array],
+) -> Array:
     scores = np.empty(len(features))
     for start in range(0, len(features), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         cosines = unit_length(features[rows, : reference.shape[1]]) @ reference.T
         if groups:
             cosines[groups[0][rows, None] == groups[1]] = -1
-        scores[rows] = 1 - cosines.max(axis=1)
+        scores[rows] = 1 - chosen(cosines)
     return scores.clip(0, 2)
 
 

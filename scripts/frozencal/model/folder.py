@@ -172,7 +172,15 @@ _FILES = (HEAD_FILE, EXAMPLES_FILE, BACKBONE_FILE, CARD_FILE)  # the card is put
 _INCOMING = ".incoming"
 _HELD_OUT = "held_out/"
 # With the held-out rows, these are in EXAMPLES_FILE.
-_EXAMPLES = ("reference", "look", "damage_axis", "rehearsed", "learnt_from", "tested")
+_EXAMPLES = (
+    "reference",
+    "reference_labels",
+    "look",
+    "damage_axis",
+    "rehearsed",
+    "learnt_from",
+    "tested",
+)
 
 
 class DamagedModelError(InputError):

@@ -30,7 +30,7 @@ from frozencal.model.cases import (
 from frozencal.model.change import change_of
 from frozencal.model.drift import Drift, find_drift
 from frozencal.model.evaluation import Scorecard
-from frozencal.model.familiarity import unfamiliarity
+from frozencal.model.familiarity import rival_distance, unfamiliarity
 from frozencal.model.folder import Card, card_of, find_model, read_parts, write_model
 from frozencal.model.promise import NOUNS, AnswerFor, Promise
 from frozencal.model.rules import (
@@ -75,6 +75,7 @@ class Model:
     rules: Rules
     about: Card
     reference: Array | None = None  # [rows, final width] training features of length 1
+    reference_labels: Array | None = None  # [rows] only if it rehearsed
     look: Array | None = None  # how the labelled images look; see change.py
     damage_axis: Array | None = None  # from those toward their rehearsed copies
     pooling: Pooling | None = None  # if it answers for groups
@@ -278,6 +279,12 @@ class Model:
         scores = unfamiliarity(features, self.reference)
         return cases.mean(scores) if cases else scores
 
+    def rival(self, features: Array, cases: Cases | None = None) -> Array | None:
+        if self.reference is None or self.reference_labels is None:
+            return None
+        scores = rival_distance(features, self.reference, self.reference_labels)
+        return cases.mean(scores) if cases else scores
+
     def change(self, features: Array, cases: Cases | None = None) -> Array | None:
         """None also where the features lack the middle ones."""
         layout = self.about.features
@@ -298,7 +305,9 @@ class Model:
         change = None if self.rules.changed_above is None else self.change(features, cases)
         if change is None and self.rules.changed_above is not None:
             warn(Finding("no_middle_features"), stacklevel=4)
-        found = decide(self.rules, probabilities, self.unfamiliarity(features, cases), change)
+        scores = self.unfamiliarity(features, cases)
+        rival = None if self.rules.least_lead is None else self.rival(features, cases)
+        found = decide(self.rules, probabilities, scores, change, rival)
         sizes = cases.sizes(image_logits) if cases else np.ones(len(features))
         return logits, self.for_sizes(found, probabilities, sizes)
 

@@ -22,6 +22,7 @@ from frozencal.errors import InputError
 from frozencal.files import atomic, seal
 from frozencal.model.cases import SAME_IMAGE, Cases
 from frozencal.model.change import along, squared_distance
+from frozencal.model.familiarity import rival_cosine
 from frozencal.model.folder import Card
 from frozencal.model.model import Model
 from frozencal.model.rules import decide, probabilities_of, reasons_of
@@ -65,6 +66,9 @@ class Decider(nn.Module):
         self.reference = None
         if model.reference is not None and self.rules.unfamiliar_above is not None:
             self.reference = _constant(model.reference.T)
+        self.labels = None
+        if model.reference_labels is not None and self.rules.least_lead is not None:
+            self.labels = _constant(model.reference_labels)
         self.look = None
         if model.look is not None and self.rules.changed_above is not None:
             self.look = _constant(model.look)
@@ -84,18 +88,22 @@ class Decider(nn.Module):
         logits = (normalize(features) if self.unit_length else features) @ self.weight + self.bias
         total = (logits / self.temperature).logsumexp(dim=1, keepdim=True)
         terms = torch.cat([logits, total, torch.ones_like(total)], dim=1)
-        logits, unfamiliarity, sizes = terms @ self.calibration, None, None
+        logits, unfamiliarity, rival, sizes = terms @ self.calibration, None, None, None
         if self.reference is not None:
-            unfamiliarity = (1 - (normalize(final) @ self.reference).amax(dim=1)).clamp(0, 2)
+            cosines = normalize(final) @ self.reference
+            unfamiliarity = (1 - cosines.amax(dim=1)).clamp(0, 2)
+            if self.labels is not None:
+                rival = (1 - rival_cosine(cosines, self.labels, torch)).clamp(0, 2)
         if pooling and groups is not None:
             means, sizes = _means_and_sizes(groups, logits)
             logits = pooling.apply(means @ logits, sizes, torch)
-            change = None if change is None else means @ change
-            unfamiliarity = None if unfamiliarity is None else means @ unfamiliarity
+            change, unfamiliarity, rival = (
+                None if each is None else means @ each for each in (change, unfamiliarity, rival)
+            )
         if shift:
             logits = logits * shift.scale + torch.asarray(shift.offsets)
         probabilities = logits.softmax(dim=1)
-        decisions = decide(self.rules, probabilities, unfamiliarity, change, torch)
+        decisions = decide(self.rules, probabilities, unfamiliarity, change, rival, torch)
         decisions = self.model.for_sizes(decisions, probabilities, sizes, torch)
         answers: dict[str, Any] = decisions.arrays()
         first = {"probabilities": probabilities}

@@ -21,7 +21,13 @@ from frozencal.inputs import as_numbers, class_indices
 from frozencal.model.cases import Cases, fit_cases, labelled_cases
 from frozencal.model.change import PARTS, ChangeByFold
 from frozencal.model.drift import FEWEST_TO_TELL
-from frozencal.model.familiarity import copies, final_features, reference_rows, unfamiliarity
+from frozencal.model.familiarity import (
+    copies,
+    final_features,
+    reference_rows,
+    rival_distance,
+    unfamiliarity,
+)
 from frozencal.model.memory import after_learning, learnt_rows
 from frozencal.model.promise import NOUNS, Evidence
 from frozencal.model.rehearsal import as_familiar, calibrated_copies
@@ -65,18 +71,16 @@ def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind
     fit = fit_calibrators([calibrator_kind], logits, labels, groups)[calibrator_kind]
     if fit.warning:
         warn(fit.warning, stacklevel=4)
-    reference = scores = None
+    held_out, layout = HeldOut(fit.held_out, labels, groups), model.about.features
+    refitted = replace(model, calibrator=fit.calibrator, shift=None)
+    refitted.reference = refitted.reference_labels = None
     if policy.unfamiliar_rate is not None:
-        kept = reference_rows(labels)
-        reference, owners = unit_length(final_features(new)[kept]), groups[kept]
-        if model.reference is not None:
-            earlier = _without_copies(model.reference, new)
-            earlier = earlier[:: 1 + len(earlier) // _MOST_OLD_REFERENCE_ROWS]
-            reference = np.concatenate([earlier, reference])
-            owners = np.concatenate([np.full(len(earlier), -1), owners])
-        scores = unfamiliarity(new.values, reference, (groups, owners))
-    held_out, layout = HeldOut(fit.held_out, labels, groups, scores), model.about.features
-    refitted = replace(model, calibrator=fit.calibrator, reference=reference, shift=None)
+        reference, known, owners = _joined_reference(model, new)
+        refitted.reference, refitted.reference_labels = reference, known
+        scores, rival = unfamiliarity(new.values, reference, (groups, owners)), None
+        if known is not None:
+            rival = rival_distance(new.values, reference, known, (groups, owners))
+        held_out = replace(held_out, unfamiliarity=scores, rival=rival)
     refitted.look = refitted.damage_axis = None
     if new.values.shape[1] >= layout.final_width + layout.middle_width:
         folds = groups % PARTS
@@ -95,13 +99,11 @@ def recalibrate(model: "Model", new: FeatureSet, policy: Policy, calibrator_kind
 def retest(model: "Model", new: FeatureSet, policy: Policy) -> "Model":
     """Refit the threshold and the sets alone, which makes the threshold's test exact."""
     logits = model.image_logits(new.values)
-    scores = None
-    if model.reference is not None:
-        others = _without_copies(model.reference, new)
-        scores = unfamiliarity(new.values, others if len(others) else model.reference)
-    held_out = HeldOut(
-        logits, new.examples.labels, new.examples.groups, scores, model.change(new.values)
-    )
+    judge = _without_copies(model, new)
+    judge = judge if judge.reference is not None and len(judge.reference) else model
+    scores, rival = judge.unfamiliarity(new.values), judge.rival(new.values)
+    labels, groups, change = new.examples.labels, new.examples.groups, model.change(new.values)
+    held_out = HeldOut(logits, labels, groups, scores, change, rival=rival)
     if pooling := model.pooling:
         cases, _ = labelled_cases(new.examples)
         held_out = pooling.rows(held_out, cases)
@@ -142,10 +144,25 @@ def count_reused(model: "Model", features: Array) -> int:
     return int(copies(features, model.reference).sum())
 
 
-def _without_copies(reference: Array, new: FeatureSet) -> Array:
-    """A row's own copy would make it look more familiar than any new image."""
-    others: Array = reference[~copies(reference, unit_length(final_features(new)))]
-    return others
+def _without_copies(model: "Model", new: FeatureSet) -> "Model":
+    """A row's own copy in the reference would make it look more familiar than any new image."""
+    if model.reference is None:
+        return model
+    others = ~copies(model.reference, unit_length(final_features(new)))
+    labels = None if model.reference_labels is None else model.reference_labels[others]
+    return replace(model, reference=model.reference[others], reference_labels=labels)
+
+
+def _joined_reference(model: "Model", new: FeatureSet) -> tuple[Array, Array | None, Array]:
+    """Earlier and new rows, their labels if all are known, and their groups among the new."""
+    old, kept = _without_copies(model, new), reference_rows(new.examples.labels)
+    rows, added = unit_length(final_features(new)[kept]), new.examples.take(kept)
+    earlier = rows[:0] if old.reference is None else old.reference
+    some, labels = slice(None, None, 1 + len(earlier) // _MOST_OLD_REFERENCE_ROWS), None
+    if old.reference_labels is not None:
+        labels = np.append(old.reference_labels[some], added.labels)
+    owners = np.append(np.full(len(earlier[some]), -1), added.groups)
+    return np.concatenate([earlier[some], rows]), labels, owners
 
 
 # Adapt a model to classes that have become more or less common, without new labels.

@@ -26,6 +26,7 @@ from frozencal.model.promise import (
 )
 from frozencal.model.rules import (
     UNTESTED,
+    Decisions,
     HeldOut,
     Policy,
     Rules,
@@ -56,8 +57,7 @@ _ALLOWANCE = 0.025, 0.08  # with rehearsal. It rises as both of the next rates c
 _ERROR_RANGE, _UNNOTICED_RANGE = (0.03, 0.035), (0.07, 0.11)
 _FOR_THRESHOLD = 1 / 3  # of that. The rest is for counting more images as changed
 _UNCHANGED_SHARE = 0.1  # of ordinary images, which need no more than the threshold
-# A model is nearly always sure if it can afford the first threshold. It needs at most the second.
-_SURE = 0.9, 0.98
+_LEAST_LEAD = 0.08  # an image lies between classes if the second is less than this share further
 _EVEN_ODDS = 0.5  # a less confident answer is more likely wrong than right
 
 
@@ -78,14 +78,21 @@ class _Trial:
         rows, probabilities = self.rows, self.probabilities
         return Outcomes(rows.labels, rows.groups, probabilities.argmax(1), probabilities.max(1))
 
+    def decisions(self, rules: Rules) -> Decisions:
+        rows = self.rows
+        return decide(rules, self.probabilities, rows.unfamiliarity, rows.change, rows.rival)
+
     def answered(self, rules: Rules) -> Array:
-        return ~decide(rules, self.probabilities, self.rows.unfamiliarity, self.rows.change).abstain
+        return ~self.decisions(rules).abstain
 
     def promise(self, others: Rules, least: float = 0) -> Promise:
         """It is tested on the rows that the `others` let through, so it holds for all together."""
         given = self.outcomes, self.classes, others.policy, self.evidence, self.answered(others)
         strictest = max(others.changed_thresholds, default=None)
         return replace(fit_promise(*given, least), changed_threshold=strictest)
+
+    def tested(self, others: Rules, least: float = 0) -> Rules:
+        return replace(others, promise=self.promise(others, least))
 
 
 def fit_rules(
@@ -109,12 +116,13 @@ def fit_rules(
     trial = whole if drawn is None else replace(whole, rows=held_out.take(drawn))
     others = _sets_and_flag(trial, policy, kept)
     if rehearsed is None or held_out.change is None:
-        least = _raised_threshold(others, trial, int(len(trial.rows.labels) * _RAISING_COST))
+        tested, spare = trial.tested(others), int(len(trial.rows.labels) * _RAISING_COST)
+        least = max(tested.promise.threshold or 0, _raised_threshold(tested, trial, spare))
     else:
         others = replace(others, unnoticed_damage=unnoticed)
         others, least = _with_rehearsal(others, trial, replace(trial, rows=rehearsed), kept)
-    promise = trial.promise(others, least)
-    rules = replace(others, promise=promise)
+    rules = trial.tested(others, least)
+    promise = rules.promise
 
     catches, floors = _fit_catches(held_out, whole.answered(rules), classes, policy)
     if not catches:
@@ -145,7 +153,9 @@ def _sets_and_flag(trial: _Trial, policy: Policy, kept: Rules | None) -> Rules:
     limit = None
     if kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate:
         limit = kept.unfamiliar_above
-        rules = replace(rules, unfamiliar_if_sure=kept.unfamiliar_if_sure, sure_from=kept.sure_from)
+        rules = replace(
+            rules, unfamiliar_if_sure=kept.unfamiliar_if_sure, least_lead=kept.least_lead
+        )
     limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
     return replace(rules, unfamiliar_above=limit)
 
@@ -165,44 +175,29 @@ def fit_set_floors(
     return (floor(slice(None)),) * classes
 
 
-def _raised_threshold(rules: Rules, trial: _Trial, spare: int) -> float:
-    """The tested threshold, raised at the cost of about `spare` answers.
+def _raised_threshold(tested: Rules, trial: _Trial, spare: int) -> float:
+    """A threshold that costs about `spare` of the answers that the tested rules give.
 
     A good model meets its target at almost any threshold, but its unsure answers are where changed
     images land.
     """
-    target, tested = rules.policy.target_error, trial.promise(rules).threshold or 0
-    confidence = trial.outcomes.confidence
-    given = confidence[trial.answered(rules) & (confidence >= tested)]
-    affordable = min(1 - 2 * target, _at_cost(given, spare))
+    target = tested.policy.target_error
+    given = np.sort(trial.outcomes.confidence[trial.answered(tested)])
+    affordable = min(1 - 2 * target, given[: spare + 1].max(initial=0))
     # It fades as the target nears 10%, since a lax one asks for unsure answers too.
-    at_any_cost = min(_EVEN_ODDS, 1 - 10 * target)
-    return float(max(tested, affordable, at_any_cost))
-
-
-def _at_cost(confidence: Array, spare: int) -> float:
-    """The highest threshold that gives up at most `spare` of these answers."""
-    return float(np.sort(confidence)[: spare + 1].max(initial=0))
+    return float(max(affordable, min(_EVEN_ODDS, 1 - 10 * target)))
 
 
 def _with_rehearsal(
     rules: Rules, trial: _Trial, copies: _Trial, kept: Rules | None
 ) -> tuple[Rules, float]:
     """Spend the allowance: on a raised threshold, which is returned, and then on changed images."""
-    outcomes, change, target = trial.outcomes, trial.rows.change, rules.policy.target_error
-    assert change is not None
-    allowance = int(len(change) * _allowance((~outcomes.correct).mean(), rules.unnoticed_damage))
-    tested = trial.promise(rules)
-    fewest_answers = tested.answered - allowance
-    for_threshold = round(allowance * _FOR_THRESHOLD)
-
-    least = _raised_threshold(rules, trial, for_threshold)
-    # Taken from the model's own confidences, since its few mistakes set their scale only roughly.
-    passing = outcomes.confidence[outcomes.confidence >= (tested.threshold or 0)]
-    sure = min(_at_cost(passing, for_threshold), _SURE[1])
-    if sure >= _SURE[0]:
-        least = max(least, min(sure, 1 - 0.4 * target))
-        rules = rules if kept else _with_wider_flag(rules, sure, trial.rows.unfamiliarity, copies)
+    outcomes, target = trial.outcomes, rules.policy.target_error
+    share = _allowance((~outcomes.correct).mean(), rules.unnoticed_damage)
+    allowance = int(len(outcomes.correct) * share)
+    fewest_answers = trial.promise(rules).answered - allowance
+    rules = rules if kept else _with_flag_between_classes(rules, trial, copies)
+    least = _raised_threshold(trial.tested(rules), trial, round(allowance * _FOR_THRESHOLD))
 
     # The flag stops the worst copies, so they must not set a threshold.
     unflagged = replace(copies, rows=copies.rows.take(copies.answered(rules))).outcomes
@@ -210,23 +205,26 @@ def _with_rehearsal(
     if kept and kept.changed_above is not None:
         start, limit = kept.changed_from, kept.changed_above
     else:
-        answered = trial.answered(rules) & (outcomes.confidence >= least)
+        threshold = trial.promise(rules, least).threshold or least
+        answered = trial.answered(rules) & (outcomes.confidence >= threshold)
         start, limit = _range_of_change(trial, strict, answered, fewest_answers)
     return replace(
         rules, changed_from=start, changed_above=limit, changed_thresholds=tuple(strict.tolist())
     ), least
 
 
-def _with_wider_flag(rules: Rules, sure: float, ordinary: Array | None, copies: _Trial) -> Rules:
-    """Let sure answers lie as far from the training images as harmless copies do.
+def _with_flag_between_classes(rules: Rules, trial: _Trial, copies: _Trial) -> Rules:
+    """Flag what lies between two classes, and let sure answers lie as far out as harmless copies.
 
-    That is only for a model that is nearly always sure. Others are also sure of unknown classes.
+    That is only for classes so far apart that it flags no more ordinary images than before.
     """
-    rate = rules.policy.unfamiliar_rate
-    if rate is None or ordinary is None or copies.rows.unfamiliarity is None:
+    rate, rows, far = rules.policy.unfamiliar_rate, trial.rows, copies.rows.unfamiliarity
+    if rate is None or rows.unfamiliarity is None or rows.rival is None or far is None:
         return rules
-    harmless = np.append(ordinary, copies.rows.unfamiliarity[copies.outcomes.correct])
-    return replace(rules, unfamiliar_if_sure=float(np.quantile(harmless, 1 - rate)), sure_from=sure)
+    limit = np.quantile(np.append(rows.unfamiliarity, far[copies.outcomes.correct]), 1 - rate)
+    other = replace(rules, unfamiliar_if_sure=float(limit), least_lead=_LEAST_LEAD)
+    before, after = (trial.decisions(each).unfamiliar.sum() for each in (rules, other))
+    return other if after <= before else rules
 
 
 def _allowance(error: float, unnoticed_damage: float) -> float:

@@ -22,6 +22,7 @@ from frozencal.model.promise import (
 )
 
 DAMAGED = "damaged images"  # the set of test images with the damage that a model rehearses
+SURE = 0.95  # a confidence that images of unrelated classes seldom reach
 _LEAST_DOUBT = 1e-7  # about what float32 can tell from certainty
 
 # How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
@@ -79,8 +80,8 @@ class Rules:
     promise: Promise
     set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
     unfamiliar_above: float | None = None  # None flags nothing
-    unfamiliar_if_sure: float | None = None  # a wider limit, for answers that are sure
-    sure_from: float = 1  # the confidence from which that limit applies
+    unfamiliar_if_sure: float | None = None  # a wider limit, from a confidence of `SURE` on
+    least_lead: float | None = None  # by which a second class must be further than the nearest
     changed_from: float = 0  # from this `change` on, an answer needs more and more confidence
     changed_above: float | None = None  # and from this on, the whole of a stricter threshold
     changed_thresholds: tuple[float, ...] = ()  # by the class that would be answered
@@ -99,6 +100,7 @@ class HeldOut:
     unfamiliarity: Array | None = None  # [rows]
     change: Array | None = None  # [rows]
     positions: Array | None = None  # [rows] in the set that they came from
+    rival: Array | None = None  # [rows] the distance to the second nearest class
 
     def take(self, rows: Array) -> "HeldOut":
         return HeldOut(
@@ -181,7 +183,12 @@ def limit_reached(change: Any, confidence: Any, strict: Any, start: float, xp: A
 
 
 def decide(
-    rules: Rules, probabilities: Any, unfamiliarity: Any = None, change: Any = None, xp: Any = np
+    rules: Rules,
+    probabilities: Any,
+    unfamiliarity: Any = None,
+    change: Any = None,
+    rival: Any = None,
+    xp: Any = np,
 ) -> Decisions:
     """Each row on its own. With torch as `xp`, ONNX can trace this.
 
@@ -213,8 +220,10 @@ def decide(
     else:
         unfamiliar = unfamiliarity > rules.unfamiliar_above
         if rules.unfamiliar_if_sure is not None:
-            is_sure = confidence >= rules.sure_from
-            unfamiliar = unfamiliar & ~(is_sure & (unfamiliarity <= rules.unfamiliar_if_sure))
+            is_excused = (confidence >= SURE) & (unfamiliarity <= rules.unfamiliar_if_sure)
+            unfamiliar = unfamiliar & ~is_excused
+        if rules.least_lead is not None and rival is not None:
+            unfamiliar = unfamiliar | (rival < (1 + rules.least_lead) * unfamiliarity)
         reason = xp.where(unfamiliar, REASONS.index("unfamiliar"), reason)
     sets = None
     if rules.set_floors is not None:

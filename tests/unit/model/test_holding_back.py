@@ -13,6 +13,7 @@ from frozencal.calibrators import TemperatureScaling
 from frozencal.model.building import _held_out_copies, fit_model
 from frozencal.model.change import change_of, fit_damage_axes, fit_look
 from frozencal.model.choosing import default_unless_beaten
+from frozencal.model.familiarity import rival_distance
 from frozencal.model.promise import catch_floor
 from frozencal.model.rehearsal import calibrated_copies
 from frozencal.model.rule_fitting import fit_promise, fit_rules
@@ -377,43 +378,65 @@ def test_the_threshold_does_not_rise_because_another_rule_took_the_unsure_rows()
     rows, copies = held_out_rows(*sure, (0, 0, 0.7, 0, 2)), held_out_rows(*sure)
     rules = fit_rules(rows, CLASSES, Policy(), rehearsed=copies)
     assert rules.promise.answered == 300
-    assert rules.promise.threshold == pytest.approx(0.98)
+    assert rules.promise.threshold == pytest.approx(0.9)
 
 
-def rules_for(unsure, kept=None, target=0.05, at=0.88):
-    """Of 300 right rows, with copies that are right at 0.5 from the training images."""
-    confidences = [at] * unsure + [0.999] * (300 - unsure)
-    rows = [(0, 0, each, row / 1000, row) for row, each in enumerate(confidences)]
+def rules_for(between, kept=None, target=0.05):
+    """Of 300 right rows, `between` lie as near to a second class. Copies are right at 0.5."""
+    rows = held_out_rows(*[(0, 0, 0.999, (1 + row) / 1000, row) for row in range(300)])
+    rows = replace(rows, rival=np.where(np.arange(300) < between, rows.unfamiliarity, 0.9))
     copies = held_out_rows(*[(0, 0, 0.999, 0.5, 900)] * 50, *[(1, 0, 0.5, 0.8, 900)] * 50)
-    return fit_rules(held_out_rows(*rows), CLASSES, Policy(target), rehearsed=copies, kept=kept)
+    return fit_rules(rows, CLASSES, Policy(target), rehearsed=copies, kept=kept)
 
 
-def test_only_a_model_that_is_nearly_always_sure_widens_its_flag():
-    sure, doubtful = rules_for(2), rules_for(30)
-    assert (sure.promise.threshold, sure.unfamiliar_if_sure) == pytest.approx((0.98, 0.5))
-    assert sure.unfamiliar_above == doubtful.unfamiliar_above < 0.3
-    assert doubtful.promise.threshold < 0.9
-    assert doubtful.unfamiliar_if_sure is None
-    assert rules_for(30, kept=sure).unfamiliar_if_sure == sure.unfamiliar_if_sure
-    assert rules_for(2, kept=doubtful).unfamiliar_if_sure is None
+def test_only_classes_that_lie_far_apart_get_the_other_flag():
+    """The plain flag takes 5 of the rows."""
+    apart, close = rules_for(5), rules_for(6)
+    assert (apart.unfamiliar_if_sure, apart.least_lead) == (0.5, 0.08)
+    assert (close.unfamiliar_if_sure, close.least_lead) == (None, None)
+    assert apart.unfamiliar_above == close.unfamiliar_above < 0.3
+    assert apart.promise.threshold == close.promise.threshold == 0.9
+    assert rules_for(30, kept=apart).least_lead == 0.08
+    assert rules_for(5, kept=close).unfamiliar_if_sure is None
 
 
-def test_a_sure_threshold_leaves_answers_to_spare_for_changed_images():
-    """Of 7 answers 5 are kept for those."""
-    assert [rules_for(unsure).promise.threshold > 0.96 for unsure in (2, 3)] == [True, False]
+@pytest.mark.parametrize(
+    ("confidence", "distance", "rival", "is_flagged"),
+    [(0.94, 0.4, 1, True), (0.96, 0.4, 1, False), (0.96, 0.6, 1, True), (0.94, 0.2, 1, False),
+     (1, 0.2, 0.215, True), (1, 0.2, 0.217, False), (1, 0, 0, False)],
+)  # fmt: skip
+def test_the_other_flag_holds_whatever_the_threshold(confidence, distance, rival, is_flagged):
+    rules = with_threshold(rules_for(0), 0.5, 0.05)
+    row = np.array([[confidence, 1 - confidence, 0]]), *np.array([[distance], [0], [rival]])
+    found = decide(rules, *row)
+    assert found.abstain.tolist() == found.unfamiliar.tolist() == [is_flagged]
 
 
-def test_what_counts_as_sure_follows_the_models_own_confidences():
-    rules = rules_for(30, at=0.94)
-    assert (rules.promise.threshold, rules.sure_from) == pytest.approx((0.94, 0.94))
-    assert rules_for(30, kept=rules_for(2), at=0.94).sure_from == 0.98
+def test_the_rival_is_the_nearest_row_of_a_second_class():
+    random = np.random.default_rng(0)
+    rows, labels = unit_length(random.normal(size=(60, 5))), random.integers(3, size=60)
+    groups, distances = np.arange(60) // 2, 1 - rows @ rows.T
+    distances[groups[:, None] == groups] = 2
+    by_class = np.sort([distances[:, labels == label].min(axis=1) for label in range(3)], axis=0)
+    found = rival_distance(rows, rows, labels, (groups, groups))
+    np.testing.assert_allclose(found, by_class[1], atol=1e-6)
 
 
-def test_the_wider_flag_is_for_sure_answers_whatever_the_threshold():
-    rules = with_threshold(rules_for(2), 0.5, 0.05)
-    probabilities = np.array([[0.96, 0.04, 0], [0.99, 0.01, 0], [0.99, 0.01, 0], [0.96, 0.04, 0]])
-    decisions = decide(rules, probabilities, np.array([0.4, 0.4, 0.6, 0.2]), np.zeros(4))
-    assert decisions.abstain.tolist() == decisions.unfamiliar.tolist() == [True, False, True, False]
+@pytest.mark.filterwarnings("ignore:Validation has no error")
+@pytest.mark.parametrize("calibrator", [None, "keep"])
+def test_the_flag_between_classes_lasts_through_saving_and_recalibrating(calibrator, tmp_path):
+    model, new = rehearsed_model(signal=9.0), images(300, 6, signal=9.0)
+    model = frozencal.load_model(model.save(tmp_path)).recalibrate(
+        features=new.values, labels=new.examples.labels, calibrator=calibrator
+    )
+    # Half way between a training image and the nearest one of another class.
+    ends, labels = model.reference, model.reference_labels
+    assert (ends[:, :3].argmax(axis=1) == labels).all()
+    rivals = np.where(labels[:, None] != labels, ends @ ends.T, -1).argmax(axis=1)
+    halves = np.hstack([9 * (ends + ends[rivals]), np.full((len(ends), 8), 5)])
+    model.rules = replace(model.rules, unfamiliar_above=2.0)
+    assert model.predict(features=halves)["unfamiliar"].mean() > 0.4
+    assert not model.predict(features=images(300, 7, signal=9.0).values)["unfamiliar"].any()
 
 
 @pytest.mark.parametrize("normalize", [False, True])
@@ -429,22 +452,22 @@ def test_onnx_excuses_sure_answers_and_holds_back_changed_ones_as_python_does(no
     model.damage_axis = np.append(0, np.eye(WIDTH + 8)[0] * np.median(model.change(rows)) * 9)
     found, change = model.decisions(rows), model.change(rows)
     narrow, wide = np.quantile(found.unfamiliarity, [0.5, 0.9]).tolist()
-    low, usual, high = np.quantile(found.confidence, [0.1, 0.3, 0.5]).tolist()
+    low, high = np.quantile(found.confidence, [0.1, 0.5]).tolist()
     model.rules = replace(
         with_threshold(model.rules, low, 0.05), unfamiliar_above=narrow, unfamiliar_if_sure=wide,
-        sure_from=usual, changed_above=float(np.median(change)), changed_thresholds=(high,) * 3,
+        least_lead=0.08, changed_above=float(np.median(change)), changed_thresholds=(high,) * 3,
     )  # fmt: skip
     model.export_onnx(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     [reason], expected = session.run(["reason"], {"features": raw}), model.decisions(rows)
-    assert 0.1 < expected.unfamiliar.mean() < 0.45
+    assert 0.1 < expected.unfamiliar.mean() < 0.6
     assert REASONS.index("changed image") in reason
     np.testing.assert_array_equal(reason, expected.reason)
 
 
 def test_a_laxer_target_never_answers_fewer():
-    for unsure in (2, 30):
-        answered = [rules_for(unsure, target=t).promise.answered for t in (0.02, 0.05, 0.2, 0.5)]
+    for between in (2, 30):
+        answered = [rules_for(between, target=t).promise.answered for t in (0.02, 0.05, 0.2, 0.5)]
         assert answered == sorted(answered)
 
 
