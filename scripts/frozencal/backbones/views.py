@@ -154,6 +154,7 @@ def drawing(image: Image.Image, strength: int) -> Image.Image:
 
 # Turned pictures are the hardest to notice, so they are drawn twice as often.
 _DAMAGE = (*CORRUPTIONS, "drawing", "inversion", "turn", "turn")
+_DAMAGE_VERSION = 2  # raise it when the copies change, so that cached ones are not reused
 
 
 def damage(image: Image.Image, random: np.random.Generator) -> Image.Image:
@@ -195,8 +196,8 @@ class View:
         """Its folder in the cache. The number of views is left out, so raising it reuses them."""
         if self.kind == "augmented":
             return f"augmented-seed{self.seed}"
-        if self.kind == "damaged":  # copies from another choice of damage must not be reused
-            return f"damaged-{len(_DAMAGE)}"
+        if self.kind == "damaged":
+            return f"damaged-{_DAMAGE_VERSION}"
         return f"{self.corruption}-{self.strength}" if self.kind == "corrupted" else self.kind
 
     def keys(self, hashes: Iterable[str], copy: int) -> Array:

@@ -1,4 +1,7 @@
-"""How unlike the training images a new one is: the cosine distance to the nearest of them."""
+"""How unlike the training images a new one is: the cosine distance to the nearest of them.
+
+The distance to the nearest of a second class, its rival, shows an image that lies between classes.
+"""
 
 from collections.abc import Callable
 from typing import Any

@@ -141,6 +141,13 @@ def _of_rules(card: _CardFile, reference: Array | None) -> Iterator[str]:
     for by_class in (card.rules.class_floors, card.rules.changed_thresholds):
         if by_class and len(by_class) != len(card.classes):
             yield "the card's rules do not have a floor for each class"
+    rules = card.rules
+    if rules.changed_thresholds and not (
+        rules.changed_above is not None
+        and (rules.changed_from is None or rules.changed_from <= rules.changed_above)
+        and np.isfinite([rules.changed_above, *rules.changed_thresholds]).all()
+    ):
+        yield "the card's rules for changed images are not valid"
     if limit is not None and (reference is None or not limit >= 0):
         yield "the unfamiliar flag lacks its reference features or a valid limit"
 

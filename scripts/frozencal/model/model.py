@@ -306,7 +306,7 @@ class Model:
         if change is None and self.rules.changed_above is not None:
             warn(Finding("no_middle_features"), stacklevel=4)
         scores = self.unfamiliarity(features, cases)
-        rival = None if self.rules.least_lead is None else self.rival(features, cases)
+        rival = None if self.rules.rival_ratio is None else self.rival(features, cases)
         found = decide(self.rules, probabilities, scores, change, rival)
         sizes = cases.sizes(image_logits) if cases else np.ones(len(features))
         return logits, self.for_sizes(found, probabilities, sizes)

@@ -67,7 +67,7 @@ class Decider(nn.Module):
         if model.reference is not None and self.rules.unfamiliar_above is not None:
             self.reference = _constant(model.reference.T)
         self.labels = None
-        if model.reference_labels is not None and self.rules.least_lead is not None:
+        if model.reference_labels is not None and self.rules.rival_ratio is not None:
             self.labels = _constant(model.reference_labels)
         self.look = None
         if model.look is not None and self.rules.changed_above is not None:

@@ -273,7 +273,8 @@ def _tested(curve: Curve, target: float, assurance: float) -> int | None:
 
 def _starting_points(units: Array, target: float, risk: float) -> list[int]:
     """Spread from the first level that could pass. They must not depend on which rows are wrong."""
-    reached = np.maximum.accumulate(units)
+    # A large group lowers the units, and a walk that starts before such a dip would end in it.
+    reached = np.minimum.accumulate(units[units.argmax() :: -1])[::-1]
     room = max(1.0, reached[-1] / max(1.0, fewest_units(target, risk)))
     count = 1 + int(math.log(room, _STARTS_APART))
     wanted = np.geomspace(fewest_units(target, risk / count), reached[-1], count + 1)[:-1]

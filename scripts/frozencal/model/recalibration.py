@@ -43,6 +43,11 @@ _MOST_OLD_REFERENCE_ROWS = 8192  # so that repeated recalibration does not grow 
 
 def on_labelled(model: "Model", new: FeatureSet, policy: Policy, calibrator: str | None) -> "Model":
     """`calibrator` is a kind, "keep", or None for the model's own kind."""
+    if model.rehearsed is not None and model.change(new.values[:1]) is None:
+        raise InputError(
+            "These features lack the middle ones, without which the model would stop holding back "
+            "on changed images. Give the images, or all the columns of `model.encode`."
+        )
     warn_of_reuse(model, new.values)
     model = after_learning(model, learnt_rows(new))
     images = f"{len(new.values):,} labelled images"

@@ -30,9 +30,9 @@ from frozencal.model.rules import (
     HeldOut,
     Policy,
     Rules,
+    change_for_confidence,
     counted_on,
     decide,
-    limit_reached,
     probabilities_of,
 )
 
@@ -57,7 +57,10 @@ _ALLOWANCE = 0.025, 0.08  # with rehearsal. It rises as both of the next rates c
 _ERROR_RANGE, _UNNOTICED_RANGE = (0.03, 0.035), (0.07, 0.11)
 _FOR_THRESHOLD = 1 / 3  # of that. The rest is for counting more images as changed
 _UNCHANGED_SHARE = 0.1  # of ordinary images, which need no more than the threshold
-_LEAST_LEAD = 0.08  # an image lies between classes if the second is less than this share further
+_SURE = 0.95  # a confidence that images of unrelated classes seldom reach
+_RIVAL_RATIO = 1.08
+# In ONNX's float32 a threshold this near to 1 would be 1, which rounded confidences reach.
+_ALL_BUT_CERTAIN, _OUT_OF_REACH = 1 - 1e-6, 2.0
 _EVEN_ODDS = 0.5  # a less confident answer is more likely wrong than right
 
 
@@ -85,13 +88,13 @@ class _Trial:
     def answered(self, rules: Rules) -> Array:
         return ~self.decisions(rules).abstain
 
-    def promise(self, others: Rules, least: float = 0) -> Promise:
+    def promise(self, others: Rules, least: float | None = None) -> Promise:
         """It is tested on the rows that the `others` let through, so it holds for all together."""
         given = self.outcomes, self.classes, others.policy, self.evidence, self.answered(others)
         strictest = max(others.changed_thresholds, default=None)
         return replace(fit_promise(*given, least), changed_threshold=strictest)
 
-    def tested(self, others: Rules, least: float = 0) -> Rules:
+    def tested(self, others: Rules, least: float | None = None) -> Rules:
         return replace(others, promise=self.promise(others, least))
 
 
@@ -154,7 +157,10 @@ def _sets_and_flag(trial: _Trial, policy: Policy, kept: Rules | None) -> Rules:
     if kept and kept.policy.unfamiliar_rate == policy.unfamiliar_rate:
         limit = kept.unfamiliar_above
         rules = replace(
-            rules, unfamiliar_if_sure=kept.unfamiliar_if_sure, least_lead=kept.least_lead
+            rules,
+            unfamiliar_if_sure=kept.unfamiliar_if_sure,
+            sure_from=kept.sure_from,
+            rival_ratio=kept.rival_ratio,
         )
     limit = limit or fit_limit(rows.unfamiliarity, rows.groups, policy.unfamiliar_rate)
     return replace(rules, unfamiliar_above=limit)
@@ -185,7 +191,7 @@ def _raised_threshold(tested: Rules, trial: _Trial, spare: int) -> float:
     given = np.sort(trial.outcomes.confidence[trial.answered(tested)])
     affordable = min(1 - 2 * target, given[: spare + 1].max(initial=0))
     # It fades as the target nears 10%, since a lax one asks for unsure answers too.
-    return float(max(affordable, min(_EVEN_ODDS, 1 - 10 * target)))
+    return float(max(affordable, min(_EVEN_ODDS, 1 - 10 * target), 0))
 
 
 def _with_rehearsal(
@@ -222,7 +228,9 @@ def _with_flag_between_classes(rules: Rules, trial: _Trial, copies: _Trial) -> R
     if rate is None or rows.unfamiliarity is None or rows.rival is None or far is None:
         return rules
     limit = np.quantile(np.append(rows.unfamiliarity, far[copies.outcomes.correct]), 1 - rate)
-    other = replace(rules, unfamiliar_if_sure=float(limit), least_lead=_LEAST_LEAD)
+    other = replace(
+        rules, unfamiliar_if_sure=float(limit), sure_from=_SURE, rival_ratio=_RIVAL_RATIO
+    )
     before, after = (trial.decisions(each).unfamiliar.sum() for each in (rules, other))
     return other if after <= before else rules
 
@@ -253,8 +261,8 @@ def _thresholds_for_changed(rehearsed: Outcomes, classes: int, target: float) ->
     overall = needed(surest_first)
     own = [needed(rows) if len(rows) >= _FEWEST_COPIES else overall for rows in of_class]
     # A class's few copies may have been right by luck, so what all of them needed counts too.
-    thresholds: Array = np.maximum(own, np.clip(overall, 1 - 3 * target, 1 - 2 * target))
-    return thresholds
+    thresholds = np.maximum(own, np.clip(overall, 1 - 3 * target, 1 - 2 * target))
+    return np.where(thresholds > _ALL_BUT_CERTAIN, _OUT_OF_REACH, thresholds)
 
 
 def _range_of_change(
@@ -265,7 +273,9 @@ def _range_of_change(
     assert change is not None
     start, median = np.quantile(change, [_UNCHANGED_SHARE, 0.5]).tolist()
     needed, spare = strict[trial.outcomes.predicted], max(0, int(answered.sum()) - fewest_answers)
-    at_stake = limit_reached(change, confidence, needed, start)[answered & (confidence < needed)]
+    at_stake = change_for_confidence(change, confidence, needed, start)[
+        answered & (confidence < needed)
+    ]
     return start, float(max([median, *np.sort(at_stake)[::-1][spare : spare + 1]]))
 
 
@@ -308,7 +318,7 @@ def fit_promise(
     policy: Policy,
     evidence: Evidence = "validation",
     passing: Array | None = None,
-    least: float = 0,
+    least: float | None = None,
 ) -> Promise:
     """The threshold for held-out answers, of which only the `passing` ones can be given.
 
@@ -319,7 +329,7 @@ def fit_promise(
     passing = np.ones(len(labels), bool) if passing is None else passing
     curve = Curve.of(confidence[passing], correct[passing], groups[passing])
     threshold = find_threshold(curve, policy.target_error, policy.assurance)
-    if threshold is not None and least:
+    if threshold is not None and least is not None:
         # Where every row passes, any lower threshold answers the same rows and passes too.
         threshold = least if threshold <= curve.levels[-1] else max(threshold, least)
     answered = passing & (confidence >= (np.inf if threshold is None else threshold))

@@ -22,7 +22,6 @@ from frozencal.model.promise import (
 )
 
 DAMAGED = "damaged images"  # the set of test images with the damage that a model rehearses
-SURE = 0.95  # a confidence that images of unrelated classes seldom reach
 _LEAST_DOUBT = 1e-7  # about what float32 can tell from certainty
 
 # How much held-out evidence a model keeps: at most 8 MB up to 1,000 classes.
@@ -80,10 +79,12 @@ class Rules:
     promise: Promise
     set_floors: tuple[float, ...] | None = None  # the probability that puts each class in a set
     unfamiliar_above: float | None = None  # None flags nothing
-    unfamiliar_if_sure: float | None = None  # a wider limit, from a confidence of `SURE` on
-    least_lead: float | None = None  # by which a second class must be further than the nearest
-    changed_from: float = 0  # from this `change` on, an answer needs more and more confidence
-    changed_above: float | None = None  # and from this on, the whole of a stricter threshold
+    unfamiliar_if_sure: float | None = None  # a wider limit, for sure answers
+    sure_from: float = 0.97  # the confidence that makes an answer sure
+    # An image is between classes, and flagged, unless a second class is this many times further.
+    rival_ratio: float | None = None
+    changed_above: float | None = None  # from this `change` on, the stricter thresholds apply
+    changed_from: float | None = None  # and from this lower one on, more and more of them
     changed_thresholds: tuple[float, ...] = ()  # by the class that would be answered
     unnoticed_damage: float = 1  # the share of rehearsed copies that did not look changed
     class_floors: tuple[float, ...] | None = None  # the probability that refers another's answer
@@ -173,10 +174,12 @@ class Decisions:
 ANSWER_COLUMNS = tuple(Decisions(*np.zeros((4, 0), int)).table([]))
 
 
-def limit_reached(change: Any, confidence: Any, strict: Any, start: float, xp: Any = np) -> Any:
-    """An answer under its `strict` threshold is held back by any `changed_above` below this.
+def change_for_confidence(
+    change: Any, confidence: Any, strict: Any, start: float, xp: Any = np
+) -> Any:
+    """The change, made larger the further an answer falls short of its `strict` threshold.
 
-    Half way from `start` to that limit, it needs half of the threshold's nines: 0.9 for 0.99.
+    So half way from `start` to the limit, it needs half of the threshold's nines: 0.9 for 0.99.
     """
     has, needs = (xp.log(xp.clip(1 - each, _LEAST_DOUBT, None)) for each in (confidence, strict))
     return start + (change - start) * needs / has
@@ -203,16 +206,17 @@ def decide(
         strict = xp.asarray(rules.changed_thresholds)[predicted]
         unsure = confidence < strict
         if change is not None:
-            reach = limit_reached(change, confidence, strict, rules.changed_from, xp)
-            unsure = unsure & (reach > rules.changed_above)
+            if rules.changed_from is not None:
+                change = change_for_confidence(change, confidence, strict, rules.changed_from, xp)
+            unsure = unsure & (change > rules.changed_above)
         reason = xp.where(unsure, REASONS.index("changed image"), reason)
     reason = xp.where(
         confidence < (promise.threshold or 0), REASONS.index("low confidence"), reason
     )
     if rules.class_floors is not None:
         possible = (probabilities >= xp.asarray(rules.class_floors)) & ~is_likeliest
-        rival = xp.argmax(xp.where(possible, probabilities, -1.0), 1)
-        reason = xp.where(xp.any(possible, 1), len(REASONS) + rival, reason)
+        referred = xp.argmax(xp.where(possible, probabilities, -1.0), 1)
+        reason = xp.where(xp.any(possible, 1), len(REASONS) + referred, reason)
     if promise.threshold is None:
         reason = xp.full_like(predicted, REASONS.index("no threshold"))
     if rules.unfamiliar_above is None or unfamiliarity is None:
@@ -220,10 +224,12 @@ def decide(
     else:
         unfamiliar = unfamiliarity > rules.unfamiliar_above
         if rules.unfamiliar_if_sure is not None:
-            is_excused = (confidence >= SURE) & (unfamiliarity <= rules.unfamiliar_if_sure)
+            is_excused = (confidence >= rules.sure_from) & (
+                unfamiliarity <= rules.unfamiliar_if_sure
+            )
             unfamiliar = unfamiliar & ~is_excused
-        if rules.least_lead is not None and rival is not None:
-            unfamiliar = unfamiliar | (rival < (1 + rules.least_lead) * unfamiliarity)
+        if rules.rival_ratio is not None and rival is not None:
+            unfamiliar = unfamiliar | (rival < rules.rival_ratio * unfamiliarity)
         reason = xp.where(unfamiliar, REASONS.index("unfamiliar"), reason)
     sets = None
     if rules.set_floors is not None:

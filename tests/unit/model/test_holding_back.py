@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnxruntime
 import pytest
+import torch
 from sklearn.linear_model import Ridge
 
 import frozencal
@@ -389,14 +390,14 @@ def rules_for(between, kept=None, target=0.05):
     return fit_rules(rows, CLASSES, Policy(target), rehearsed=copies, kept=kept)
 
 
-def test_only_classes_that_lie_far_apart_get_the_other_flag():
+def test_only_classes_that_lie_far_apart_flag_images_between_them():
     """The plain flag takes 5 of the rows."""
     apart, close = rules_for(5), rules_for(6)
-    assert (apart.unfamiliar_if_sure, apart.least_lead) == (0.5, 0.08)
-    assert (close.unfamiliar_if_sure, close.least_lead) == (None, None)
+    assert (apart.unfamiliar_if_sure, apart.rival_ratio) == (0.5, 1.08)
+    assert (close.unfamiliar_if_sure, close.rival_ratio) == (None, None)
     assert apart.unfamiliar_above == close.unfamiliar_above < 0.3
     assert apart.promise.threshold == close.promise.threshold == 0.9
-    assert rules_for(30, kept=apart).least_lead == 0.08
+    assert rules_for(30, kept=apart).rival_ratio == 1.08
     assert rules_for(5, kept=close).unfamiliar_if_sure is None
 
 
@@ -405,7 +406,9 @@ def test_only_classes_that_lie_far_apart_get_the_other_flag():
     [(0.94, 0.4, 1, True), (0.96, 0.4, 1, False), (0.96, 0.6, 1, True), (0.94, 0.2, 1, False),
      (1, 0.2, 0.215, True), (1, 0.2, 0.217, False), (1, 0, 0, False)],
 )  # fmt: skip
-def test_the_other_flag_holds_whatever_the_threshold(confidence, distance, rival, is_flagged):
+def test_the_flag_between_classes_holds_whatever_the_threshold(
+    confidence, distance, rival, is_flagged
+):
     rules = with_threshold(rules_for(0), 0.5, 0.05)
     row = np.array([[confidence, 1 - confidence, 0]]), *np.array([[distance], [0], [rival]])
     found = decide(rules, *row)
@@ -455,7 +458,7 @@ def test_onnx_excuses_sure_answers_and_holds_back_changed_ones_as_python_does(no
     low, high = np.quantile(found.confidence, [0.1, 0.5]).tolist()
     model.rules = replace(
         with_threshold(model.rules, low, 0.05), unfamiliar_above=narrow, unfamiliar_if_sure=wide,
-        least_lead=0.08, changed_above=float(np.median(change)), changed_thresholds=(high,) * 3,
+        rival_ratio=1.08, changed_above=float(np.median(change)), changed_thresholds=(high,) * 3,
     )  # fmt: skip
     model.export_onnx(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
@@ -548,3 +551,47 @@ def test_a_new_calibrator_moves_the_stricter_thresholds_with_the_confidences():
     new = model.recalibrate(features=rows.values, labels=rows.examples.labels)
     assert new.calibrator.temperature > 1.5 * model.calibrator.temperature
     assert 0.85 <= new.promise.changed_threshold < model.promise.changed_threshold - 0.02
+
+
+def test_a_class_floor_and_the_flag_between_classes_work_together():
+    model, rows = rehearsed_model(signal=9.0), images(300, 7, signal=9.0).values
+    model = model.recalibrate(class_shares=[1, 1, 1], catch={"dog": 0.9})
+    assert model.rules.class_floors
+    assert model.rules.rival_ratio
+    assert model.predict(features=rows)["abstain"].mean() < 0.05
+
+
+@pytest.mark.parametrize("target", [0.3, 0.5, 0.6, 1])
+def test_a_lax_target_gives_a_threshold_that_can_be_saved(target):
+    assert rules_for(30, target=target).promise.threshold == pytest.approx(max(0, 1 - 2 * target))
+
+
+@pytest.mark.parametrize("calibrator", [None, "keep"])
+def test_recalibrating_without_middle_features_is_refused(calibrator):
+    rows = images(300, 6)
+    with pytest.raises(frozencal.InputError, match="lack the middle ones"):
+        rehearsed_model().recalibrate(
+            features=rows.values[:, :WIDTH], labels=rows.examples.labels, calibrator=calibrator
+        )
+
+
+def test_a_class_that_a_copy_was_all_but_certain_of_is_held_back_in_float32_too():
+    copies = held_out_rows(*[(1, 0, 1 - 1e-9, 0, 9)] * 5)
+    rules = fit_rules(rehearsed_model().held_out, CLASSES, Policy(), rehearsed=copies)
+    found = decide(rules, torch.eye(3)[:1], change=torch.tensor([9.0]), xp=torch)
+    assert found.abstain.all()
+
+
+@pytest.mark.parametrize("spoilt", [{"changed_above": None}, {"changed_from": 1e9}])
+def test_a_card_whose_limits_of_change_make_no_sense_is_refused(spoilt, tmp_path):
+    model = rehearsed_model()
+    model.rules = replace(model.rules, **spoilt)
+    with pytest.raises(frozencal.InputError, match="rules for changed images"):
+        frozencal.load_model(model.save(tmp_path))
+
+
+def test_a_large_group_among_right_answers_does_not_end_the_search_for_a_threshold():
+    """The rows are worth 45 images, then fewer, and in the end 58."""
+    groups = np.concatenate([np.arange(45), np.full(8, 45), np.arange(46, 86)])
+    outcomes = Outcomes(0 * groups, groups, 0 * groups, np.linspace(1, 0.6, len(groups)))
+    assert fit_promise(outcomes, CLASSES, Policy()).answered == len(groups)
