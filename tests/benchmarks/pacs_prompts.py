@@ -27,7 +27,7 @@ DOMAINS = ("art_painting", "cartoon", "photo", "sketch")
 SHOTS, EPOCHS, WEIGHT = 16, 200, 0.4
 
 
-def accuracy_on(test, sources, tower, is_redrawn, seed=1):
+def accuracy_on(test, sources, tower, is_redrawn, seed):
     """An epoch's "view" of a shot is the same image, or else any of its class."""
     values = np.concatenate([each.values for each in sources])
     labels = np.concatenate([each.examples.labels for each in sources])
@@ -74,13 +74,14 @@ def main(quick):
     sets = [read_features(each[0]) for each in files]
     weights = read_weights(next(CACHE.glob("weights/clip_b16-*.safetensors")))
     tower, rows = load_text_tower(weights, torch.device("cpu")), []
-    for name, is_redrawn in {"16 a class": False, "Drawn anew for each epoch": True}.items():
+    for is_redrawn, seed in [(False, 1), (False, 2), (False, 3), (True, 1)][: 1 if quick else None]:
         found = [
-            accuracy_on(test, [each for each in sets if each is not test], tower, is_redrawn)
+            accuracy_on(test, [each for each in sets if each is not test], tower, is_redrawn, seed)
             for test in sets[: 1 if quick else None]
         ]
-        rows.append([name, *map("{:.1%}".format, [np.mean(found), *found])])
-    print_table("CoOp's accuracy", ["Source images", "Mean", *DOMAINS[: len(found)]], rows)
+        name = "Drawn anew for each epoch" if is_redrawn else "16 a class"
+        rows.append([name, seed, *map("{:.1%}".format, [np.mean(found), *found])])
+    print_table("CoOp's accuracy", ["Source images", "Seed", "Mean", *DOMAINS[: len(found)]], rows)
 
 
 if __name__ == "__main__":
