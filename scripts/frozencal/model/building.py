@@ -145,14 +145,15 @@ def fit_model(
     def folds_of(images: FeatureSet) -> Array:
         return images.examples.folds if is_pool else images.examples.groups % PARTS
 
+    folds = folds_of(val)
     if is_pool or train is None:
-        change = ChangeByFold.fit(val, folds_of(val))
+        change = ChangeByFold.fit(val, folds)
     else:
         change = ChangeByFold({0: fit_look(judged_columns(train.values, train.final_width))})
     if rehearsal:
         copies = rehearsal[0]
-        axes = fit_damage_axes(val.values, folds_of(val), copies.values, folds_of(copies))
-        change = change.with_axes(axes, val, folds_of(val))
+        axes = fit_damage_axes(val.values, folds, copies.values, folds_of(copies))
+        change = change.with_axes(axes, val, folds)
 
     def as_if_new(images: FeatureSet, rows: Array, logits: Array) -> HeldOut:
         """The distances of these rows leave out their own group and fold."""

@@ -17,8 +17,8 @@ from frozencal.heads import Head, Heads, Run, read_heads, write_heads
 from frozencal.prompting.methods import (
     PROMPT_METHODS,
     MiniatureRecipe,
-    Penalties,
     PromptRecipe,
+    penalties_of,
     template_list,
 )
 from frozencal.registry import Declaration, built_in, load_plugins
@@ -286,7 +286,7 @@ class _Cells:
         if given["epochs"] == "auto":
             given["epochs"] = coop_epochs(shots, self.setting.dataset.name)
         if method.name in PROMPT_METHODS:  # a penalty's option must not retrain cells without it
-            used = PROMPT_METHODS[method.name](Penalties(), **params)
+            used = penalties_of(Run(method=method.name, seed=seed, params=params))
             weights = {"fisher_scale": used.fisher, "cmp_form": used.misalignment}
             given = {key: value for key, value in given.items() if weights.get(key) != 0}
         recipe = PromptRecipe(**given)
