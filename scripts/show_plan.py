@@ -2,7 +2,7 @@
 
 import sys
 
-from frozencal.devices import matmul_rate
+from frozencal.devices import matmul_rate, pick_device
 from frozencal.workflow.jobs import current_run_plans
 from frozencal.workflow.targets import Machine, overview
 from frozencal.workflow.worker import run_logged
@@ -11,8 +11,9 @@ from frozencal.workflow.worker import run_logged
 def show() -> None:
     run = current_run_plans()
     # A cluster's login node has no GPU, and the plan gives an estimate for one.
-    rate, device = matmul_rate("auto" if run.asks_for_gpus else run.device)
-    machine = Machine(device, rate, cores=int(sys.argv[2]))
+    device, cpu = pick_device("auto" if run.asks_for_gpus else run.device), pick_device("cpu")
+    gpu_flops = None if device == cpu else matmul_rate(device)
+    machine = Machine(int(sys.argv[2]), matmul_rate(cpu), gpu_flops)
     parts = [plan for part, plan in run.plans.items() if part]
     for plan in parts or run.plans.values():
         print(overview(plan, machine), file=sys.__stdout__)

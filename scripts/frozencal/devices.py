@@ -207,9 +207,8 @@ def has_onednn() -> bool:
     )
 
 
-def matmul_rate(device_name: str) -> tuple[float, str]:
-    """The best rate of a few products in FLOP/s, and the kind of device."""
-    device = pick_device(device_name)
+def matmul_rate(device: torch.device) -> float:
+    """The best rate of a few products, in FLOP/s."""
     size = 1536 if device.type == "cpu" else 4096
     matrix = torch.rand(size, size, device=device)
     times = []
@@ -217,4 +216,4 @@ def matmul_rate(device_name: str) -> tuple[float, str]:
         started = time.perf_counter()
         product(matrix, matrix)[0, 0].item()  # reading a value waits for the device
         times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times), device.type
+    return 2 * size**3 / min(times)

@@ -51,7 +51,7 @@ def share_of_matmul(tower, method, classes, batch):
     passes = 4 if method == "calshift" else 2
     flops = 2 * passes * squares * tower.words.shape[1] ** 2
     taken = interleaved({method: step})[method]
-    share = flops / taken / matmul_rate("auto")[0]
+    share = flops / taken / matmul_rate(pick_device("auto"))
     return f"Share of matmul's rate: {method}, {classes} classes", f"{taken:.3g} s", f"{share:.0%}"
 
 

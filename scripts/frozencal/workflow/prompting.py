@@ -161,6 +161,7 @@ _READ_BY_THE_PLANNER = {
 }
 _TEXT_FLOPS_PER_TOKEN = 1.5e8  # CLIP's text tower, forward and back, without weight gradients
 _TOKENS_PER_NAME = 4
+_STEP_SECONDS = 0.02  # of calling the tower's many small kernels, however few the classes
 _FEW_SHOT_EPOCHS = 300
 _SIGLIP_FLOPS_PER_NAME = 64 * 3.4e8  # its prompts are padded to 64 tokens, and share none
 
@@ -386,8 +387,9 @@ class _Cells:
         else:
             per_step = (16 + classes * _TOKENS_PER_NAME) * _TEXT_FLOPS_PER_TOKEN
             megabytes = min(4 * budget, 6 * classes)
-        flops = steps * per_step * (2.5 if has_fisher else 1) * (0.005 if backbone.miniature else 1)
-        return Cost(flops, 3, 2 * TORCH_MB + megabytes, classes * 0.004)
+        passes = steps * (2.5 if has_fisher else 1) * (0.005 if backbone.miniature else 1)
+        seconds = 3 + passes * _STEP_SECONDS
+        return Cost(passes * per_step, seconds, 2 * TORCH_MB + megabytes, classes * 0.004)
 
 
 def _grid(

@@ -11,6 +11,7 @@ from frozencal.errors import DamagedFileError, printable
 from frozencal.features import shards_behind
 from frozencal.files import CACHE, RESULTS
 from frozencal.migrations.cache import inherited_paths
+from frozencal.workflow.costs import GPU_SHARES
 from frozencal.workflow.jobs import (
     FINISHED_PLAN,
     LATEST_PLAN,
@@ -27,7 +28,8 @@ from frozencal.workflow.jobs import (
 from frozencal.workflow.lost import read_losers
 from frozencal.workflow.worker import SPARES, spare_file, usage_file
 
-SHARE_OF_PEAK = 0.6  # of the matmul rate, for networks and sweeps alike
+SHARE_OF_PEAK = 0.7  # of the matmul rate, for networks and sweeps alike
+_GPU_START_SECONDS = 2  # each job opens the device anew
 ASSUMED_GPU_FLOPS = 2e13  # about an A100's published float32 rate
 _SKIPPING = Cost(seconds=0.2)
 _SHRUNK_BY = {
@@ -51,16 +53,28 @@ _ENCODING_SHRUNK_BY = {
 
 @dataclass(frozen=True)
 class Machine:
-    device: str  # cpu, cuda or mps
-    flops_per_second: float  # of matmul, on the whole device
     cores: int
+    cpu_flops: float  # of matmul in a second, on all cores
+    gpu_flops: float | None = None
 
     def seconds_for(self, jobs: list[Job]) -> float:
-        arithmetic = sum(job.cost.flops for job in jobs) / (self.flops_per_second * SHARE_OF_PEAK)
-        return arithmetic + sum(job.cost.seconds for job in jobs) / self.cores
+        """Rules run in turn, and the jobs of one rule side by side."""
+        return sum(map(self._seconds_side_by_side, _by_rule(jobs).values()))
 
-    def with_assumed_gpu(self) -> "Machine":
-        return Machine("cuda", ASSUMED_GPU_FLOPS, self.cores)
+    def _seconds_side_by_side(self, jobs: list[Job]) -> float:
+        at_once, seconds = min(len(jobs), self.cores), sum(job.cost.seconds for job in jobs)
+        rate = self.cpu_flops * min(1, sum(job.cost.threads for job in jobs) / self.cores)
+        if self.gpu_flops and jobs[0].takes_device:
+            at_once, rate = min(at_once, GPU_SHARES), self.gpu_flops
+            seconds += _GPU_START_SECONDS * len(jobs)
+        return sum(job.cost.flops for job in jobs) / (rate * SHARE_OF_PEAK) + seconds / at_once
+
+
+def _by_rule(jobs: list[Job]) -> dict[str, list[Job]]:
+    groups = defaultdict(list)
+    for job in jobs:
+        groups[job.rule].append(job)
+    return groups
 
 
 def overview(plan: Plan, machine: Machine) -> str:
@@ -120,16 +134,13 @@ def _downloads(pending: list[Job]) -> list[str]:
 
 
 def _table(jobs: list[Job], pending: list[Job], machine: Machine) -> list[str]:
-    by_rule: dict[str, list[Job]] = defaultdict(list)
-    for job in jobs:
-        by_rule[job.rule].append(job)
     waiting = {job.output for job in pending}
     machines = {"time": machine}
-    if machine.device != "cuda":
-        machines["on a GPU*"] = machine.with_assumed_gpu()
+    if not machine.gpu_flops:
+        machines["on a GPU*"] = replace(machine, gpu_flops=ASSUMED_GPU_FLOPS)
     times = "".join(f"{title:>11}" for title in machines)
     lines = [f"{'Jobs':<24}{'all':>7}{'to run':>8}{'disk':>11}{times}"]
-    for rule, group in [*by_rule.items(), ("total", jobs)]:
+    for rule, group in [*_by_rule(jobs).items(), ("total", jobs)]:
         left = [job for job in group if job.output in waiting]
         disk = _size(sum(job.cost.disk_mb for job in left))
         times = "".join(f"{_duration(each.seconds_for(left)):>11}" for each in machines.values())
@@ -172,13 +183,13 @@ def _stage_and_key(job: Job) -> tuple[str, str]:
 
 def _assumptions(machine: Machine) -> list[str]:
     cores = f"{machine.cores} core{'s' if machine.cores > 1 else ''}"
+    on_gpu = f" and {machine.gpu_flops / 1e9:,.0f} on the GPU" if machine.gpu_flops else ""
     lines = [
         "Times are rough: they count every epoch, leave out downloading, price a network that is "
         f"not built in as a ViT-B, and take {SHARE_OF_PEAK:.0%} of the "
-        f"{machine.flops_per_second / 1e9:,.0f} GFLOP/s just measured on {machine.device} with "
-        f"{cores}."
+        f"{machine.cpu_flops / 1e9:,.0f} GFLOP/s just measured on {cores}{on_gpu}."
     ]
-    if machine.device != "cuda":
+    if not machine.gpu_flops:
         lines.append(
             "*An estimate, NOT MEASURED: it assumes one card of "
             f"{ASSUMED_GPU_FLOPS / 1e12:.0f} TFLOP/s beside these cores."

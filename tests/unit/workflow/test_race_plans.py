@@ -51,7 +51,7 @@ def test_a_setting_that_is_a_target_runs_alone(plan):
 
 def test_a_plan_prices_one_backbone_and_says_which(plan):
     def encoding_minutes(experiment):
-        told = overview(experiment.plan(), Machine("cuda", 1e11, 2))
+        told = overview(experiment.plan(), Machine(2, 1e11, gpu_flops=1e11))
         return int(re.search(r"encode_part .* (\d+) min", told)[1]), told
 
     raced = plan(BOTH)

@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 from frozencal.config.loading import preset
+from frozencal.workflow.jobs import Cost, Job
 from frozencal.workflow.probing import sweep_cost
-from frozencal.workflow.targets import Machine, overview
+from frozencal.workflow.targets import SHARE_OF_PEAK, Machine, overview
 from tests.workflow.harness import Project, features_project, write_feature_file
 
-FOUR_CORES = Machine("cpu", 340e9, cores=4)
+FOUR_CORES = Machine(cores=4, cpu_flops=340e9)
 
 
 def test_a_sweep_asks_for_more_memory_than_it_was_seen_to_use():
@@ -40,6 +41,22 @@ def test_the_costs_of_few_rows_grow_no_faster_than_their_width(tmp_path):
 def test_the_laptop_preset_is_priced_at_about_three_hours_and_says_what_was_shrunk(tmp_path):
     assert 2 < FOUR_CORES.seconds_for(Project(tmp_path, preset("laptop")).plan().jobs) / 3600 < 4
     assert f"{preset('laptop')['prompting']['views']} augmented views" in preset("laptop")["note"]
+
+
+@pytest.mark.parametrize(
+    ("count", "arguments", "gpu_flops", "seconds"),
+    [
+        (1, {}, None, 100 + 10),  # a job of one thread gains nothing from idle cores
+        (32, {}, None, 2 * (100 + 10)),
+        (1, {}, 1000, 100 + 10),  # nor from a GPU that it does not use
+        (32, {"device": "auto"}, 1000, 32 * 0.1 + 8 * (10 + 2)),  # four at once, each opening it
+    ],
+)
+def test_a_price_counts_only_the_cores_and_the_gpu_that_jobs_can_use(
+    count, arguments, gpu_flops, seconds
+):
+    job = Job("probe_cell", "name", "key", [], arguments, Cost(100 * SHARE_OF_PEAK, seconds=10))
+    assert Machine(16, 16, gpu_flops).seconds_for([job] * count) == pytest.approx(seconds)
 
 
 @pytest.mark.parametrize(
