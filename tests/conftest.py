@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,3 +12,8 @@ def real_data():
     if not folder:
         pytest.skip("set FROZENCAL_TEST_DATA to run the checks on real data")
     return Path(folder).resolve()
+
+
+def pytest_collection_finish():
+    """All libraries are loaded by now, and no garbage collection need walk through them again."""
+    gc.freeze()

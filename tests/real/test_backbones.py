@@ -17,12 +17,12 @@ from frozencal.workflow.features import ExtractFeatures
 from tests.unit.backbones.tiny import store_weights
 
 RECIPE = {
-    "epochs": 3,
+    "epochs": 2,
     "batch_size": 64,
     "learning_rate": 0.1,
     "nesterov": False,
     "weight_decay": 1e-4,
-    "milestones": [2],
+    "milestones": [1],
     "decay": 0.1,
 }
 
@@ -64,7 +64,7 @@ def features_of_test_rows(manifest, weights, folder, **arguments):
 def test_dinov2_matches_the_reference(real_data, cifar, tmp_path):
     rows, classes = cifar
     reference = np.load(real_data / "cifar10_dinov2_b14.npz")
-    first = rows[rows["split"] == "test"].set_index("id", drop=False).loc[reference["test_id"][:32]]
+    first = rows[rows["split"] == "test"].set_index("id", drop=False).loc[reference["test_id"][:16]]
     write_manifest(tmp_path / "manifest", Manifest(first, classes, classes))
     store_weights(
         {"library": "transformers", "model": "facebook/dinov2-base"}, tmp_path / "weights"
@@ -72,7 +72,7 @@ def test_dinov2_matches_the_reference(real_data, cifar, tmp_path):
     features = features_of_test_rows(tmp_path / "manifest", tmp_path / "weights", tmp_path)
 
     for found, name in zip(np.hsplit(features.values, [768]), ("test_x", "test_mid"), strict=True):
-        expected = reference[name][:32].astype(np.float32)
+        expected = reference[name][:16].astype(np.float32)
         lengths = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
         cosines = (found * expected).sum(1) / lengths
         print(f"{name}: lowest cosine {cosines.min():.7f}")

@@ -19,6 +19,7 @@ import yaml
 from PIL import Image
 
 from frozencal.config.loading import overlay
+from frozencal.files import FINGERPRINTS, write_text
 from frozencal.spreadsheets import read_csv
 from frozencal.workflow.experiment import Planner
 from tests.unit.backbones.tiny import write_tiny_checkpoint
@@ -31,6 +32,9 @@ TARGETS_WITHOUT_CORES = {"plan", "clean", "artifact"}  # as the docs write them
 
 TINY_CNN = {"library": "cifar", "model": "resnet8", "checkpoint": "tiny.safetensors"}
 TINY_CLIP = {"library": "open_clip", "model": "miniature", "checkpoint": "clip"}
+
+# What the first run remembered of the source. It spares each new project two seconds of parsing.
+_PARSED_CODE = []
 
 PUBLISHING = {
     "describe_experiment",
@@ -124,8 +128,12 @@ class Project:
         return command
 
     def run(self, *arguments, check=True, variables=None, snakefile=None, **options):
-        """With `variables` it takes the real interpreter, which may read them as it starts."""
-        python = sys.executable if variables else quick_python()
+        """Variables that Python reads as it starts need the real interpreter."""
+        is_real = any(name.startswith("PYTHON") for name in variables or {})
+        python = sys.executable if is_real else quick_python()
+        parsed = self.folder / FINGERPRINTS / "code.json"
+        if _PARSED_CODE and check and not is_real and not parsed.exists():
+            write_text(parsed, _PARSED_CODE[0])
         done = subprocess.run(
             self.command(*arguments, snakefile=snakefile, python=python),
             cwd=self.folder.parent,
@@ -137,6 +145,8 @@ class Project:
             **options,
         )
         assert not (check and done.returncode), done.stdout[-6000:]
+        if not _PARSED_CODE and parsed.exists():
+            _PARSED_CODE.append(parsed.read_text())
         return Outcome(done.returncode, done.stdout)
 
     @contextmanager

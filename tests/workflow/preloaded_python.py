@@ -16,6 +16,7 @@ PRELOADED = (
     *("snakemake.cli", "smart_open", "pandas", "pyarrow.parquet", "pyarrow.dataset"),
     *("pydantic.type_adapter", "scipy.stats", "scipy.optimize", "jinja2", "PIL.Image"),
     *("matplotlib.figure", "matplotlib.backends.backend_pdf", "torch", "open_clip"),
+    *("snakemake.workflow", "matplotlib.backends.backend_agg", "matplotlib.style", "sklearn.base"),
 )
 
 
@@ -68,6 +69,7 @@ def serve(address, executable):
     for name in PRELOADED:
         importlib.import_module(name)
     gc.freeze()
+    gc.set_threshold(200_000)  # a short command would spend a fifth of its time collecting
     sys.executable = executable
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     listener = socket.create_server(address, family=socket.AF_UNIX)
@@ -101,6 +103,7 @@ def _supervise(child, connection, streams):
 
 
 def _become(streams, arguments, folder, environment, limit):
+    import atexit
     import runpy
 
     os.setsid()
@@ -115,7 +118,15 @@ def _become(streams, arguments, folder, environment, limit):
     sys.argv = arguments[is_module:]
     if not is_module:
         sys.path.insert(0, os.path.dirname(sys.argv[0]))
-    (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+    try:
+        (runpy.run_module if is_module else runpy.run_path)(sys.argv[0], run_name="__main__")
+    except SystemExit as ending:
+        if not isinstance(ending.code, int):
+            raise
+        # Tearing down the preloaded modules would take a second.
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        os._exit(ending.code)
 
 
 if __name__ == "__main__":

@@ -213,14 +213,16 @@ def test_only_what_can_run_is_in_the_key(key_of):
 
 
 KEYS = """
-import json
+import gc, json, os
+gc.disable()
 from frozencal.config.checks import SCRIPTS
 from frozencal.workflow.code_keys import remembering_code
 from frozencal.workflow.features import cnn_code
 from frozencal.workflow.jobs import code_key, stage_rules
 with remembering_code(SCRIPTS / "memory.json"):
     keys = {rule: code_key(rule) for rule in stage_rules()}
-    print(json.dumps(keys | {"cnn_state": cnn_code()}))
+    print(json.dumps(keys | {"cnn_state": cnn_code()}), flush=True)
+os._exit(0)
 """
 COSTLY = {"download_dataset", "store_weights", "train_cnn", "cnn_state", "train_miniature"}
 
