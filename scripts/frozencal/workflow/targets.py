@@ -223,7 +223,7 @@ def _size(megabytes: float) -> str:
 def _duration(seconds: float) -> str:
     for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
-            return f"{seconds / length:,.0f} {unit}"
+            return f"{seconds / length:,.{0 if unit == 'min' else 1}f} {unit}"
     return f"{seconds:.0f} s"
 
 
