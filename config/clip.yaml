@@ -1,7 +1,7 @@
 # Both papers on their own backbone, OpenAI's CLIP, at sizes that a CPU can finish in a day.
 # Each part is a target: `frozencal controls --configfile clip`.
 name: clip
-paper: [calshift]
+paper: [probing, calshift]
 export: false
 
 datasets:

@@ -37,7 +37,7 @@ def draw(scores: list[Score]) -> Figure:
     for axes, (label, shown) in zip(grid, panels.items(), strict=True):
         names, published, ours, low, high = zip(*shown, strict=True)
         axes.hlines(names, low, high, color="C0")
-        axes.plot(ours, names, "o", color="C0", label="Ours")
+        axes.plot(ours, names, "o", color="C0", label="Ours, with the table's spread or interval")
         axes.plot(published, names, "D", color="C1", fillstyle="none", label="Published")
         axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
         axes.grid(alpha=0.25)

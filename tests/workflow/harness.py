@@ -132,6 +132,7 @@ class Project:
         is_real = any(name.startswith("PYTHON") for name in variables or {})
         python = sys.executable if is_real else quick_python()
         parsed = self.folder / FINGERPRINTS / "code.json"
+        # A run that should fail, or that starts cold, gets its folder untouched.
         if _PARSED_CODE and check and not is_real and not parsed.exists():
             write_text(parsed, _PARSED_CODE[0])
         done = subprocess.run(

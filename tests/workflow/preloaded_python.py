@@ -105,6 +105,7 @@ def _supervise(child, connection, streams):
 def _become(streams, arguments, folder, environment, limit):
     import atexit
     import runpy
+    import threading
 
     os.setsid()
     for number, stream in enumerate(streams):
@@ -124,6 +125,7 @@ def _become(streams, arguments, folder, environment, limit):
         if not isinstance(ending.code, int):
             raise
         # Tearing down the preloaded modules would take a second.
+        threading._shutdown()
         atexit._run_exitfuncs()
         sys.stdout.flush()
         os._exit(ending.code)

@@ -387,9 +387,10 @@ class _Cells:
         else:
             per_step = (16 + classes * _TOKENS_PER_NAME) * _TEXT_FLOPS_PER_TOKEN
             megabytes = min(4 * budget, 6 * classes)
-        passes = steps * (2.5 if has_fisher else 1) * (0.005 if backbone.miniature else 1)
+        passes = steps * (2.5 if has_fisher else 1)
+        flops = passes * per_step * (0.005 if backbone.miniature else 1)
         seconds = 3 + passes * _STEP_SECONDS
-        return Cost(passes * per_step, seconds, 2 * TORCH_MB + megabytes, classes * 0.004)
+        return Cost(flops, seconds, 2 * TORCH_MB + megabytes, classes * 0.004)
 
 
 def _grid(

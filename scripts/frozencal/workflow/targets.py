@@ -62,12 +62,19 @@ class Machine:
         return sum(map(self._seconds_side_by_side, _by_rule(jobs).values()))
 
     def _seconds_side_by_side(self, jobs: list[Job]) -> float:
-        at_once, seconds = min(len(jobs), self.cores), sum(job.cost.seconds for job in jobs)
-        rate = self.cpu_flops * min(1, sum(job.cost.threads for job in jobs) / self.cores)
-        if self.gpu_flops and jobs[0].takes_device:
-            at_once, rate = min(at_once, GPU_SHARES), self.gpu_flops
-            seconds += _GPU_START_SECONDS * len(jobs)
-        return sum(job.cost.flops for job in jobs) / (rate * SHARE_OF_PEAK) + seconds / at_once
+        alone, pooled = zip(*map(self._seconds_alone_and_pooled, jobs), strict=True)
+        return float(max(*alone, sum(pooled)))
+
+    def _seconds_alone_and_pooled(self, job: Job) -> tuple[float, float]:
+        """How long it lasts, and how long it would if it could use the whole machine."""
+        share, seconds = min(1, job.cost.threads / self.cores), job.cost.seconds
+        flops = job.cost.flops / SHARE_OF_PEAK
+        if not (self.gpu_flops and job.takes_device):
+            alone = flops / (share * self.cpu_flops) + seconds
+            return alone, share * alone
+        share = max(share, 1 / GPU_SHARES) if job.rule.endswith("_cell") else 1
+        arithmetic, seconds = flops / self.gpu_flops, seconds + _GPU_START_SECONDS
+        return arithmetic + seconds, arithmetic + share * seconds
 
 
 def _by_rule(jobs: list[Job]) -> dict[str, list[Job]]:
