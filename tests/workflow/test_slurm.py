@@ -35,14 +35,24 @@ ON_SLURM = (
     *("--slurm-status-command", "squeue", "--slurm-init-seconds-before-status-checks", "1"),
     *("--seconds-between-status-checks", "1", "--latency-wait", "1", "--until", "probe_cell"),
 )
+# A group's jobs run in any order, so the one that fails is whichever comes second.
 FRAGILE = """
-import os
+from pathlib import Path
 from frozencal import objective
 
-@objective
-def fragile(logits):
-    assert not os.path.exists("break_it")
+def loss(name, logits):
+    if (first := Path("only_the_first")).exists():
+        first.write_text(first.read_text() or name)
+        assert first.read_text() == name
     return logits.cross_entropy
+
+@objective
+def one(logits):
+    return loss("one", logits)
+
+@objective
+def two(logits):
+    return loss("two", logits)
 """
 
 
@@ -83,21 +93,22 @@ def test_a_group_of_cells_asks_for_one_gpu_and_the_time_of_all(project, slurm):
 
 def test_a_failure_in_a_group_loses_none_of_its_finished_cells(project, slurm):
     (project.folder / "fragile.py").write_text(FRAGILE)
-    project.change(plugins=["fragile.py"], probing={"methods": ["ce", "fragile"]})
-    (project.folder / "break_it").touch()
+    project.change(plugins=["fragile.py"], probing={"methods": ["one", "two"]})
+    (first := project.folder / "only_the_first").touch()
 
     failed = project.run(*ON_SLURM, variables=slurm, check=False)
 
-    assert re.search(r"Failed: probe_cell \S+/fragile/", failed.text)
+    [second] = {"one", "two"} - {first.read_text()}
+    assert re.search(rf"Failed: probe_cell \S+/{second}/", failed.text)
     assert (project.folder / "steps").read_text().split() == ["step"]  # one start-up for both
-    (project.folder / "break_it").unlink()
+    first.unlink()
     shutil.rmtree(project.folder / "results/cache/logs/cells")
 
     project.run(*ON_SLURM, variables=slurm)
 
     cache = project.folder / "results/cache"
     assert len(list(cache.glob("cells/**/*.parquet"))) == 2
-    assert [log.parent.name for log in cache.glob("logs/cells/**/*.usage.json")] == ["fragile"]
+    assert [log.parent.name for log in cache.glob("logs/cells/**/*.usage.json")] == [second]
     assert not list(cache.glob("spares/**/*.parquet"))
 
 
@@ -135,13 +146,13 @@ def test_a_plan_for_gpus_is_priced_on_a_machine_without_one(project):
 
 
 def test_a_killed_cell_is_named_without_snakemakes_traceback(project):
-    killing = FRAGILE.replace("assert not", "os.kill(os.getpid(), 9) or")
+    killing = FRAGILE.replace('loss("one", logits)', "os.kill(os.getpid(), 9)") + "import os"
     (project.folder / "fragile.py").write_text(killing)
-    project.change(plugins=["fragile.py"], probing={"methods": ["fragile"]})
+    project.change(plugins=["fragile.py"], probing={"methods": ["one"]})
 
     failed = project.run("--until", "probe_cell", check=False).text
 
-    assert re.search(r"The job for \S+/fragile/\S+ was killed", failed)
+    assert re.search(r"The job for \S+/one/\S+ was killed", failed)
     assert "RuleException" not in failed
 
 
