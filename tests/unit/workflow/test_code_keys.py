@@ -214,7 +214,7 @@ def test_only_what_can_run_is_in_the_key(key_of):
 
 KEYS = """
 import gc, json, os
-gc.disable()  # this and the quick exit halve the time
+gc.disable()  # this and the exit without teardown only save time
 from frozencal.config.checks import SCRIPTS
 from frozencal.workflow.code_keys import remembering_code
 from frozencal.workflow.features import cnn_code
