@@ -1,7 +1,6 @@
 import shlex
 import sys
 
-from frozencal.workflow.costs import GPU_SHARES
 from frozencal.workflow.jobs import RUN_PLANS_VARIABLE
 from frozencal.workflow.run import Invocation, Lookup
 from frozencal.workflow.snakemake_internals import Internals
@@ -26,9 +25,9 @@ resource_scopes:
 LOOKUP = Lookup(RUN, ancient)
 planned, latest_plan, finished_jobs = LOOKUP.planned, LOOKUP.latest_plan, LOOKUP.finished_jobs
 planned_threads, memory, minutes = LOOKUP.threads, LOOKUP.memory, LOOKUP.minutes
-cell_share, one_at_a_time_in_group = LOOKUP.cell_share, LOOKUP.one_at_a_time_in_group
+planned_shares, one_at_a_time_in_group = LOOKUP.gpu_shares, LOOKUP.one_at_a_time_in_group
 short_cells, short_jobs_of_setting = LOOKUP.short_cells, LOOKUP.short_jobs_of_setting
-GPUS, WHOLE_GPU = int(RUN.plans.asks_for_gpus), GPU_SHARES
+GPUS = int(RUN.plans.asks_for_gpus)
 
 DATA_ENV = "../envs/data.yaml"
 TORCH_ENV = f"../envs/torch-{RUN.plans.torch_build}.yaml"

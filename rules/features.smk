@@ -15,7 +15,7 @@ rule train_cnn:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=WHOLE_GPU,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE
 
@@ -57,7 +57,7 @@ rule encode_part:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=WHOLE_GPU,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE
 

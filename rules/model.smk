@@ -128,7 +128,7 @@ rule label_images:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=WHOLE_GPU,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE
 

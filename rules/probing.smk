@@ -18,7 +18,7 @@ rule probe_cell:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=cell_share,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE
 
@@ -59,6 +59,6 @@ rule fit_probes:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=cell_share,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE

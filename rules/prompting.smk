@@ -16,7 +16,7 @@ rule train_miniature:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=WHOLE_GPU,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE
 
@@ -40,7 +40,7 @@ rule prompt_cell:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=cell_share,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE
 

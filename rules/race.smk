@@ -19,7 +19,7 @@ rule race_backbones:
         mem_mb=memory,
         runtime=minutes,
         gpu=GPUS,
-        gpu_shares=WHOLE_GPU,
+        gpu_shares=planned_shares,
     shell:
         RUN_STAGE
 

@@ -1,13 +1,27 @@
-"""Progress of long work: a bar on a terminal, and a line now and then anywhere else."""
+"""Progress of long work: a bar on a terminal, and a line now and then in a log."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from time import monotonic
-from typing import Self
+from typing import Self, TextIO
 
 from tqdm import tqdm
 
 SECONDS_BETWEEN_LINES = 30
 _SECONDS_BEFORE_BAR = 2
+_LOG: ContextVar[TextIO | None] = ContextVar("log", default=None)
+
+
+@contextmanager
+def logged_to(log: TextIO) -> Iterator[None]:
+    """Write the lines to `log`. Without one they go to stderr, unless that shows the bar."""
+    token = _LOG.set(log)
+    try:
+        yield
+    finally:
+        _LOG.reset(token)
 
 
 class Progress:
@@ -25,7 +39,7 @@ class Progress:
             delay=_SECONDS_BEFORE_BAR,
             disable=None,  # unless stderr is a terminal
         )
-        self._has_bar = not self._bar.disable
+        self._log = _LOG.get() or (sys.stderr if self._bar.disable else None)
 
     def __enter__(self) -> Self:
         return self
@@ -37,9 +51,9 @@ class Progress:
         self._done += count
         self._bar.update(count)
         now = monotonic()
-        if self._done and not self._has_bar and now - self._last_line >= SECONDS_BETWEEN_LINES:
+        if self._done and self._log and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
-            print(self._line(self._done / (now - self._started)), file=sys.stderr, flush=True)
+            print(self._line(self._done / (now - self._started)), file=self._log, flush=True)
 
     def _line(self, rate: float) -> str:
         left = tqdm.format_interval((self._total - self._done) / rate)

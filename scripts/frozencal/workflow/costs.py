@@ -9,7 +9,6 @@ from frozencal.workflow.jobs import Job
 MB = 1e6
 TORCH_MB = 1000
 MAX_THREADS = 8
-GPU_SHARES = 4  # of one GPU: a cell takes one, and a whole network all four
 
 
 @dataclass(frozen=True)

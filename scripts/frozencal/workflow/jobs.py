@@ -28,6 +28,7 @@ from frozencal.workflow.code_keys import part_key
 
 LOGS = f"{CACHE}/logs"
 KEY_LENGTH = 12
+GPU_SHARES = 4  # of one GPU: training a head or a prompt takes one, and a whole network all
 
 T = TypeVar("T")
 _UNKEYED = "unkeyed"
@@ -108,6 +109,7 @@ class Cost:
     disk_mb: float = 0
     download_mb: float = 0
     threads: int = 1
+    gpu_shares: int = GPU_SHARES  # if it takes a device
 
 
 @dataclass(frozen=True)

@@ -339,4 +339,5 @@ def sweep_cost(
         flops=rows * classes * head_epochs * per_logit,
         seconds=1,
         memory_mb=TORCH_MB + _WITH_VALIDATION * rows * width * 4 / MB + stack_mb,
+        gpu_shares=1,
     )

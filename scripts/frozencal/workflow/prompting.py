@@ -390,7 +390,7 @@ class _Cells:
         passes = steps * (2.5 if has_fisher else 1)
         flops = passes * per_step * (0.005 if backbone.miniature else 1)
         seconds = 3 + passes * _STEP_SECONDS
-        return Cost(flops, seconds, 2 * TORCH_MB + megabytes, classes * 0.004)
+        return Cost(flops, seconds, 2 * TORCH_MB + megabytes, classes * 0.004, gpu_shares=1)
 
 
 def _grid(

@@ -20,6 +20,7 @@ from frozencal.workflow import costs
 from frozencal.workflow.code_keys import source_files
 from frozencal.workflow.experiment import Planner
 from frozencal.workflow.jobs import (
+    GPU_SHARES,
     RUN_PLANS_VARIABLE,
     Job,
     Plan,
@@ -206,7 +207,7 @@ class Lookup:
     def __init__(self, run: Invocation, ancient: Callable[[str], str]) -> None:
         self._run, self._snakemake, self._ancient = run, run.snakemake, ancient
         if run.plans.torch_build == "cuda":
-            shares = costs.GPU_SHARES * max(1, len(visible_gpus()))
+            shares = GPU_SHARES * max(1, len(visible_gpus()))
             self._snakemake.provide("gpu_shares", shares, unless_given=True)
 
     def planned(self, field: str, of: str = "") -> InputFunction:
@@ -261,9 +262,9 @@ class Lookup:
         job = self._run.job(wildcards[0], rulename)
         return costs.minutes_allowed(job, self._run.plans.asks_for_gpus) * attempt
 
-    def cell_share(self, wildcards: Wildcards) -> int:
-        """On one machine, four cells share a GPU."""
-        return self.one_at_a_time_in_group(wildcards) or 1
+    def gpu_shares(self, wildcards: Wildcards, rulename: str) -> int:
+        planned = self._run.job(wildcards[0], rulename).cost.gpu_shares
+        return self.one_at_a_time_in_group(wildcards) or planned
 
     def one_at_a_time_in_group(self, _wildcards: Wildcards) -> int:
         """On a cluster a job takes all of its allocation's GPU shares, and elsewhere none.
@@ -272,8 +273,8 @@ class Lookup:
         """
         if self._snakemake.is_local:
             return 0
-        self._snakemake.provide("gpu_shares", costs.GPU_SHARES)
-        return costs.GPU_SHARES
+        self._snakemake.provide("gpu_shares", GPU_SHARES)
+        return GPU_SHARES
 
     def short_cells(self, wildcards: Wildcards) -> str | None:
         """The group in which short cells share an allocation, and one start-up."""

@@ -11,9 +11,9 @@ from frozencal.errors import DamagedFileError, printable
 from frozencal.features import shards_behind
 from frozencal.files import CACHE, RESULTS
 from frozencal.migrations.cache import inherited_paths
-from frozencal.workflow.costs import GPU_SHARES
 from frozencal.workflow.jobs import (
     FINISHED_PLAN,
+    GPU_SHARES,
     LATEST_PLAN,
     LOGS,
     Cost,
@@ -72,7 +72,7 @@ class Machine:
         if not (self.gpu_flops and job.takes_device):
             alone = flops / (share * self.cpu_flops) + seconds
             return alone, share * alone
-        share = max(share, 1 / GPU_SHARES) if job.rule.endswith("_cell") else 1
+        share = max(share, job.cost.gpu_shares / GPU_SHARES)
         arithmetic, seconds = flops / self.gpu_flops, seconds + _GPU_START_SECONDS
         return arithmetic + seconds, arithmetic + share * seconds
 

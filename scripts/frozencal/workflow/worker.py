@@ -30,6 +30,7 @@ from frozencal.files import (
     write_json,
 )
 from frozencal.findings import Finding, FindingWarning, pack_findings
+from frozencal.progress import logged_to
 from frozencal.workflow import ERROR_MARK
 from frozencal.workflow.jobs import current_run_plans, load_stage, stage_class
 from frozencal.workflow.lost import mark_as_lost, why_lost
@@ -77,6 +78,7 @@ def run_logged(log: PathLike, work: Callable[[], object]) -> int:
         open(log, "w", buffering=1, encoding="utf-8") as file,
         redirect_stdout(file),
         redirect_stderr(sys.stderr if sys.stderr.isatty() else file),  # progress bars need one
+        logged_to(file),
     ):
         warnings.showwarning = show_warning  # type: ignore[assignment]
         try:

@@ -55,7 +55,8 @@ def test_the_laptop_preset_is_priced_at_about_three_hours_and_says_what_was_shru
 def test_a_price_counts_only_the_cores_and_the_gpu_that_jobs_can_use(
     count, arguments, gpu_flops, seconds
 ):
-    job = Job("probe_cell", "name", "key", [], arguments, Cost(100 * SHARE_OF_PEAK, seconds=10))
+    cost = Cost(100 * SHARE_OF_PEAK, seconds=10, gpu_shares=1)
+    job = Job("probe_cell", "name", "key", [], arguments, cost)
     assert Machine(16, 16, gpu_flops).seconds_for([job] * count) == pytest.approx(seconds)
 
 
@@ -66,6 +67,14 @@ def test_a_price_is_never_below_the_longest_job_nor_shares_what_a_job_reserves()
     assert Machine(16, 16).seconds_for([job(1000), *[job(0)] * 15]) == 1000
     assert Machine(8, 16).seconds_for([job(100, threads=8)] * 8) == 800
     assert Machine(16, 16, 1000).seconds_for([job(100, "encode_part")] * 8) == 8 * (100 + 2)
+
+
+def test_heads_and_prompts_share_a_gpu_and_a_whole_network_takes_it_all(tmp_path):
+    jobs = Project(tmp_path, preset("laptop")).plan().jobs
+    shares = {(job.rule, job.cost.gpu_shares) for job in jobs if job.takes_device}
+
+    assert shares >= {("probe_cell", 1), ("fit_probes", 1), ("prompt_cell", 1), ("encode_part", 4)}
+    assert len(shares) == len(dict(shares))
 
 
 @pytest.mark.parametrize(
