@@ -7,8 +7,6 @@ from contextvars import ContextVar
 from time import monotonic
 from typing import Self, TextIO
 
-from tqdm import tqdm
-
 SECONDS_BETWEEN_LINES = 30
 _SECONDS_BEFORE_BAR = 2
 _LOG: ContextVar[TextIO | None] = ContextVar("log", default=None)
@@ -28,6 +26,8 @@ class Progress:
     """Enter it, and call `update` as the work gets done. Short work shows nothing."""
 
     def __init__(self, total: int, doing: str, unit: str = "images") -> None:
+        from tqdm import tqdm  # every job imports this file, and not every env has tqdm
+
         self._total, self._doing, self._unit = total, doing, unit
         self._done = 0
         self._started = self._last_line = monotonic()
@@ -56,7 +56,7 @@ class Progress:
             print(self._line(self._done / (now - self._started)), file=self._log, flush=True)
 
     def _line(self, rate: float) -> str:
-        left = tqdm.format_interval((self._total - self._done) / rate)
+        left = self._bar.format_interval((self._total - self._done) / rate)
         return (
             f"{self._doing}: {self._done:,} of {self._total:,} {self._unit}, "
             f"{rate:,.2f} a second, {left} left"
