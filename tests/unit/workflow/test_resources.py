@@ -61,12 +61,13 @@ def test_a_price_counts_only_the_cores_and_the_gpu_that_jobs_can_use(
 
 
 def test_a_price_is_never_below_the_longest_job_nor_shares_what_a_job_reserves():
-    def job(seconds, rule="probe_cell", threads=1):
-        return Job(rule, "name", "key", [], {"device": "auto"}, Cost(0, seconds, threads=threads))
+    def job(seconds, threads=1):
+        cost = Cost(0, seconds, threads=threads)
+        return Job("probe_cell", "name", "key", [], {"device": "auto"}, cost)
 
     assert Machine(16, 16).seconds_for([job(1000), *[job(0)] * 15]) == 1000
     assert Machine(8, 16).seconds_for([job(100, threads=8)] * 8) == 800
-    assert Machine(16, 16, 1000).seconds_for([job(100, "encode_part")] * 8) == 8 * (100 + 2)
+    assert Machine(16, 16, 1000).seconds_for([job(100)] * 8) == 8 * (100 + 2)
 
 
 def test_heads_and_prompts_share_a_gpu_and_a_whole_network_takes_it_all(tmp_path):
