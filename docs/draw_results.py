@@ -41,6 +41,9 @@ def draw(scores: list[Score]) -> Figure:
         axes.plot(published, names, "D", color="C1", fillstyle="none", label="Published")
         axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
         axes.grid(alpha=0.25)
+    # On a linear axis, one large published ECE would hide the differences among the small ones.
+    grid[1].set_xscale("log", base=2)
+    grid[1].xaxis.set_major_formatter("{x:g}")
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure
 
